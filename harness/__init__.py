@@ -1,0 +1,1 @@
+"""Regression tests for the correctness of vision-language-model inference engines."""

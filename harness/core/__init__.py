@@ -1,0 +1,1 @@
+"""Records, errors, cards and settings that every other package shares."""

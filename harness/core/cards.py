@@ -1,0 +1,115 @@
+"""Model cards, and what `--model` may name."""
+
+import re
+from pathlib import Path
+
+from pydantic import Field, field_validator
+
+from harness.core.errors import UsageError, unknown_name
+from harness.core.files import bundled
+from harness.core.record import Record
+from harness.core.stored import read_toml
+
+DEFAULT_MODEL = "smolvlm-500m"
+
+
+class GgufSource(Record):
+    """Where llama.cpp's files come from. With nothing set they are exported from the weights."""
+
+    repo: str | None = None  # a hub id that holds `model` and `mmproj`; else they are paths
+    model: str | None = None
+    mmproj: str | None = None
+    converter: str | None = None  # a llama.cpp checkout
+    chat_handler: str | None = None  # llama-cpp-python's stock handler for this model
+
+
+class Card(Record):
+    format: int = 1
+    name: str = ""
+    description: str = ""
+    weights: str | None = None  # a hub id or a folder
+    revision: str | None = None
+    twin: str | None = None  # the recipe of a random-weight checkpoint, in place of `weights`
+    seed: int = 0  # of the twin's weights
+    served: str | None = None  # the name that a server knows it by
+    trust_remote_code: bool = False
+    prompt: str = "Transcribe all the text in this image."
+    longest_edge: int | None = Field(default=None, ge=1)
+    strip: tuple[str, ...] = ()  # regular expressions, removed from an answer before scoring
+    max_cer: float | None = Field(default=None, ge=0)  # on the bundled readable pages
+    tolerances: dict[str, float] = {}  # mean KL by precision, in place of the calibrated ones
+    gguf: GgufSource = GgufSource()
+
+    @field_validator("strip")
+    @classmethod
+    def _compile(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"{pattern!r} is not a regular expression ({error})") from error
+        return patterns
+
+    def stripped(self, answer: str) -> str:
+        for pattern in self.strip:
+            answer = re.sub(pattern, " ", answer)
+        return answer
+
+
+def card_names() -> list[str]:
+    return sorted(path.stem for path in bundled("models").glob("*.toml"))
+
+
+def find_card(model: str, *, mmproj: Path | None = None, served: bool = False) -> Card:
+    """The card for a card's name or file, a folder, a GGUF file or a hub id.
+
+    With `served`, any other name is taken to be a server's own name for its model.
+    """
+    path = Path(model).expanduser()
+    is_gguf = path.suffix.lower() == ".gguf" and (path.is_file() or not served)
+    if mmproj and not is_gguf:
+        raise UsageError(f"--mmproj goes with a GGUF file, and --model {model!r} is not one.")
+    if model in card_names():
+        return read_card(bundled("models") / f"{model}.toml")
+    if path.suffix.lower() == ".toml":
+        return read_card(path)
+    if is_gguf:
+        return _gguf_card(path, mmproj)
+    if served:
+        return Card(name=model, served=model, weights=model if _is_source(model) else None)
+    if path.is_dir():
+        return Card(name=path.resolve().name, weights=str(path.resolve()))
+    if _is_source(model):
+        return Card(name=model, weights=model)
+    if "/" in model:
+        raise UsageError(f"The model folder {model!r} does not exist. Check the path.")
+    raise unknown_name("model", model, card_names())
+
+
+def read_card(path: Path) -> Card:
+    card = read_toml(path, Card, "card")
+    if not (card.weights or card.twin or card.served or card.gguf.model):
+        raise UsageError(f"{path} names no model. Set weights, twin, served or gguf.model.")
+
+    def beside(value: str | None) -> str | None:
+        local = path.parent / Path(value).expanduser() if value else None
+        return str(local.resolve()) if local and local.exists() else value
+
+    gguf = card.gguf.replace(converter=beside(card.gguf.converter))
+    if not gguf.repo:
+        gguf = gguf.replace(model=beside(gguf.model), mmproj=beside(gguf.mmproj))
+    return card.replace(name=card.name or path.stem, weights=beside(card.weights), gguf=gguf)
+
+
+def _is_source(model: str) -> bool:
+    return Path(model).is_dir() or bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model))
+
+
+def _gguf_card(model: Path, mmproj: Path | None) -> Card:
+    if mmproj is None:
+        raise UsageError(f"{model} holds only the text model. Name its projector with --mmproj.")
+    for path in (model, mmproj):
+        if not path.is_file():
+            raise UsageError(f"The GGUF file {path} does not exist. Check the path.")
+    files = GgufSource(model=str(model.resolve()), mmproj=str(mmproj.resolve()))
+    return Card(name=model.stem, gguf=files)

@@ -1,0 +1,73 @@
+"""What an engine is told at its start, what it declares, and how a request fails on it."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from harness.core.cards import Card
+from harness.core.errors import HarnessError
+from harness.core.generation import Failure, Observable
+from harness.core.record import Record
+
+Feature = Literal[
+    "stream",  # also implies that a stream can be abandoned
+    "overlap",  # several requests in flight at once
+    "logprobs",
+    "force",  # teacher forcing
+    "sweep",  # one prompt under many samplings, sharing work
+    "prefill_step",  # a request may set it
+    "watch_state",
+    "refuses",  # tells a bad request from its own crash
+]
+
+
+class Setup(Record):
+    """Everything needed to start one engine process."""
+
+    engine: str  # as the user wrote it: "mlx", "mlx-vlm@0.4.0", a URL, "cmd:..."
+    card: Card
+    options: dict[str, JsonValue] = {}
+    role: Literal["subject", "reference"] = "subject"
+    time_limit: float = 600.0  # seconds for a start, and for each request
+    pins: dict[str, str] = {}  # dependencies held at these versions in the engine's environment
+
+    @property
+    def is_server(self) -> bool:
+        """Whether the user runs the engine, so that its model may have any name."""
+        return self.engine.startswith(("http://", "https://", "cmd:"))
+
+    @property
+    def name(self) -> str:
+        return self.engine if self.is_server else self.engine.partition("@")[0]
+
+    @property
+    def version(self) -> str | None:
+        """What follows `@`: a release, a checkout, an interpreter or a binary."""
+        return None if self.is_server else self.engine.partition("@")[2] or None
+
+
+class EngineInfo(Record):
+    """What a started engine can do and show."""
+
+    features: tuple[Feature, ...] = ()
+    shows: tuple[Observable, ...] = ()
+    accepts: tuple[Observable, ...] = ()  # values that a probe may inject
+    restartable: bool = True  # False for a server that is not ours to start
+    precision: str | None = None  # "float32", "f16", "bfloat16", "q8_0", "q4_k_m", "4bit", ...
+    prefill_step: int | None = None
+    context: int | None = None  # tokens
+    versions: dict[str, str] = {}
+    notes: tuple[str, ...] = ()  # how it is driven, and anything that the harness changed
+
+
+class RequestError(HarnessError):
+    """A request got no answer."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+def unsupported(message: str) -> RequestError:
+    """The engine has no way to be asked this."""
+    return RequestError(Failure(kind="unsupported", message=message))

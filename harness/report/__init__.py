@@ -1,0 +1,1 @@
+"""HTML, JUnit, Markdown and terminal output."""

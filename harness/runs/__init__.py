@@ -1,0 +1,1 @@
+"""Planning, execution, the run record and the gate."""

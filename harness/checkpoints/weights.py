@@ -1,0 +1,72 @@
+"""From a card to a local folder that every engine can load."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from harness.checkpoints.download import download
+from harness.checkpoints.twins import Layout, twin
+from harness.core.cards import Card
+from harness.core.errors import UsageError
+from harness.core.files import cached
+
+PREPROCESSOR = "preprocessor_config.json"
+PROCESSOR = "processor_config.json"  # transformers 5 nests the image settings in this one
+
+
+def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
+    """The card's weights, with its longest edge written into the preprocessor's settings.
+
+    `layout` matters only for the twins of architectures that were published in two.
+    """
+    if card.twin:
+        folder = twin(card.twin, seed=card.seed, layout=layout)
+    elif card.weights is None:
+        raise UsageError(
+            f"The model {card.name!r} has no weights that this engine can load. "
+            "Name a hub id or a folder, with --model or as `weights` in the card."
+        )
+    elif Path(card.weights).is_dir():
+        folder = Path(card.weights).resolve()
+    else:
+        folder = download(card.weights, revision=card.revision, code=card.trust_remote_code)
+    if not (folder / "config.json").is_file():
+        raise UsageError(f"{folder} has no config.json. Name the folder that holds the model.")
+    return _with_longest_edge(folder, card) if card.longest_edge else folder
+
+
+def _with_longest_edge(folder: Path, card: Card) -> Path:
+    """A folder of links to `folder`, but for the files that give the longest edge."""
+    edited, found = {}, False
+    for name in (PREPROCESSOR, PROCESSOR):
+        if not (folder / name).is_file():
+            continue
+        try:
+            settings = json.loads((folder / name).read_bytes())
+        except ValueError as error:
+            raise UsageError(f"{folder / name} is not JSON ({error}). Restore it.") from error
+        size = settings.get("image_processor", settings).get("size")
+        # Qwen-VL and GLM use the same key, beside `shortest_edge`, for a number of pixels.
+        if isinstance(size, dict) and set(size) == {"longest_edge"}:
+            found = True
+            if size["longest_edge"] != card.longest_edge:
+                size["longest_edge"] = card.longest_edge
+                edited[name] = json.dumps(settings, indent=2)
+    if not found:
+        raise UsageError(
+            f"longest_edge = {card.longest_edge} does not apply to {card.name}, whose processor "
+            "does not size images by their longest edge. Remove it."
+        )
+    if not edited:
+        return folder
+    files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+    def link(target: Path) -> None:
+        for path in files:
+            if path.name in edited:
+                (target / path.name).write_text(edited[path.name])
+            else:
+                (target / path.name).symlink_to(path)
+
+    key = hashlib.sha256(repr((files, edited)).encode()).hexdigest()[:16]
+    return cached("checkpoints", f"edge{card.longest_edge}-{key}", link)

@@ -1,0 +1,142 @@
+"""Finding stretches of text that are near copies of one passage, back to back, in linear time."""
+
+import re
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from rapidfuzz.distance import Levenshtein
+
+MAX_PERIOD = 8192
+_GRAM = 8
+_LETTERS_PER_EDIT = 10
+_MARKUP = re.compile(r"<[^<>]{0,80}>")
+
+
+def lower(text: str) -> str:
+    """Lower case with every character left at its offset."""
+    return text.replace("\u0130", "I").lower().replace("\u03c2", "\u03c3")
+
+
+def letters(passage: str) -> int:
+    """Letters outside tags: table rows share their markup and leaders, but not their words."""
+    return sum(map(str.isalpha, _MARKUP.sub("", passage)))
+
+
+class Folded:
+    """Lower-case text with each match of `pattern` made one character, and the way back."""
+
+    def __init__(self, original: str, pattern: re.Pattern[str]) -> None:
+        self._folded_at, self._original_at = array("q", [0]), array("q", [0])
+        self._length = len(original)
+        # The added space lets a last copy count although nothing follows it.
+        self.text = pattern.sub(self._fold, lower(original) + " ")
+
+    def _fold(self, match: re.Match[str]) -> str:
+        if len(match[0]) > 1:
+            lost = self._original_at[-1] - self._folded_at[-1]
+            self._folded_at.append(match.start() - lost + 1)
+            self._original_at.append(match.end())
+        return " " if match[0][0].isspace() else "0"
+
+    def offset(self, position: int) -> int:
+        """Where a position of `text` lies in the original."""
+        index = bisect_right(self._folded_at, position) - 1
+        return min(self._original_at[index] + position - self._folded_at[index], self._length)
+
+
+def tandems(text: str) -> Iterator[tuple[int, int, int]]:
+    """The start, period and end of each stretch that has two copies or more.
+
+    Each short run of characters votes for the distance back to its last occurrence. A period is
+    tried only after votes in proportion to its length, which pays for the comparison.
+    """
+    recent: dict[str, int] = {}
+    older: dict[str, int] = {}
+    votes = [0] * (MAX_PERIOD + 1)
+    position, last = 0, len(text) - _GRAM
+    while position <= last:
+        if len(recent) > MAX_PERIOD:
+            older, recent = recent, {}
+        gram = text[position : position + _GRAM]
+        earlier = recent.get(gram, older.get(gram))
+        recent[gram] = position
+        if earlier is not None and (period := position - earlier) <= MAX_PERIOD:
+            votes[period] += 16
+            if votes[period] >= period:
+                votes[period] = 0
+                passage = text[earlier:position]
+                start, end = extent(text, passage, earlier)
+                if end - start >= 2 * period:
+                    yield start, period, end
+                    position = max(position, end - _GRAM)
+        position += 1
+
+
+def extent(text: str, passage: str, position: int) -> tuple[int, int]:
+    """How far copies of `passage` reach on both sides of `position`, with part copies."""
+    start = end = position
+    allowed = letters(passage) // _LETTERS_PER_EDIT
+    while length := _copy_length(text[end : end + len(passage) + allowed], passage, allowed):
+        end += length
+    backwards = passage[::-1]
+    while length := _copy_length(
+        text[max(0, start - len(passage) - allowed) : start][::-1], backwards, allowed
+    ):
+        start -= length
+    if end - start <= len(passage):
+        return start, end
+    before = text[max(0, start - len(passage)) : start][::-1]
+    after = text[end : end + len(passage)]
+    return start - _part_length(before, backwards), end + _part_length(after, passage)
+
+
+def boundaries(text: str, start: int, period: int) -> list[int]:
+    """Where each whole copy of the passage at `start` begins, and where the last one ends."""
+    passage = text[start : start + period]
+    allowed = letters(passage) // _LETTERS_PER_EDIT
+    found = [start]
+    while length := _copy_length(text[start : start + period + allowed], passage, allowed):
+        start += length
+        found.append(start)
+    return found
+
+
+def _copy_length(window: str, passage: str, allowed: int) -> int:
+    """The length of the copy that `window` begins with, or 0."""
+    period = len(passage)
+    if window.startswith(passage):
+        return period
+    if not allowed or len(window) < period - allowed:
+        return 0
+    if Levenshtein.distance(window[:period], passage, score_cutoff=2 * allowed) > 2 * allowed:
+        return 0
+    # A copy that gained or lost characters ends where the passage's last ones are found.
+    tail = passage[-4:]
+    lengths = [min(period, len(window))]
+    found = window.find(tail, period - allowed - len(tail))
+    while found >= 0:
+        lengths.append(found + len(tail))
+        found = window.find(tail, found + 1)
+    edits, length = min(
+        (Levenshtein.distance(window[:length], passage, score_cutoff=allowed), length)
+        for length in sorted(lengths, key=lambda length: abs(length - period))[:4]
+    )
+    return length if edits <= allowed else 0
+
+
+def _part_length(window: str, passage: str) -> int:
+    """How much of `window` follows `passage`, across slight changes with agreement after them."""
+    shared = next(
+        (index for index, (a, b) in enumerate(zip(window, passage, strict=False)) if a != b),
+        min(len(window), len(passage)),
+    )
+    if letters(passage) < _LETTERS_PER_EDIT:
+        return shared
+    matched = 0
+    for block in Levenshtein.opcodes(window, passage).as_matching_blocks():
+        matched += block.size
+        reach = block.a + block.size
+        if block.size >= _GRAM and (max(reach, block.b + block.size) - matched) * 8 <= reach:
+            shared = max(shared, reach)
+    return shared

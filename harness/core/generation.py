@@ -105,6 +105,11 @@ class Exchange(Record):
     def text(self) -> str:
         return self.answer.text
 
+    def without_trace(self) -> Exchange:
+        if self.generation is None:
+            return self
+        return self.replace(generation=self.generation.replace(trace=Trace()))
+
 
 class NoAnswerError(Exception):
     """A failed exchange was read as if it had an answer."""

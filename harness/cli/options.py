@@ -1,0 +1,73 @@
+"""Options that several commands share."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from harness.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from harness.core.engine import Setup
+
+ENGINE_HELP = "mlx, transformers, llama-cpp, mlx-vlm, a server, a URL or cmd:...; add @VERSION."
+MODEL_HELP = "A card's name or file, a hub id, a folder, or a GGUF file with --mmproj."
+
+EngineName = Annotated[str, Option("--engine", help=ENGINE_HELP)]
+ModelName = Annotated[str, Option("--model", help=MODEL_HELP)]
+Mmproj = Annotated[Path | None, Option("--mmproj", help="The projector of a GGUF model.")]
+EngineOptions = Annotated[
+    list[str] | None,
+    Option("--engine-option", metavar="KEY=VALUE", help="One of the engine's own settings."),
+]
+Dataset = Annotated[
+    Path | None, Option("--dataset", help="A folder, image, PDF, table or file of requests.")
+]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", metavar="FIELD=COLUMN", help="Which column of a table holds a field."),
+]
+Dpi = Annotated[int, Option("--dpi", min=1, help="The resolution at which PDFs are rendered.")]
+Out = Annotated[Path | None, Option("--out", help="The folder for the results.")]
+Seed = Annotated[int, Option("--seed", min=0, help="Varies the generated images and samples.")]
+TimeLimit = Annotated[
+    float | None,
+    Option("--time-limit", min=0.1, help="Seconds for a start or a request. [default: 600]"),
+]
+Config = Annotated[
+    Path | None, Option("--config", help="The settings file. [default: ./harness.toml]")
+]
+
+
+def pairs(flag: str, values: list[str] | None) -> dict[str, str]:
+    split = [value.partition("=") for value in values or ()]
+    for key, equals, _ in split:
+        if not (key and equals):
+            raise UsageError(f"{flag} {key!r} is not a pair. Write it as KEY=VALUE.")
+    return {key: value for key, _, value in split}
+
+
+def engine_options(values: list[str] | None, flag: str = "--engine-option") -> dict[str, Any]:
+    """Each value is JSON if it parses as JSON, and text if not."""
+
+    def parse(value: str) -> Any:
+        try:
+            return json.loads(value.lower() if value in ("True", "False") else value)
+        except ValueError:
+            return value
+
+    return {key: parse(value) for key, value in pairs(flag, values).items()}
+
+
+def make_setup(
+    engine: str,
+    model: str,
+    mmproj: Path | None = None,
+    options: list[str] | None = None,
+    time_limit: float | None = None,
+) -> "Setup":
+    from harness.engines.registry import find_setup
+
+    setup = find_setup(engine, model, mmproj=mmproj, options=engine_options(options))
+    return setup.replace(time_limit=time_limit) if time_limit else setup

@@ -1,0 +1,74 @@
+"""harness.toml: what to run, the thresholds, and the failures and skips that are expected."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from pydantic import Field, JsonValue
+
+from harness.core.check import Check
+from harness.core.record import Record
+from harness.core.stored import read_toml
+
+SETTINGS_FILE = "harness.toml"
+
+
+class Thresholds(Record):
+    cer_jump: float = Field(default=0.10, ge=0)  # on one case, against the baseline
+    cer_drift: float = Field(default=0.01, ge=0)  # the paired interval's lower end, over all cases
+    max_cer: float | None = Field(default=None, ge=0)  # on any one case, with or without a baseline
+    memory_growth_mb: float = Field(default=4.0, gt=0)  # a request, sustained
+
+
+class Listed(Record):
+    """Checks that are expected to fail, or to be skipped. Each field may use * and ?."""
+
+    check: str
+    reason: str = Field(min_length=1)
+    engine: str = "*"
+    model: str = "*"
+
+    def covers(self, check: Check) -> bool:
+        engines = (check.engine, check.engine.partition("@")[0])
+        return (
+            fnmatchcase(check.id, self.check)
+            and fnmatchcase(check.model, self.model)
+            and any(fnmatchcase(engine, self.engine) for engine in engines)
+        )
+
+
+class Matrix(Record):
+    """Every engine with every model, on these scenarios and datasets."""
+
+    engines: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    scenarios: tuple[str, ...] = ()
+    datasets: tuple[str, ...] = ()
+    against: str | None = None  # "none" runs without a reference
+    mmproj: str | None = None
+    options: dict[str, JsonValue] = {}
+    against_options: dict[str, JsonValue] = {}
+    columns: dict[str, str] = {}
+    dpi: int = Field(default=200, ge=1)
+
+
+class Settings(Record):
+    format: int = 1
+    baseline: str | None = None
+    time_limit: float = Field(default=600.0, gt=0)
+    strict_skips: bool = False  # a skip that `skips` does not list is an error
+    reproductions: tuple[str, ...] = ()  # files or folders, replayed as regression cases
+    matrix: tuple[Matrix, ...] = ()
+    thresholds: Thresholds = Thresholds()
+    known: tuple[Listed, ...] = ()
+    skips: tuple[Listed, ...] = ()
+
+
+def read_settings(path: Path | None) -> tuple[Settings, Path]:
+    """The settings, and the folder that their paths are relative to.
+
+    With no `path`, the current folder's harness.toml is read if there is one.
+    """
+    if path is None and not Path(SETTINGS_FILE).exists():
+        return Settings(), Path()
+    path = path or Path(SETTINGS_FILE)
+    return read_toml(path, Settings, "settings file"), path.parent

@@ -1,0 +1,68 @@
+"""The interface of a running engine."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from harness.core.engine import EngineInfo, RequestError, Setup
+from harness.core.errors import UnavailableError, unknown_name
+from harness.core.generation import Failure, Generation, Probe
+from harness.core.request import Request
+
+Outcome = Generation | Failure
+
+# Short enough that even a twin is still answering when its neighbour arrives.
+STAGGER_SECONDS = 0.01
+
+
+class StartError(UnavailableError):
+    """The engine could not be built, started or made to load its model."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class Engine(ABC):
+    """One process or server with its model loaded. Each kind has a `start(setup)` function."""
+
+    info: EngineInfo
+
+    @abstractmethod
+    def generate(self, request: Request, probe: Probe) -> Generation:
+        """Answer within the time limit, or raise `RequestError`."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """End whatever was started for this engine."""
+
+    def alive(self) -> bool:
+        return True
+
+    def memory(self) -> int | None:
+        """Resident bytes, where the process is ours to look at."""
+        return None
+
+    def attempt(self, request: Request, probe: Probe) -> Outcome:
+        try:
+            return self.generate(request, probe)
+        except RequestError as error:
+            return error.failure
+
+    def overlap(self, requests: Sequence[Request]) -> list[Outcome]:
+        with ThreadPoolExecutor(len(requests)) as pool:
+            pending = []
+            for request in requests:
+                pending.append(pool.submit(self.attempt, request, Probe()))
+                time.sleep(STAGGER_SECONDS)
+            return [future.result() for future in pending]
+
+    def sweep(self, requests: Sequence[Request]) -> list[Outcome]:
+        return [self.attempt(request, Probe()) for request in requests]
+
+
+def check_options(setup: Setup, valid: Iterable[str]) -> None:
+    names = set(valid)
+    for key in setup.options.keys() - names:
+        raise unknown_name(f"{setup.name} option", key, names)

@@ -1,0 +1,199 @@
+"""Sends requests to an engine and records each one, with no retry, reset or cache of its own."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from typing import Self
+
+from harness.core.engine import EngineInfo, Feature, Setup
+from harness.core.generation import Exchange, Failure, Probe
+from harness.core.request import Request
+from harness.engines.base import Engine, Outcome, StartError
+from harness.engines.registry import start_engine
+
+_NO_PROBE = Probe()
+_process_numbers = itertools.count(1)
+
+
+class History:
+    """The requests of one fresh process, in order. It starts with the first of them."""
+
+    def __init__(self, driver: "Driver") -> None:
+        self.exchanges: list[Exchange] = []
+        self._driver = driver
+        self._engine: Engine | None = None
+        self._edge: int | None = None
+        self._number = next(_process_numbers)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def ask(self, request: Request, label: str = "", probe: Probe = _NO_PROBE) -> Exchange:
+        """A failure comes back in the exchange. Only a failed start raises."""
+        [exchange] = self._send([request], [label], lambda e: [e.attempt(request, probe)])
+        if len(self.exchanges) == 1 and probe is _NO_PROBE:
+            self._driver.share_fresh(exchange)
+        return exchange
+
+    def overlap(self, requests: Sequence[Request], labels: Sequence[str]) -> list[Exchange]:
+        return self._send(requests, labels, lambda e: e.overlap(requests), overlapped=True)
+
+    def sweep(self, requests: Sequence[Request]) -> list[Exchange]:
+        """Requests that differ only in sampling. The engine may share work, so gates avoid it."""
+        return self._send(requests, [""] * len(requests), lambda e: e.sweep(requests))
+
+    def can_take(self, request: Request) -> bool:
+        """Whether the process still runs, and was started for this request's image size."""
+        engine = self._engine
+        return engine is None or (engine.alive() and self._edge == self._driver.edge(request))
+
+    def close(self) -> None:
+        if self._engine:
+            self._engine.close()
+
+    def _send(
+        self,
+        requests: Sequence[Request],
+        labels: Sequence[str],
+        call: Callable[[Engine], Sequence[Outcome]],
+        *,
+        overlapped: bool = False,
+    ) -> list[Exchange]:
+        if self._engine is None:
+            self._edge = self._driver.edge(requests[0])
+            self._engine = self._driver.start(self._edge)
+        engine = self._engine
+        if any(self._driver.edge(request) != self._edge for request in requests):
+            raise ValueError("The longest edge is fixed when a history's process starts")
+        began = time.perf_counter()
+        lacking = _lacking(engine.info, requests, overlapped)
+        outcomes = [lacking] * len(requests) if lacking else call(engine)
+        seconds = (time.perf_counter() - began) / len(requests)
+        exchanges = [
+            Exchange(
+                request=request,
+                generation=None if isinstance(outcome, Failure) else outcome,
+                failure=outcome if isinstance(outcome, Failure) else None,
+                label=label,
+                engine=self._driver.setup.engine,
+                process=self._number if engine.info.restartable else 0,
+                overlapped=overlapped,
+                seconds=round(seconds, 4),
+                memory=engine.memory(),
+            )
+            for request, label, outcome in zip(requests, labels, outcomes, strict=True)
+        ]
+        for exchange in exchanges:
+            self.exchanges.append(exchange.without_trace())
+            self._driver.record(exchange)
+        return exchanges
+
+
+class Driver:
+    """One engine and model, and the processes started for them. Use it from one thread."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        starter: Callable[[Setup], Engine] = start_engine,
+        on_exchange: Callable[[Exchange], None] = lambda _: None,
+    ) -> None:
+        self.setup = setup
+        self.seconds = 0.0  # spent waiting for starts and answers
+        self.known_info: EngineInfo | None = None
+        self._starter = starter
+        self._on_exchange = on_exchange
+        self._fresh: dict[str, Exchange] = {}
+        self._failed_starts: dict[int | None, StartError] = {}
+        self._unused: Engine | None = None  # started for its info, and asked nothing yet
+        self._shared: History | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def info(self) -> EngineInfo:
+        if self.known_info is None:
+            self._unused = self.start(self.setup.card.longest_edge)
+            return self._unused.info
+        return self.known_info
+
+    def history(self) -> History:
+        return History(self)
+
+    def fresh(self, request: Request, label: str = "") -> Exchange:
+        """What a new process answers. Scenarios share these."""
+        known = self._fresh.get(request.fingerprint())
+        return known.replace(label=label) if known else self.control(request, label)
+
+    def control(self, request: Request, label: str = "", probe: Probe = _NO_PROBE) -> Exchange:
+        """What a new process answers this time."""
+        with self.history() as history:
+            return history.ask(request, label, probe)
+
+    def ask(self, request: Request, label: str = "", probe: Probe = _NO_PROBE) -> Exchange:
+        """Ask an independent case of a process that stays loaded, and is replaced if it dies."""
+        return self.shared(request).ask(request, label, probe)
+
+    def shared(self, request: Request) -> History:
+        """The history behind `ask`, ready for this request."""
+        if self._shared is None or not self._shared.can_take(request):
+            if self._shared:
+                self._shared.close()
+            self._shared = self.history()
+        return self._shared
+
+    def close(self) -> None:
+        """End the processes. The driver starts new ones if it is used again."""
+        for running in (self._unused, self._shared):
+            if running:
+                running.close()
+        self._unused = self._shared = None
+
+    def edge(self, request: Request) -> int | None:
+        return request.longest_edge or self.setup.card.longest_edge
+
+    def start(self, edge: int | None) -> Engine:
+        if self._unused and edge == self.setup.card.longest_edge:
+            engine, self._unused = self._unused, None
+            return engine
+        if edge in self._failed_starts:
+            raise self._failed_starts[edge]
+        began = time.perf_counter()
+        try:
+            card = self.setup.card.replace(longest_edge=edge)
+            engine = self._starter(self.setup.replace(card=card))
+        except StartError as error:
+            self._failed_starts[edge] = error
+            raise
+        finally:
+            self.seconds += time.perf_counter() - began
+        self.known_info = self.known_info or engine.info
+        return engine
+
+    def share_fresh(self, exchange: Exchange) -> None:
+        self._fresh.setdefault(exchange.request.fingerprint(), exchange)
+
+    def record(self, exchange: Exchange) -> None:
+        self.seconds += exchange.seconds
+        self._on_exchange(exchange)
+
+
+def _lacking(info: EngineInfo, requests: Sequence[Request], overlapped: bool) -> Failure | None:
+    needs: dict[Feature, tuple[bool, str]] = {
+        "stream": (any(r.stream or r.cancel_after for r in requests), "does not stream"),
+        "logprobs": (any(r.logprobs for r in requests), "gives no log-probabilities"),
+        "prefill_step": (any(r.prefill_step for r in requests), "takes no prefill step"),
+        "overlap": (overlapped, "takes one request at a time"),
+    }
+    for feature, (needed, lack) in needs.items():
+        if needed and feature not in info.features:
+            return Failure(kind="unsupported", message=f"The engine {lack}")
+    return None

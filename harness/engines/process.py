@@ -1,0 +1,148 @@
+"""Child processes that cannot outlive the harness, each with a log."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from harness.engines.base import StartError
+from harness.workers import launcher
+
+LOG_TAIL_BYTES = 4000
+# Each idle launcher holds an engine's imports in memory, and a bisect visits many engines.
+MAX_LAUNCHERS = 4
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What to start: a `command`, or a `worker` class in the interpreter `python`."""
+
+    command: tuple[str, ...] = ()
+    worker: str = ""  # "module:Class". Scripts in harness/workers are top-level modules here.
+    python: Path = Path(sys.executable)
+    # Imported once for all the processes, as "module" or "module:name". Name nothing whose
+    # files can change during a run, or whose import starts threads that it needs later.
+    preload: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+
+
+class Process:
+    def __init__(self, launch: Launch, time_limit: float) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the process
+        self._status: int | None = None
+        self._keeper, keeper_end = socket.socketpair()
+        self.channel, channel_end = socket.socketpair()
+        order = {
+            "command": launch.command,
+            "worker": launch.worker,
+            "cwd": str(Path.cwd()),
+            "env": {**os.environ, **launch.env},
+        }
+        try:
+            with keeper_end, channel_end:
+                _send(launch, [keeper_end.fileno(), channel_end.fileno(), self._log.fileno()])
+            self._keeper.settimeout(max(time_limit, 60))
+            self._keeper.sendall(json.dumps(order).encode() + b"\n")
+            self.pid = self._read_number()
+        except (OSError, ValueError) as error:
+            self._release()
+            raise StartError(f"Cannot start a process with {launch.python}: {error}") from error
+
+    def exit_status(self, wait: float = 0.001) -> int | None:
+        """None while it runs; negative for a signal."""
+        if self._status is None:
+            self._keeper.settimeout(wait)
+            try:
+                self._status = self._read_number()
+            except TimeoutError:
+                return None
+            except (OSError, ValueError):
+                self._status = -signal.SIGKILL
+        return self._status
+
+    def ending(self) -> str:
+        """How it ended, to follow "the process"."""
+        status = self.exit_status(wait=5)
+        if status is None:
+            return "stopped answering"
+        if status < 0:
+            return f"was killed by {signal.Signals(-status).name}"
+        return f"exited with status {status}"
+
+    def log_tail(self) -> str:
+        if self._log.closed:
+            return ""
+        size = os.fstat(self._log.fileno()).st_size
+        tail = os.pread(self._log.fileno(), LOG_TAIL_BYTES, max(size - LOG_TAIL_BYTES, 0))
+        return tail.decode(errors="replace").strip()
+
+    def memory(self) -> int | None:
+        try:
+            return int(psutil.Process(self.pid).memory_info().rss) or None
+        except psutil.Error:
+            return None
+
+    def kill(self) -> None:
+        """End it and all that it started. The log stays readable."""
+        with contextlib.suppress(OSError):
+            self._keeper.shutdown(socket.SHUT_WR)
+            self.exit_status(wait=30)
+
+    def close(self) -> None:
+        self.kill()
+        self._release()
+
+    def _release(self) -> None:
+        for resource in (self._keeper, self.channel, self._log):
+            resource.close()
+
+    def _read_number(self) -> int:
+        digits = b""
+        while (byte := self._keeper.recv(1)) not in (b"\n", b""):
+            digits += byte
+        return int(digits)
+
+
+_launchers: dict[object, tuple[subprocess.Popen[bytes], socket.socket]] = {}
+_lock = threading.Lock()
+
+
+def _send(launch: Launch, fds: list[int]) -> None:
+    # A command gets its environment when it starts, so all commands share one launcher.
+    env = {} if launch.command else launch.env
+    key = (launch.python, launch.preload, tuple(sorted(env.items())))
+    with _lock:
+        entry = _launchers.pop(key, None)
+        if entry is None or entry[0].poll() is not None:
+            entry = _start_launcher(launch, env)
+        _launchers[key] = entry
+        if len(_launchers) > MAX_LAUNCHERS:
+            _launchers.pop(next(iter(_launchers)))[1].close()
+        socket.send_fds(entry[1], [b"!"], fds)
+
+
+def _start_launcher(
+    launch: Launch, env: dict[str, str]
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    control, control_end = socket.socketpair()
+    with control_end:
+        child = subprocess.Popen(
+            [launch.python, "-u", launcher.__file__, str(control_end.fileno()), *launch.preload],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[control_end.fileno()],
+            env={**os.environ, **env},
+            # Ctrl-C must reach the harness alone, or it would look like the engine's crash.
+            start_new_session=True,
+        )
+    return child, control

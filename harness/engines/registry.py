@@ -1,0 +1,61 @@
+"""From what `--engine` says to a started engine."""
+
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from harness.core.cards import Card, find_card
+from harness.core.engine import Setup
+from harness.core.errors import unknown_name
+from harness.engines.base import Engine
+
+DEFAULT_ENGINE = "mlx"
+
+# The module in this package whose `start(setup)` serves each name.
+_MODULES = {
+    "mlx": "bundled",
+    "transformers": "transformers",
+    "llama-cpp": "llama_cpp",
+    "mlx-vlm": "mlx_vlm",
+    "mlx-server": "bundled_server",
+    "mlx-vlm-server": "mlx_vlm_server",
+    "llama-cpp-server": "llama_cpp_server",
+    "llama-server": "llama_server",
+}
+
+
+def engine_names() -> list[str]:
+    return [*_MODULES, *_plugins()]
+
+
+def find_setup(
+    engine: str, model: str, *, mmproj: Path | None = None, options: dict[str, Any] | None = None
+) -> Setup:
+    """The setup for the names that a user gave. A mistyped one is a usage error."""
+    setup = Setup(engine=engine, card=Card(), options=options or {})
+    _check_name(setup)
+    return setup.replace(card=find_card(model, mmproj=mmproj, served=setup.is_server))
+
+
+def _check_name(setup: Setup) -> None:
+    if not setup.is_server and setup.name not in _MODULES and setup.name not in _plugins():
+        raise unknown_name("engine", setup.name, engine_names())
+
+
+def start_engine(setup: Setup) -> Engine:
+    _check_name(setup)
+    if setup.is_server:
+        module = "command" if setup.engine.startswith("cmd:") else "url"
+    elif setup.name in _MODULES:
+        module = _MODULES[setup.name]
+    else:
+        from harness.engines.bundled import start_plugin
+
+        return start_plugin(setup, _plugins()[setup.name])
+    engine: Engine = import_module(f"harness.engines.{module}").start(setup)
+    return engine
+
+
+def _plugins() -> dict[str, str]:
+    return {point.name: point.value for point in entry_points(group="harness.engines")}

@@ -1,0 +1,88 @@
+"""The saved record of a run, and the gate's verdict on it."""
+
+from collections import Counter
+from typing import Literal
+
+from harness.core.cards import Card
+from harness.core.check import Check, Status
+from harness.core.engine import EngineInfo, Setup
+from harness.core.record import Record
+from harness.core.settings import Thresholds
+
+RUN_FILE = "run.json"
+
+
+class Tested(Record):
+    """An engine and model as they were run."""
+
+    setup: Setup
+    info: EngineInfo | None = None  # None if it never started
+    reference: Setup | None = None
+    reference_info: EngineInfo | None = None
+
+    @property
+    def card(self) -> Card:
+        return self.setup.card
+
+
+class Change(Record):
+    """How one check differs from the baseline, or, with no `check`, how a whole dataset does."""
+
+    kind: Literal[
+        "newly failing",
+        "worse",
+        "drift",
+        "still failing",
+        "fixed",
+        "better",
+        "not comparable",
+        "new",
+        "missing",
+    ]
+    reason: str
+    engine: str
+    model: str
+    check: str | None = None
+    blocks: bool = False
+    before: str | None = None  # the baseline's text
+
+
+class Verdict(Record):
+    outcome: Literal["passed", "failed", "not judged"]
+    headline: str  # one sentence
+    changes: tuple[Change, ...] = ()
+    baseline: str | None = None  # the baseline's file name
+
+    @property
+    def exit_status(self) -> int:
+        return {"passed": 0, "failed": 1, "not judged": 3}[self.outcome]
+
+
+class Run(Record):
+    format: int = 1
+    created: str = ""  # ISO 8601, in UTC
+    command: tuple[str, ...] = ()
+    machine: dict[str, str] = {}
+    seed: int = 0
+    plan: str = ""  # a digest of the engines, models and inputs, equal for all shards of one run
+    units: int = 0  # pieces of work in the whole plan
+    done: tuple[int, ...] = ()  # the pieces that this record holds
+    shards: tuple[int, ...] = (1,)
+    shard_count: int = 1
+    seconds: float = 0.0
+    engine_seconds: float = 0.0  # of those, spent on engine starts and inference
+    thresholds: Thresholds = Thresholds()
+    tested: tuple[Tested, ...] = ()
+    verdict: Verdict | None = None
+    checks: tuple[Check, ...] = ()
+    thumbnails: dict[str, str] = {}  # data URIs by image digest, for the checks that need a look
+
+    def counts(self) -> Counter[Status]:
+        return Counter(check.status for check in self.checks)
+
+    def tested_by(self, check: Check) -> Tested:
+        return next(
+            tested
+            for tested in self.tested
+            if (tested.setup.engine, tested.card.name) == (check.engine, check.model)
+        )

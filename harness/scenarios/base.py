@@ -1,0 +1,121 @@
+"""What a scenario is given, and how its findings become checks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from harness.core.cards import Card
+from harness.core.case import Case
+from harness.core.check import Check, Claim, Evidence, Status
+from harness.core.generation import Exchange, NoAnswerError
+from harness.core.score import Score
+from harness.core.settings import Thresholds
+from harness.engines.base import StartError
+from harness.engines.driver import Driver
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An engine and model under test."""
+
+    driver: Driver
+    reference: Driver | None = None
+    no_reference: str = "No reference engine was named; pass --against"  # the reason, if None
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    seed: int = 0
+
+    @property
+    def card(self) -> Card:
+        return self.driver.setup.card
+
+    @property
+    def cheap(self) -> bool:
+        """Whether requests cost so little that a scenario should send many."""
+        return self.card.twin is not None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A check before it is named."""
+
+    status: Status
+    reason: str
+    evidence: Evidence = field(default_factory=Evidence)
+    score: Score | None = None
+    inputs: str | None = None
+
+
+# A check's name within its scenario, and the function that makes it. It is called at once, or not
+# at all when the check was not asked for, so no check may rely on an earlier one having run.
+Planned = tuple[str, Callable[[], Finding]]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """`plan` lists a subject's checks without sending a request.
+
+    A scenario that reads a dataset has `plan_case` too, which is called for each case.
+    """
+
+    name: str
+    plan: Callable[[Subject], Iterator[Planned]] = lambda _: iter(())
+    plan_case: Callable[[Subject, Case], Iterator[Planned]] | None = None
+    max_cases: int | None = None  # of a user's dataset, for scenarios that are costly for each
+
+
+def make_check(subject: Subject, scenario: str, planned: Planned) -> Check:
+    """Run one planned check. Reading the text of a failed exchange ends it with that failure."""
+    name, find = planned
+    try:
+        finding = find()
+    except NoAnswerError as error:
+        finding = unanswered(subject, [error.exchange])
+    except StartError as error:
+        finding = Finding("error", first_line(str(error)), Evidence(log=error.log))
+    exchanges = tuple(exchange.without_trace() for exchange in finding.evidence.exchanges)
+    return Check(
+        id=f"{scenario}/{name}",
+        scenario=scenario,
+        status=finding.status,
+        reason=finding.reason.rstrip(".") + ".",
+        engine=subject.driver.setup.engine,
+        model=subject.card.name,
+        score=finding.score,
+        inputs=finding.inputs,
+        evidence=finding.evidence.replace(exchanges=exchanges),
+    )
+
+
+def unanswered(subject: Subject, history: Sequence[Exchange]) -> Finding:
+    """The finding for a history whose last request got no answer."""
+    last = history[-1]
+    assert last.failure
+    kind, message = last.failure.kind, first_line(last.failure.message)
+    who = sentence(last.label or "the request")
+    focus = len(history) - 1
+    evidence = Evidence(
+        exchanges=tuple(history),
+        focus=focus,
+        claims=(Claim(kind="answers", of=focus),),
+        log=last.failure.log,
+    )
+    if kind == "unsupported":
+        return Finding("skip", message, Evidence(exchanges=(last,)))
+    if last.engine != subject.driver.setup.engine:
+        return Finding(
+            "error", f"The reference, {last.engine}, gave no answer: {message}", evidence
+        )
+    if kind == "unreachable":
+        return Finding("error", f"{who} did not reach the engine: {message}", evidence)
+    if kind == "refused":
+        return Finding("skip", f"{who} was refused: {message}", evidence)
+    verb = {"crashed": "crashed", "hung": "hung", "malformed": "got a malformed answer"}[kind]
+    return Finding("fail", f"{who} {verb}: {message}", evidence)
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def first_line(text: str, limit: int = 300) -> str:
+    line = text.strip().partition("\n")[0]
+    return line if len(line) <= limit else line[:limit] + "…"

@@ -8,9 +8,11 @@ import PIL.ImageFont
 
 from harness.cases.images import png
 from harness.core.errors import unknown_name
+from harness.core.files import bundled
 from harness.core.request import Image
 
 LABELS = tuple("ABCDEFGH")
+STANDARD_SIZE = (512, 512)
 # No word is part of another, or likely in a model's own description of a card.
 _WORDS = (
     *("TIGER", "PIANO", "MANGO", "ROBOT", "CANOE", "WHALE", "TULIP", "FUDGE"),
@@ -31,8 +33,14 @@ def code_of(label: str, seed: int = 0) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def code_card(label: str, size: tuple[int, int] = (512, 512), *, seed: int = 0) -> Image:
+def code_card(label: str, size: tuple[int, int] = STANDARD_SIZE, *, seed: int = 0) -> Image:
     """A PNG with the label's word, colour and layout. Every card has the same file name."""
+    if size == STANDARD_SIZE and seed == 0 and label in LABELS:
+        return Image.of((bundled("datasets") / "codes" / f"{label}.png").read_bytes(), label=label)
+    return png(draw_card(label, size, seed), label=label)
+
+
+def draw_card(label: str, size: tuple[int, int], seed: int) -> PIL.Image.Image:
     word, index = code_of(label, seed), LABELS.index(label)
     width, height = size
     card = PIL.Image.new("RGB", size, _GROUNDS[index])
@@ -49,4 +57,4 @@ def code_card(label: str, size: tuple[int, int] = (512, 512), *, seed: int = 0) 
     centre = width / 2
     draw.rectangle((centre - half[0], middle - half[1], centre + half[0], middle + half[1]), "#fff")
     draw.text((centre, middle), word, "#000", PIL.ImageFont.load_default(letter), anchor="mm")
-    return png(card, label=label)
+    return card

@@ -16,9 +16,9 @@ from harness.cases import limits
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.request import Image
 
-SUFFIXES = frozenset(
-    ".png .jpg .jpeg .jpe .jfif .tif .tiff .webp .bmp .gif .heic .heif .avif .jp2 "
-    ".pbm .pgm .ppm .pnm".split()  # noqa: SIM905
+SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".webp", ".bmp", ".gif"),
+    *(".heic", ".heif", ".avif", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm"),
 )
 # Pillow would also open EPS, by running Ghostscript on it.
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "AVIF", "JPEG2000", "PPM")

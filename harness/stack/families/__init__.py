@@ -1,0 +1,19 @@
+"""Model families. Each module defines `FAMILY`."""
+
+import importlib
+
+from harness.stack.checkpoint import not_implemented
+from harness.stack.family import Family
+
+# A config's `model_type`, and the module that implements it.
+MODULES = {
+    "idefics3": "idefics3",
+    "smolvlm": "idefics3",
+}
+
+
+def find_family(model_type: str) -> Family:
+    if model_type not in MODULES:
+        raise not_implemented("model_type", model_type, MODULES)
+    family: Family = importlib.import_module(f"{__name__}.{MODULES[model_type]}").FAMILY
+    return family

@@ -1,0 +1,126 @@
+"""A checkpoint's tokenizer and chat template."""
+
+import json
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import NoReturn
+
+import jinja2
+import tokenizers
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from harness.core.errors import UsageError
+from harness.core.request import Message
+from harness.stack.checkpoint import Checkpoint
+
+# For these, tokenizer.json is the whole definition. transformers rebuilds the others from their
+# settings, so it is asked, at the cost of importing it.
+_AS_WRITTEN = re.compile(r"(GPT2Tokenizer|Qwen2Tokenizer|PreTrainedTokenizer|TokenizersBackend)")
+
+
+class Tokenizer:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        config = checkpoint.read("tokenizer_config.json")
+        self._backend = _backend(checkpoint, config.get("tokenizer_class") or "")
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        named = {**checkpoint.read("special_tokens_map.json"), **config}
+        self.named: dict[str, str] = {  # "bos_token" and the like
+            name: value["content"] if isinstance(value, dict) else value
+            for name, value in named.items()
+            if name.endswith("_token") and isinstance(value, str | dict)
+        }
+        added = self._backend.get_added_tokens_decoder()
+        self.special_ids = frozenset(id_ for id_, token in added.items() if token.special)
+
+    def id_of(self, token: str) -> int:
+        found: int | None = self._backend.token_to_id(token)
+        if found is None:
+            raise UsageError(
+                f"The tokenizer in {self._checkpoint.folder} has no {token!r} token. "
+                "Use the tokenizer files that were published with the weights."
+            )
+        return found
+
+    def encode(self, text: str) -> list[int]:
+        """Adds the tokenizer's own start token, unless the template has written it."""
+        start = self.named.get("bos_token")
+        add = not (start and text.startswith(start))
+        return list(self._backend.encode(text, add_special_tokens=add).ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._backend.decode(ids, skip_special_tokens=True))
+
+    def piece(self, token: int) -> str:
+        """The vocabulary's entry. Embedding tables are often padded past the last one."""
+        return self._backend.id_to_token(token) or ""
+
+    def spell(self, token: int) -> str:
+        """One token as it reads in the middle of a text."""
+        text = str(self._backend.decode([token], skip_special_tokens=False))
+        lost_space = self.piece(token).startswith("▁") and not text.startswith(" ")
+        return " " + text if lost_space else text
+
+    def render(self, messages: Sequence[Message]) -> str:
+        turns = [
+            {
+                "role": message.role,
+                "content": [
+                    {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
+                    for part in message.parts or ("",)
+                ],
+            }
+            for message in messages
+        ]
+        try:
+            return self._template.render(self.named, messages=turns, add_generation_prompt=True)
+        except (jinja2.TemplateError, TypeError) as error:
+            raise UsageError(f"The model's chat template refuses the messages: {error}") from error
+
+    @cached_property
+    def _template(self) -> jinja2.Template:
+        checkpoint = self._checkpoint
+        file = checkpoint.folder / "chat_template.jinja"
+        names = ("chat_template.json", "processor_config.json", "tokenizer_config.json")
+        stored = (checkpoint.read(name).get("chat_template") for name in names)
+        source = file.read_text("utf-8") if file.exists() else next(filter(None, stored), None)
+        if not isinstance(source, str):
+            raise UsageError(f"{checkpoint.folder} has no chat template. Add chat_template.jinja.")
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        environment.filters["tojson"] = lambda value: json.dumps(value, ensure_ascii=False)
+        environment.globals["raise_exception"] = _refuse
+        environment.globals["strftime_now"] = lambda form: datetime.now().strftime(form)
+        # Generation blocks only mark the assistant's text for training.
+        source = re.sub(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})", r"\1with\2", source)
+        return environment.from_string(source)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _backend(checkpoint: Checkpoint, kind: str) -> tokenizers.Tokenizer:
+    file = checkpoint.folder / "tokenizer.json"
+    try:
+        if _AS_WRITTEN.match(kind) and file.exists():
+            return tokenizers.Tokenizer.from_file(str(file))
+        from transformers import AutoTokenizer
+
+        trusted = checkpoint.trust_remote_code
+        loaded = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trusted)
+        return loaded.backend_tokenizer
+    except Exception as error:  # the tokenizers library raises nothing more specific
+        step = (
+            "If you trust its code, pass --trust-remote-code or set trust_remote_code in the card."
+            if "trust_remote_code" in str(error)
+            else "Download its files again."
+        )
+        reason = str(error).strip().partition("\n")[0]
+        raise UsageError(
+            f"Cannot load the tokenizer in {checkpoint.folder}: {reason} {step}"
+        ) from error

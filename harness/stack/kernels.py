@@ -47,7 +47,7 @@ def attention(
 
 
 def _gate(x: mx.array, linear: float, cubic: float = 0.0) -> mx.array:
-    """x * sigmoid(linear * x + cubic * x**3), which is each smooth activation but the exact GELU."""
+    """x * sigmoid(linear * x + cubic * x**3): each smooth activation but exact GELU."""
     if not _suits_numpy(x, x.size):
         return x * mx.sigmoid(x * (linear + cubic * x * x) if cubic else linear * x)
     source = np.asarray(x).reshape(-1)

@@ -118,6 +118,8 @@ class Model:
     ) -> Answer:
         sampling = request.sampling
         self._check_ids("logit_bias", list(sampling.logit_bias))
+        if np.isnan(list(sampling.logit_bias.values())).any():
+            raise UsageError("logit_bias has a value that is not a number. Remove it.")
         limit = min(sampling.max_tokens, self.context - len(prompt.ids))
         if force is not None:
             if not force:

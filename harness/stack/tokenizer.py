@@ -18,6 +18,7 @@ from harness.stack.checkpoint import Checkpoint
 # For these, tokenizer.json is the whole definition. transformers rebuilds the others from their
 # settings, so it is asked, at the cost of importing it.
 _AS_WRITTEN = re.compile(r"(GPT2Tokenizer|Qwen2Tokenizer|PreTrainedTokenizer|TokenizersBackend)")
+BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")  # SentencePiece's spelling of one byte
 
 
 class Tokenizer:
@@ -63,6 +64,18 @@ class Tokenizer:
         text = str(self._backend.decode([token], skip_special_tokens=False))
         lost_space = self.piece(token).startswith("▁") and not text.startswith(" ")
         return " " + text if lost_space else text
+
+    def utf8(self, token: int) -> bytes:
+        """The token's bytes, which may be only part of a character."""
+        text, piece = self.spell(token), self.piece(token)
+        if "\ufffd" not in text:
+            return text.encode()
+        if BYTE_PIECE.fullmatch(piece):
+            return bytes.fromhex(piece[3:5])
+        # Byte-level BPE writes the bytes that are not visible in Latin-1 from U+0100 upwards.
+        hidden = [*range(33), *range(127, 161), 173]
+        table = {256 + index: byte for index, byte in enumerate(hidden)}
+        return piece.translate(table).encode("latin-1", errors="replace")
 
     def render(self, messages: Sequence[Message]) -> str:
         turns = [

@@ -1,11 +1,8 @@
 """From tokens to text that is safe to stream: whole characters, and no part of a stop string."""
 
-import re
 from collections.abc import Sequence
 
-from harness.stack.tokenizer import Tokenizer
-
-_BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
+from harness.stack.tokenizer import BYTE_PIECE, Tokenizer
 
 
 class Transcript:
@@ -40,7 +37,7 @@ class Transcript:
         """SentencePiece decodes a run of byte tokens together, and one bad byte spoils them all."""
         tokenizer = self.tokenizer
         pieces = (tokenizer.piece(id_) for id_ in reversed(ids) if id_ not in tokenizer.special_ids)
-        return bool(_BYTE_PIECE.fullmatch(next(filter(None, pieces), "")))
+        return bool(BYTE_PIECE.fullmatch(next(filter(None, pieces), "")))
 
     def find_stop(self, text: str) -> int | None:
         return min((at for stop in self.stops if (at := text.find(stop)) >= 0), default=None)

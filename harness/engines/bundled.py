@@ -2,22 +2,36 @@
 
 from harness.checkpoints.weights import checkpoint
 from harness.core.engine import Setup
+from harness.core.errors import UsageError
 from harness.engines.base import Engine
+from harness.engines.environments import OURS, environment, named_path
 from harness.engines.process import Launch
 from harness.engines.worker import WorkerEngine
 
+_WORKER = "harness.workers.plugin:PluginWorker"
+_BUNDLED = "harness.workers.bundled:Bundled"
 _PRELOAD = ("harness.workers.plugin", "harness.workers.bundled")
 
 
 def start(setup: Setup) -> Engine:
     # Here and not in the worker, so that a download does not count against the time limit.
     checkpoint(setup.card)
-    return start_plugin(setup, "harness.workers.bundled:Bundled")
+    if setup.version is None and not setup.pins:
+        return start_plugin(setup, _BUNDLED)
+    if setup.version and not named_path(setup):
+        raise UsageError(
+            f"{setup.engine!r} names no checkout. The bundled stack has no releases: "
+            "after the @, give the path of a vlm-harness checkout."
+        )
+    found = environment(OURS, setup)
+    preload = ("transformers:AutoProcessor", "transformers:AutoTokenizer")
+    launch = Launch(worker=_WORKER, python=found.python, preload=preload, env=found.env)
+    return found.recorded(WorkerEngine(setup, launch, {"plugin": _BUNDLED}))
 
 
 def start_plugin(setup: Setup, plugin: str) -> Engine:
     """`plugin` is a `Plugin` subclass, as "module:Class"."""
     # Someone else's engine must not find our stack, and its BLAS, already imported.
     preload = _PRELOAD if plugin.startswith("harness.") else _PRELOAD[:1]
-    launch = Launch(worker="harness.workers.plugin:PluginWorker", preload=preload)
+    launch = Launch(worker=_WORKER, preload=preload)
     return WorkerEngine(setup, launch, {"plugin": plugin})

@@ -1,0 +1,181 @@
+"""A package's releases and their dates, from the package index that the user has configured."""
+
+import configparser
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from harness.core.errors import UnavailableError, UsageError
+
+# The distribution behind each engine whose `@VERSION` is a release on the index.
+PACKAGES = {
+    "mlx-vlm": "mlx-vlm",
+    "mlx-vlm-server": "mlx-vlm",
+    "llama-cpp": "llama-cpp-python",
+    "llama-cpp-server": "llama-cpp-python",
+    "transformers": "transformers",
+}
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    date: datetime | None  # of its first file; None where the index gives no dates
+    yanked: bool = False
+
+
+def releases(package: str) -> list[Release]:
+    """Oldest first, without pre-releases and yanked ones."""
+    listed = _listed(index_url(), package)
+    return [r for r in listed if not r.yanked and not Version(r.version).is_prerelease]
+
+
+def find_release(package: str, version: str) -> Release:
+    usable = releases(package)
+    try:
+        wanted = Version(version)
+    except InvalidVersion:
+        near = usable[-3:]
+    else:
+        for release in _listed(index_url(), package):
+            if Version(release.version) == wanted:
+                return release
+        place = sum(Version(release.version) < wanted for release in usable)
+        near = usable[max(place - 2, 0) : place + 2]
+    raise UsageError(
+        f"{package} has no release {version!r}. "
+        f"The nearest are {', '.join(release.version for release in near)}."
+    )
+
+
+def uv() -> str:
+    from uv import find_uv_bin
+
+    return find_uv_bin()
+
+
+def index_url() -> str:
+    return configured_index() or _default_index()
+
+
+def configured_index() -> str | None:
+    """Variables come before files, and uv's before pip's."""
+    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"):
+        if value := os.environ.get(name):
+            return re.sub(r"^[\w-]+=", "", value)  # uv allows NAME=URL
+    return _uv_index() or _pip_index()
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def _config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def _config_dirs() -> list[Path]:
+    return [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
+
+
+def _uv_index() -> str | None:
+    here = Path.cwd()
+    files = [f / name for f in (here, *here.parents) for name in ("uv.toml", "pyproject.toml")]
+    files += [f / "uv" / "uv.toml" for f in (_config_home(), *_config_dirs(), Path("/etc"))]
+    chosen = os.environ.get("UV_CONFIG_FILE")
+    for path in [Path(chosen)] if chosen else files:
+        with contextlib.suppress(OSError, ValueError):
+            settings = tomllib.loads(path.read_text())
+            if path.name == "pyproject.toml":
+                settings = settings.get("tool", {}).get("uv", {})
+            urls = [settings.get("pip", {}).get("index-url"), settings.get("index-url")]
+            urls += [
+                entry.get("url") for entry in settings.get("index", []) if entry.get("default")
+            ]
+            if url := next(filter(None, urls), None):
+                return str(url)
+    return None
+
+
+def _pip_index() -> str | None:
+    # In pip's order: a later file overrides an earlier one.
+    folders = [folder / "pip" for folder in _config_dirs()]
+    folders += [Path("/etc"), Path.home() / ".pip", _config_home() / "pip"]
+    folders += [Path.home() / "Library/Application Support/pip", Path(sys.prefix)]
+    files = [folder / "pip.conf" for folder in folders]
+    chosen = os.environ.get("PIP_CONFIG_FILE")
+    if chosen == os.devnull:
+        return None
+    parser = configparser.RawConfigParser()
+    with contextlib.suppress(configparser.Error):
+        parser.read([*files, Path(chosen)] if chosen else files)
+    for section in ("install", "global"):
+        for key in ("index-url", "index_url"):
+            if url := parser.get(section, key, fallback=None):
+                return url
+    return None
+
+
+@cache
+def _default_index() -> str:
+    usage = subprocess.run([uv(), "pip", "install", "--help"], capture_output=True, text=True)
+    if found := re.search(r"--default-index.*?(https://[^\s>)]+)", usage.stdout, re.DOTALL):
+        return found[1]
+    raise UnavailableError("uv does not name its package index. Set UV_DEFAULT_INDEX to yours.")
+
+
+@cache
+def _listed(index: str, package: str) -> list[Release]:
+    files: dict[Version, list[tuple[datetime | None, bool]]] = {}
+    for name, uploaded, yanked in _files(index, package):
+        with contextlib.suppress(ValueError):  # eggs and installers
+            parse = parse_wheel_filename if name.endswith(".whl") else parse_sdist_filename
+            date = datetime.fromisoformat(uploaded) if uploaded else None
+            files.setdefault(parse(name)[1], []).append((date, yanked))
+    if not files:
+        raise UsageError(f"The package index has no package {package!r}. Check the name.")
+    return [
+        Release(
+            version=str(version),
+            date=min((date for date, _ in found if date), default=None),
+            yanked=all(yanked for _, yanked in found),
+        )
+        for version, found in sorted(files.items())
+    ]
+
+
+def _files(index: str, package: str) -> list[tuple[str, str | None, bool]]:
+    """Each file's name, upload time and whether it is yanked."""
+    import httpx
+
+    try:
+        reply = httpx.get(
+            f"{index.rstrip('/')}/{package}/",
+            headers={"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.1"},
+            follow_redirects=True,
+            timeout=60,
+        )
+        if reply.status_code == httpx.codes.NOT_FOUND:
+            return []
+        reply.raise_for_status()
+        if "json" in reply.headers.get("content-type", ""):
+            listed = reply.json()["files"]
+            return [(f["filename"], f.get("upload-time"), bool(f.get("yanked"))) for f in listed]
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise UnavailableError(
+            without_credentials(f"Cannot list the releases of {package} at {index}: {reason}. ")
+            + "Check the network, or set UV_DEFAULT_INDEX to an index that you can reach."
+        ) from error
+    links = re.findall(r"<a\b([^>]*)>\s*([^<\s]+)", reply.text)
+    return [(name, None, "data-yanked" in attributes) for attributes, name in links]

@@ -1,0 +1,162 @@
+"""What matters in a run, most urgent first. Every kind of output is written from this."""
+
+import hashlib
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Literal
+
+from harness.core.check import Check
+from harness.report.wording import shell, shown_path
+from harness.runs.record import RUN_FILE, Change, Run, Verdict
+
+Group = Literal["blocking", "error", "known", "skip", "pass"]
+
+GROUPS: dict[Group, str] = {
+    "blocking": "Blocking",
+    "error": "Not judged",
+    "known": "Known failures",
+    "skip": "Skipped",
+    "pass": "Passed",
+}
+_UNJUDGED = Verdict(outcome="not judged", headline="The gate has not judged this run.")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A check with the gate's view of it, or a change that no check of this run stands behind."""
+
+    name: str
+    engine: str
+    model: str
+    check: Check | None
+    changes: tuple[Change, ...]
+
+    @property
+    def scenario(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def blocker(self) -> Change | None:
+        return next((change for change in self.changes if change.blocks), None)
+
+    @property
+    def group(self) -> Group:
+        if self.blocker:
+            return "blocking"
+        if self.check is None:
+            return "skip"
+        return "known" if self.check.status == "fail" else self.check.status
+
+    @property
+    def word(self) -> str:
+        """The status in a word or two."""
+        if self.check is None:
+            return self.changes[0].kind
+        if self.blocker and self.check.status != "fail":
+            return self.blocker.kind
+        failed_before = any(change.kind == "still failing" for change in self.changes)
+        return "still failing" if failed_before and not self.blocker else self.check.status
+
+    @property
+    def sentence(self) -> str:
+        if self.check is None:
+            return self.changes[0].reason
+        blocker = self.blocker
+        return blocker.reason if blocker and self.check.status != "fail" else self.check.reason
+
+    @property
+    def anchor(self) -> str:
+        """The same in every report, so that a link outlives a rerun."""
+        key = ascii((self.engine, self.model, self.name, self.check is None and self.sentence))
+        slug = re.sub(r"[^a-z0-9]+", "-", self.name.lower()).strip("-")[:48]
+        return f"{slug}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
+
+
+@dataclass(frozen=True)
+class Advice:
+    text: str
+    command: str | None = None
+
+
+class Outline:
+    def __init__(self, run: Run, out_dir: Path | None) -> None:
+        self.run = run
+        self.verdict = run.verdict or _UNJUDGED
+        self.run_file = None if out_dir is None else shown_path(out_dir / RUN_FILE)
+        self.entries = _entries(run, self.verdict)
+        self.several = len({(entry.engine, entry.model) for entry in self.entries}) > 1
+        self.groups: dict[Group, list[Entry]] = {group: [] for group in GROUPS}
+        for entry in self.entries:
+            self.groups[entry.group].append(entry)
+        self.urgent = _mixed(self.groups["blocking"]) + _mixed(self.groups["error"])
+
+    def counts(self) -> str:
+        words = {"known": "known to fail"}
+        return ", ".join(
+            f"{len(entries):,} {words.get(group, GROUPS[group].lower())}"
+            for group, entries in self.groups.items()
+            if entries
+        )
+
+    def where(self, entry: Entry) -> str:
+        return f"{entry.name} ({entry.engine}, {entry.model})" if self.several else entry.name
+
+    def news(self) -> list[Change]:
+        """Changes that do not block, and that a maintainer would still want to hear of."""
+        kinds = ("fixed", "better", "worse", "drift", "not comparable", "missing")
+        changes = [c for c in self.verdict.changes if not c.blocks and c.kind in kinds]
+        return sorted(changes, key=lambda change: kinds.index(change.kind))
+
+    def replay(self, entry: Entry) -> str | None:
+        check = entry.check
+        if not (self.run_file and check and check.evidence.exchanges):
+            return None
+        which = ["--engine", check.engine, "--model", check.model] if self.several else []
+        return shell(["harness", "replay", self.run_file, "--check", check.id, *which])
+
+    def advice(self) -> list[Advice]:
+        """What to do next."""
+        advice = []
+        blocking = self.groups["blocking"]
+        if command := next(filter(None, map(self.replay, blocking)), None):
+            advice.append(Advice("See it again, with only the requests that matter.", command))
+        if self.groups["error"]:
+            text = "Some checks could not be made. Remove the cause that each names, and run again."
+            advice.append(Advice(text))
+        if len(self.run.done) < self.run.units and len(self.run.shards) == self.run.shard_count:
+            advice.append(Advice("The run is unfinished. Repeat its command with --resume."))
+        if blocking and self.run_file and not self.groups["error"]:
+            text = (
+                "If the change is intended, make this run the baseline."
+                if self.verdict.baseline
+                else "To block only on new failures from now on, make this run the baseline."
+            )
+            advice.append(Advice(text, shell(["harness", "accept", self.run_file])))
+        return advice
+
+
+def _entries(run: Run, verdict: Verdict) -> list[Entry]:
+    changes: defaultdict[tuple[str, str, str | None], list[Change]] = defaultdict(list)
+    for change in verdict.changes:
+        changes[change.engine, change.model, change.check].append(change)
+    entries = [
+        Entry(c.id, c.engine, c.model, c, tuple(changes.pop((c.engine, c.model, c.id), ())))
+        for c in run.checks
+    ]
+    return entries + [
+        Entry(change.check or "all cases", change.engine, change.model, None, (change,))
+        for unmatched in changes.values()
+        for change in unmatched
+        if change.blocks
+    ]
+
+
+def _mixed(entries: list[Entry]) -> list[Entry]:
+    """One from each scenario in turn, so that a flood from one cannot bury the others."""
+    kinds: defaultdict[tuple[str, str, str], list[Entry]] = defaultdict(list)
+    for entry in entries:
+        kinds[entry.engine, entry.model, entry.scenario].append(entry)
+    return [entry for turn in zip_longest(*kinds.values()) for entry in turn if entry]

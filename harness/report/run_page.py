@@ -1,0 +1,84 @@
+"""The HTML report of a run."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from heapq import nlargest
+
+from harness.core.score import Score
+from harness.report.evidence import evidence_context
+from harness.report.outline import GROUPS, Entry, Outline
+from harness.report.page import render
+from harness.scoring.text import total
+
+# Every check gets a row and a link. These bound the rest, so that a page of 10,000 cases opens.
+_MOST_ON_TOP = 8
+_MOST_WITH_EVIDENCE = 300
+_MOST_SCORES = 25
+
+_CER_EDGES = (0.0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The scored checks of one scenario on one engine and model."""
+
+    title: str
+    count: int
+    cer: float | None
+    wer: float | None
+    loops: int
+    truncated: int
+    worst: list[tuple[Entry, Score]]
+    histogram: list[tuple[str, int]]  # empty when `worst` shows every case
+
+
+def run_html(outline: Outline) -> str:
+    by_urgency = outline.urgent + [
+        entry for group in ("known", "pass", "skip") for entry in outline.groups[group]
+    ]
+    scores = _scores(outline)
+    detailed = by_urgency[:_MOST_WITH_EVIDENCE] + [e for one in scores for e, _ in one.worst]
+    return render(
+        "run.html",
+        {
+            **evidence_context(outline.run.thumbnails),
+            "outline": outline,
+            "run": outline.run,
+            "verdict": outline.verdict,
+            "titles": GROUPS,
+            "top": outline.urgent[:_MOST_ON_TOP],
+            "detailed": {entry.anchor for entry in detailed},
+            "scenarios": list(dict.fromkeys(entry.scenario for entry in outline.entries)),
+            "subjects": list(dict.fromkeys((e.engine, e.model) for e in outline.entries)),
+            "scores": scores,
+        },
+    )
+
+
+def _scores(outline: Outline) -> list[Scores]:
+    scored: defaultdict[str, list[tuple[Entry, Score]]] = defaultdict(list)
+    for entry in outline.entries:
+        if entry.check and entry.check.score:
+            where = f": {entry.engine} on {entry.model}" if outline.several else ""
+            scored[entry.scenario + where].append((entry, entry.check.score))
+    return [_summarise(title, cases) for title, cases in scored.items()]
+
+
+def _summarise(title: str, cases: list[tuple[Entry, Score]]) -> Scores:
+    scores = [score for _, score in cases]
+    characters = [score.characters for score in scores if score.characters]
+    words = [score.words for score in scores if score.words]
+    bins = Counter(bisect_left(_CER_EDGES, edits.rate) for edits in characters)
+    labels = ["0", *(f"\u2264 {edge:g}" for edge in _CER_EDGES[1:]), f"> {_CER_EDGES[-1]:g}"]
+    many = len(characters) > _MOST_SCORES
+    return Scores(
+        title=title,
+        count=len(cases),
+        cer=total(characters).rate if characters else None,
+        wer=total(words).rate if words else None,
+        loops=sum(score.repeats > 0 for score in scores),
+        truncated=sum(score.truncated for score in scores),
+        worst=nlargest(_MOST_SCORES, cases, key=lambda case: (case[1].cer or 0, case[1].repeats)),
+        histogram=[(label, bins[n]) for n, label in enumerate(labels)] if many else [],
+    )

@@ -7,6 +7,25 @@ from harness.core.record import Record
 from harness.core.score import Score
 
 Status = Literal["pass", "fail", "error", "skip", "known"]
+ClaimKind = Literal[
+    "answers",  # `of` gets an answer
+    "survives",  # `of` gets an answer or an error, and the process lives on
+    "refuses",  # `of` gets an error and no answer
+    "same_text",  # `of` and `other`
+    "different_text",
+    "same_prompt_tokens",
+    "more_prompt_tokens",  # `of` has more than `other`, by at least `value` if given
+    "prompt_tokens",  # equal to `value`
+    "completion_tokens",  # at most `value`
+    "min_completion_tokens",  # at least `value`
+    "finish_reason",  # equal to `value`
+    "text",  # equal to `value`
+    "contains",  # the text has `value` in it
+    "lacks",
+    "cer",  # at most `value`, against `Evidence.expected`
+    "copies",  # the text has at most `value` copies of `passage`
+    "memory",  # `of` leaves at most `value` bytes more resident than `other`
+]
 
 
 class Claim(Record):
@@ -16,23 +35,7 @@ class Claim(Record):
     `Evidence.exchanges`.
     """
 
-    kind: Literal[
-        "answers",  # `of` gets an answer
-        "survives",  # `of` gets an answer or a clean refusal
-        "same_text",  # `of` and `other`
-        "different_text",
-        "same_prompt_tokens",
-        "more_prompt_tokens",  # `of` has more than `other`, by at least `value` if given
-        "prompt_tokens",  # equal to `value`
-        "completion_tokens",  # at most `value`
-        "finish_reason",  # equal to `value`
-        "text",  # equal to `value`
-        "contains",  # the text has `value` in it
-        "lacks",
-        "cer",  # at most `value`, against `Evidence.expected`
-        "copies",  # the text has at most `value` copies of `passage`
-        "memory",  # `of` leaves at most `value` bytes more resident than `other`
-    ]
+    kind: ClaimKind
     of: int
     other: int | None = None
     value: str | int | float | None = None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from harness.core.cards import Card
 from harness.core.case import Case
-from harness.core.check import Check, Claim, Evidence, Status
+from harness.core.check import Check, Claim, ClaimKind, Evidence, Status
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.score import Score
 from harness.core.settings import Thresholds
@@ -22,6 +22,7 @@ class Subject:
     no_reference: str = "No reference engine was named; pass --against"  # the reason, if None
     thresholds: Thresholds = field(default_factory=Thresholds)
     seed: int = 0
+    thorough: bool = False
 
     @property
     def card(self) -> Card:
@@ -29,8 +30,8 @@ class Subject:
 
     @property
     def cheap(self) -> bool:
-        """Whether requests cost so little that a scenario should send many."""
-        return self.card.twin is not None
+        """Whether a scenario should send many requests: on a twin, or when the user asks."""
+        return self.thorough or self.card.twin is not None
 
 
 @dataclass(frozen=True)
@@ -63,14 +64,8 @@ class Scenario:
 
 
 def make_check(subject: Subject, scenario: str, planned: Planned) -> Check:
-    """Run one planned check. Reading the text of a failed exchange ends it with that failure."""
     name, find = planned
-    try:
-        finding = find()
-    except NoAnswerError as error:
-        finding = unanswered(subject, [error.exchange])
-    except StartError as error:
-        finding = Finding("error", first_line(str(error)), Evidence(log=error.log))
+    finding = attempt(subject, find)
     exchanges = tuple(exchange.without_trace() for exchange in finding.evidence.exchanges)
     return Check(
         id=f"{scenario}/{name}",
@@ -83,6 +78,16 @@ def make_check(subject: Subject, scenario: str, planned: Planned) -> Check:
         inputs=finding.inputs,
         evidence=finding.evidence.replace(exchanges=exchanges),
     )
+
+
+def attempt(subject: Subject, find: Callable[[], Finding]) -> Finding:
+    """Reading the text of a failed exchange ends `find` with that failure."""
+    try:
+        return find()
+    except NoAnswerError as error:
+        return unanswered(subject, [error.exchange])
+    except StartError as error:
+        return Finding("error", first_line(str(error)), Evidence(log=error.log))
 
 
 def unanswered(subject: Subject, history: Sequence[Exchange]) -> Finding:
@@ -110,6 +115,35 @@ def unanswered(subject: Subject, history: Sequence[Exchange]) -> Finding:
         return Finding("skip", f"{who} was refused: {message}", evidence)
     verb = {"crashed": "crashed", "hung": "hung", "malformed": "got a malformed answer"}[kind]
     return Finding("fail", f"{who} {verb}: {message}", evidence)
+
+
+def held(reason: str, *exchanges: Exchange) -> Finding:
+    return Finding("pass", reason, Evidence(exchanges=exchanges))
+
+
+def broken(
+    reason: str,
+    kind: ClaimKind,
+    exchange: Exchange,
+    other: Exchange | None = None,
+    value: str | int | None = None,
+) -> Finding:
+    """A failure that shows in one exchange, or in its relation to one other."""
+    exchanges = (exchange,) if other is None else (other, exchange)
+    focus = len(exchanges) - 1
+    expected = other.text if other and kind == "same_text" else None
+    return Finding(
+        "fail",
+        reason,
+        Evidence(
+            exchanges=exchanges,
+            focus=focus,
+            claims=(Claim(kind=kind, of=focus, other=0 if other else None, value=value),),
+            expected=str(value) if kind == "text" else expected,
+            actual=exchange.generation.text if exchange.generation else None,
+            log=exchange.failure.log if exchange.failure else "",
+        ),
+    )
 
 
 def sentence(text: str) -> str:

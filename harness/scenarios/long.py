@@ -1,0 +1,89 @@
+"""Prompts on both sides of the prefill step are read whole, and chunking changes nothing."""
+
+import random
+from collections.abc import Iterator
+from functools import partial
+
+from harness.core.generation import Exchange
+from harness.core.request import Request, prompt
+from harness.scenarios.base import Finding, Planned, Scenario, Subject, broken, held
+from harness.scenarios.margins import differ, mismatch, revealing
+from harness.scenarios.requests import answer_length, card
+
+USUAL_STEP = 2048
+SMALL_STEPS = (16, 37)  # one that divides the usual sizes, and one that divides nothing
+SAMPLE_WORDS = 64
+WORDS = "stone river lamp field north bread glass winter horse paper green small house road".split()  # noqa: SIM905
+
+
+def plan(subject: Subject) -> Iterator[Planned]:
+    yield "small-steps", lambda: _small_steps(subject)
+    yield "over-step", partial(_around_step, subject, 160, image_last=False)
+    if subject.cheap:
+        yield "under-step", partial(_around_step, subject, -40, image_last=False)
+        # The image starts before the first chunk's end and finishes after it.
+        yield "image-across-step", partial(_around_step, subject, 0, image_last=True)
+
+
+def _request(
+    subject: Subject, words: int, label: str = "A", *, image_last: bool = False
+) -> Request:
+    filler = " ".join(random.Random(subject.seed).choices(WORDS, k=words))
+    parts = (filler, card(subject, label)) if image_last else (card(subject, label), filler)
+    return prompt(*parts, f"\n{subject.card.prompt}", max_tokens=answer_length(subject))
+
+
+def _small_steps(subject: Subject) -> Finding:
+    request = _request(subject, SAMPLE_WORDS)
+    if "prefill_step" not in subject.driver.info.features:
+        return Finding("skip", "The engine takes no prefill step")
+    whole = subject.driver.fresh(request.replace(prefill_step=4 * USUAL_STEP), "one chunk")
+    for step in SMALL_STEPS if subject.cheap else SMALL_STEPS[1:]:
+        chunked = subject.driver.fresh(request.replace(prefill_step=step), f"chunks of {step}")
+        reason = f"Prefill in chunks of {step} tokens changes the answer"
+        if failure := mismatch(subject, whole, chunked, reason):
+            return failure
+    return held("Prefill in small chunks gives the answer of one chunk", whole, chunked)
+
+
+def _around_step(subject: Subject, beyond: int, *, image_last: bool) -> Finding:
+    driver = subject.driver
+    step = driver.info.prefill_step or USUAL_STEP
+    bare, sample = (
+        driver.fresh(_request(subject, words).sampled(max_tokens=1), f"{words} words of filler")
+        for words in (1, SAMPLE_WORDS + 1)
+    )
+    fixed, counted = bare.answer.prompt_tokens, sample.answer.prompt_tokens
+    if fixed is None or counted is None or counted <= fixed:
+        return Finding(
+            "skip", "The engine does not count prompt tokens, so no length can be aimed at"
+        )
+    target = step + (fixed // 2 if image_last else beyond)
+    if target * 1.1 + answer_length(subject) > (driver.info.context or 2 * target):
+        return Finding("skip", f"The context of {driver.info.context} tokens ends before the step")
+    words = max(round((target - fixed) * SAMPLE_WORDS / (counted - fixed)), 1)
+
+    def ask(label: str, what: str, prefill_step: int | None = None) -> Exchange:
+        request = _request(subject, words, label, image_last=image_last)
+        request = revealing(subject, request.replace(prefill_step=prefill_step))
+        return driver.fresh(request, f"a prompt of about {target} tokens ({what})")
+
+    long = ask("A", "image A")
+    read = long.answer.prompt_tokens or 0
+    # The filler's words differ in length, so the aim is good to a few per cent.
+    if read < 0.85 * target:
+        reason = f"A long prompt is cut: {read} tokens are counted of about {target}"
+        return broken(reason, "more_prompt_tokens", long, bare, int(0.85 * target) - fixed)
+    if "prefill_step" in driver.info.features and read > step:
+        whole = ask("A", "in one chunk", 2 * read)
+        reason = f"A prompt of {read} tokens, past the prefill step of {step}, is answered wrongly"
+        if failure := mismatch(subject, whole, long, f"{reason}: one chunk gives another answer"):
+            return failure
+    other = ask("B", "image B")
+    if differ(long, other) is False:
+        reason = f"In a prompt of {read} tokens the image makes no difference"
+        return broken(reason, "different_text", other, long)
+    return held(f"A prompt of {read} tokens is read whole (the step is {step})", long, other)
+
+
+SCENARIO = Scenario("long", plan)

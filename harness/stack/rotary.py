@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import mlx.core as mx
 import numpy as np
@@ -18,12 +19,20 @@ class Rotation:
     adjacent: bool = False  # pair channel 2i with 2i + 1, and not i with i + pairs
 
     def __call__(self, x: mx.array) -> mx.array:
-        pairs = self.angles.shape[-1]
-        turned, rest = x[..., : 2 * pairs], x[..., 2 * pairs :]
-        a, b = (turned[..., ::2], turned[..., 1::2]) if self.adjacent else turned.split(2, axis=-1)
-        cos, sin = mx.cos(self.angles), mx.sin(self.angles)
-        turned = mx.stack([a * cos - b * sin, b * cos + a * sin], axis=-1 if self.adjacent else -2)
-        return mx.concatenate([turned.flatten(-2).astype(x.dtype), rest], axis=-1)
+        cos, sin = self._factors
+        if (width := cos.shape[-1]) < x.shape[-1]:
+            return mx.concatenate([self(x[..., :width]), x[..., width:]], axis=-1)
+        if self.adjacent:
+            partners = x.reshape(*x.shape[:-1], -1, 2)[..., ::-1]
+        else:
+            partners = x.reshape(*x.shape[:-1], 2, -1)[..., ::-1, :]
+        return (x * cos + partners.reshape(x.shape) * sin).astype(x.dtype)
+
+    @cached_property
+    def _factors(self) -> tuple[mx.array, mx.array]:
+        """For each channel, the weight of itself and of its partner. All layers share them."""
+        cos, sin, axis = mx.cos(self.angles), mx.sin(self.angles), -1 if self.adjacent else -2
+        return mx.stack([cos, cos], axis).flatten(-2), mx.stack([-sin, sin], axis).flatten(-2)
 
 
 @dataclass(frozen=True)

@@ -169,6 +169,10 @@ class TextModel(nn.Module):
         require(settings["rope_scaling"], "rope_type", scalings[:1] if kind == "phi3" else scalings)
         if settings["rope_scaling"]["rope_type"] in ("default", "mrope"):
             settings["rope_scaling"] = None
+            plain = architecture is None and settings.get("partial_rotary_factor", 1) == 1
+            if rope is None and plain and kernels.ON_LINUX_CPU:
+                # There MLX's own RoPE works out the same angles twice in every layer.
+                rope = MultiAxisRope(settings["rope_theta"], [0] * (settings["head_dim"] // 2))
 
         module = mlx_lm_module(architecture or _ARCHITECTURES[kind])
         self.model = module.Model(module.ModelArgs.from_dict(settings)).model

@@ -46,6 +46,15 @@ class Setup(Record):
         return None if self.is_server else self.engine.partition("@")[2] or None
 
 
+class Wire(Record):
+    """How a server was spoken to, so that its requests can be written out again."""
+
+    dialect: str
+    route: str
+    model: str
+    names: dict[str, tuple[str, ...]]  # the fields that carry each setting, in this release
+
+
 class EngineInfo(Record):
     """What a started engine can do and show."""
 
@@ -58,6 +67,7 @@ class EngineInfo(Record):
     context: int | None = None  # tokens
     versions: dict[str, str] = {}
     notes: tuple[str, ...] = ()  # how it is driven, and anything that the harness changed
+    wire: Wire | None = None
 
 
 class RequestError(HarnessError):

@@ -4,9 +4,9 @@ import hashlib
 import json
 from pathlib import Path
 
-from harness.checkpoints.download import download
 from harness.checkpoints.twins import Layout, twin
 from harness.core.cards import Card
+from harness.core.download import download
 from harness.core.errors import UsageError
 from harness.core.files import cached
 

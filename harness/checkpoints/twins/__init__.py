@@ -14,8 +14,21 @@ Layout = Literal["transformers", "mlx-vlm"]
 # A recipe is a function from a seed to a `parts.Twin`, imported only when it must be built.
 RECIPES = {
     "idefics3": "idefics3:idefics3",
+    "llava": "llava:llava",
+    "llava-mistral": "llava:llava_mistral",
+    "llava-qwen2": "llava:llava_qwen2",
+    "llava-phi3": "llava:llava_phi3",
+    "llava-next": "llava:llava_next",
+    "qwen3-vl": "qwen3_vl:qwen3_vl",
+    "glm-ocr": "glm_ocr:glm_ocr",
+    "deepseek-vl": "deepseek_vl:deepseek_vl",
+    "deepseek-vl-hybrid": "deepseek_vl:deepseek_vl_hybrid",
 }
-MLX_VLM_RECIPES: dict[str, str] = {}
+# The same weights in DeepSeek's own layout, which mlx-vlm reads and transformers does not.
+MLX_VLM_RECIPES = {
+    "deepseek-vl": "multi_modality:multi_modality",
+    "deepseek-vl-hybrid": "multi_modality:multi_modality_hybrid",
+}
 
 
 def twin(recipe: str, *, seed: int = 0, layout: Layout = "transformers") -> Path:

@@ -29,7 +29,7 @@ def idefics3(seed: int) -> parts.Twin:
     weights = parts.Weights(seed)
     parts.vision_tower(weights, "model.vision_model", vision)
     shuffled_width = parts.VISION_WIDTH * SHUFFLE**2
-    weights.linear("model.connector.modality_projection.proj", parts.WIDTH, shuffled_width)
+    parts.projector(weights, "model.connector.modality_projection.proj", shuffled_width, bias=False)
     parts.text_model(weights, vocabulary, body="model.text_model", head="lm_head")
 
     files = {
@@ -60,13 +60,12 @@ def idefics3(seed: int) -> parts.Twin:
             "processor_class": "Idefics3Processor",
             "image_seq_len": (TILE // PATCH // SHUFFLE) ** 2,
         },
-        "chat_template.jinja": TEMPLATE,
         **vocabulary.files(
+            TEMPLATE,
             bos_token=BOS,
             eos_token=EOS,
             pad_token=PAD,
             unk_token="<|endoftext|>",
-            chat_template=TEMPLATE,
         ),
     }
     return parts.Twin(weights.tensors, files)

@@ -22,15 +22,19 @@ from harness.checkpoints.twins.vocabulary import MARKS, SPLIT_CHARACTERS, Vocabu
 Array = NDArray[np.float32]
 
 # Widths are multiples of 64, the group size of MLX's quantisation.
-WIDTH, MLP_WIDTH, HEADS, KV_HEADS, HEAD_WIDTH, LAYERS = 128, 192, 4, 2, 32, 2
+WIDTH, MLP_WIDTH, HEADS, KV_HEADS, HEAD_WIDTH, LAYERS = 128, 192, 4, 2, 32, 3
 VISION_WIDTH, VISION_MLP_WIDTH, VISION_HEADS = 64, 128, 2
 CONTEXT = 16384
+CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
 # Sharper attention notices more of a long prompt, and magnifies rounding more. These gains keep
 # float32 engines within 1e-4 of one another's logits.
-SHARPNESS = 1.7  # of queries and of keys: attention scores spread by its square
-ATTENTION_GAIN = 1.5
-LOGIT_SPREAD = 2.0
+SHARPNESS = 1.65  # of queries and of keys: attention scores spread by its square
+ATTENTION_GAIN, MLP_GAIN = 1.5, 2.0
+EMBEDDING_SPREAD, LOGIT_SPREAD = 0.7, 1.5
+IMAGE_PREFERENCE = 0.7
+# In a vision tower: low, so that what a patch holds outweighs where it is and what surrounds it.
+POSITION_SPREAD, VISION_GAIN = 0.4, 0.3
 
 # No layer writes to the first channels. Four of them are the same for every token and act as the
 # output bias that these architectures lack; each later four mark a place in a split character.
@@ -80,10 +84,12 @@ class Weights:
         """Filters that see a flat colour only faintly, or white paper would drown the ink."""
         filters = self.linear(name, *shape, gain=2.0, bias=bias)
         flat = filters.mean(axis=tuple(range(2, filters.ndim)), keepdims=True)
-        filters -= flat * np.float32(1 - 0.1 / math.sqrt(filters[0, 0].size))
+        filters -= flat * np.float32(1 - 0.2 / math.sqrt(filters[0, 0].size))
 
-    def fuse(self, name: str, *parts: str) -> None:
-        self.tensors[name] = np.concatenate([self.tensors.pop(part) for part in parts])
+    def fuse(self, name: str, whole: str, *pieces: str) -> None:
+        """Stack the outputs of several layers into one. `name` has `{}` where they differ."""
+        stacked = np.concatenate([self.tensors.pop(name.format(piece)) for piece in pieces])
+        self.tensors[name.format(whole)] = stacked
 
 
 def text_config(model_type: str, vocabulary: Vocabulary, **settings: Any) -> dict[str, Any]:
@@ -111,24 +117,30 @@ def text_model(
     *,
     body: str,
     head: str,
-    layers: int = LAYERS,
     qkv_bias: bool = False,
 ) -> None:
     """A Llama decoder under the name `body`, and its output layer under `head`."""
-    for index in range(layers):
+    for index in range(LAYERS):
         layer = f"{body}.layers.{index}"
         attention, kv_width = f"{layer}.self_attn", KV_HEADS * HEAD_WIDTH
         weights.norm(f"{layer}.input_layernorm", WIDTH)
-        weights.linear(f"{attention}.q_proj", WIDTH, WIDTH, gain=SHARPNESS, bias=qkv_bias)
-        weights.linear(f"{attention}.k_proj", kv_width, WIDTH, gain=SHARPNESS, bias=qkv_bias)
-        weights.linear(f"{attention}.v_proj", kv_width, WIDTH, bias=qkv_bias)
+        queries = weights.linear(f"{attention}.q_proj", WIDTH, WIDTH, gain=SHARPNESS, bias=qkv_bias)
+        keys = weights.linear(f"{attention}.k_proj", kv_width, WIDTH, gain=SHARPNESS, bias=qkv_bias)
+        values = weights.linear(f"{attention}.v_proj", kv_width, WIDTH, bias=qkv_bias)
+        queries[:, :RESERVED] = keys[:, :RESERVED] = values[:, :RESERVED] = 0
+        # The first heads prefer images, which lack the constant channels. The last row of a head
+        # is the one that positions rotate least.
+        queries[HEAD_WIDTH - 1 : WIDTH // KV_HEADS : HEAD_WIDTH, :FLAG_WIDTH] = IMAGE_PREFERENCE
+        keys[HEAD_WIDTH - 1, :FLAG_WIDTH] = -IMAGE_PREFERENCE
         weights.linear(f"{attention}.o_proj", WIDTH, WIDTH, gain=ATTENTION_GAIN)[:RESERVED] = 0
         weights.norm(f"{layer}.post_attention_layernorm", WIDTH)
         weights.linear(f"{layer}.mlp.gate_proj", MLP_WIDTH, WIDTH)
         weights.linear(f"{layer}.mlp.up_proj", MLP_WIDTH, WIDTH)
-        weights.linear(f"{layer}.mlp.down_proj", WIDTH, MLP_WIDTH)[:RESERVED] = 0
+        weights.linear(f"{layer}.mlp.down_proj", WIDTH, MLP_WIDTH, gain=MLP_GAIN)[:RESERVED] = 0
     weights.norm(f"{body}.norm", WIDTH)[:RESERVED] = 1
-    embeddings = weights.normal(f"{body}.embed_tokens.weight", len(vocabulary), WIDTH)
+    embeddings = weights.normal(
+        f"{body}.embed_tokens.weight", len(vocabulary), WIDTH, spread=EMBEDDING_SPREAD
+    )
     _steer(embeddings, weights.linear(head, len(vocabulary), WIDTH, gain=LOGIT_SPREAD), vocabulary)
 
 
@@ -141,15 +153,21 @@ def _steer(embeddings: Array, head: Array, vocabulary: Vocabulary) -> None:
     first_bytes = b"".join(character[0] for character in SPLIT_CHARACTERS)
     spoken = [*vocabulary.word_ids, *ids(MARKS + first_bytes)]
     embeddings[:, :RESERVED] = head[:, :RESERVED] = 0
+    head[spoken] -= 0.15 * embeddings[spoken]  # a token discourages itself, or it might never end
     embeddings[:, :FLAG_WIDTH] = 1
-    head[:, :FLAG_WIDTH] = -6
+    head[:, :FLAG_WIDTH] = -5.5
     head[spoken, :FLAG_WIDTH] = 0
     channel = FLAG_WIDTH
     for character in SPLIT_CHARACTERS:
         for before, after in pairwise(character):
             embeddings[ids(before), channel : channel + FLAG_WIDTH] = 2
-            head[ids(after), channel : channel + FLAG_WIDTH] = 7
+            head[ids(after), channel : channel + FLAG_WIDTH] = 6.5
             channel += FLAG_WIDTH
+
+
+def projector(weights: Weights, name: str, inputs: int, *, bias: bool = True) -> None:
+    """The last layer between the image and the text model."""
+    weights.linear(name, WIDTH, inputs, bias=bias)[:RESERVED] = 0
 
 
 def vision_config(model_type: str, *, image: int, patch: int, **settings: Any) -> dict[str, Any]:
@@ -174,7 +192,9 @@ def vision_tower(weights: Weights, name: str, config: dict[str, Any]) -> None:
     is_clip = config["model_type"] == "clip_vision_model"
     positions = (config["image_size"] // patch) ** 2 + is_clip
     weights.patches(f"{name}.embeddings.patch_embedding", width, 3, patch, patch, bias=not is_clip)
-    weights.normal(f"{name}.embeddings.position_embedding.weight", positions, width, spread=0.2)
+    weights.normal(
+        f"{name}.embeddings.position_embedding.weight", positions, width, spread=POSITION_SPREAD
+    )
     if is_clip:
         weights.normal(f"{name}.embeddings.class_embedding", width)
         weights.norm(f"{name}.pre_layrnorm", width, bias=True)
@@ -182,9 +202,9 @@ def vision_tower(weights: Weights, name: str, config: dict[str, Any]) -> None:
         layer = f"{name}.encoder.layers.{index}"
         for projection in ("q_proj", "k_proj", "v_proj"):
             weights.linear(f"{layer}.self_attn.{projection}", width, width, bias=True)
-        weights.linear(f"{layer}.self_attn.out_proj", width, width, gain=0.3, bias=True)
+        weights.linear(f"{layer}.self_attn.out_proj", width, width, gain=VISION_GAIN, bias=True)
         weights.linear(f"{layer}.mlp.fc1", VISION_MLP_WIDTH, width, bias=True)
-        weights.linear(f"{layer}.mlp.fc2", width, VISION_MLP_WIDTH, gain=0.3, bias=True)
+        weights.linear(f"{layer}.mlp.fc2", width, VISION_MLP_WIDTH, gain=VISION_GAIN, bias=True)
         weights.norm(f"{layer}.layer_norm1", width, bias=True)
         weights.norm(f"{layer}.layer_norm2", width, bias=True)
     weights.norm(f"{name}.post_layernorm", width, bias=True)

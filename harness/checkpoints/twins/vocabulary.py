@@ -28,12 +28,14 @@ class Vocabulary:
     def __getitem__(self, token: str) -> int:
         return int(self.tokenizer.token_to_id(token))
 
-    def files(self, **settings: Any) -> dict[str, Any]:
+    def files(self, template: str, **settings: Any) -> dict[str, Any]:
         return {
+            "chat_template.jinja": template,
             "tokenizer.json": self.tokenizer.to_str(),
             "tokenizer_config.json": {
                 "tokenizer_class": "PreTrainedTokenizerFast",
                 "clean_up_tokenization_spaces": False,
+                "chat_template": template,
                 **settings,
             },
         }

@@ -9,6 +9,7 @@ from harness.core.cards import Card, find_card
 from harness.core.engine import Setup
 from harness.core.errors import unknown_name
 from harness.engines.base import Engine
+from harness.engines.http.credentials import refuse_credentials
 
 DEFAULT_ENGINE = "mlx"
 
@@ -39,6 +40,7 @@ def find_setup(
 
 
 def _check_name(setup: Setup) -> None:
+    refuse_credentials(setup)
     if not setup.is_server and setup.name not in _MODULES and setup.name not in _plugins():
         raise unknown_name("engine", setup.name, engine_names())
 

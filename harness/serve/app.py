@@ -21,7 +21,7 @@ from harness.serve import replies
 from harness.serve.replies import Json, Reply
 from harness.serve.turns import Turns
 from harness.stack.answer import Chunk
-from harness.stack.model import Model
+from harness.stack.model import PREFILL_STEP, Model
 
 OWNER = "vlm-harness"
 _GONE = 499  # the client left; nobody reads this status
@@ -53,7 +53,12 @@ def build_app(model: Model, name: str, policy: Policy) -> FastAPI:
     @routes.get("/models", dependencies=[Depends(authorise)])
     async def models() -> Json:
         listed = {"id": name, "object": "model", "created": started, "owned_by": OWNER}
-        return {"object": "list", "data": [{**listed, "max_model_len": model.context}]}
+        facts = {
+            "max_model_len": model.context,
+            "precision": model.precision,
+            "prefill_step": PREFILL_STEP,
+        }
+        return {"object": "list", "data": [listed | facts]}
 
     @routes.post("/chat/completions", dependencies=[Depends(authorise)])
     async def complete(call: Call) -> Response:

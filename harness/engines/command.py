@@ -13,7 +13,6 @@ from harness.core.errors import UsageError, unknown_name
 from harness.engines.base import Engine
 from harness.engines.http.credentials import api_key
 from harness.engines.http.local import HOST, LocalServer, Recipe, flags, spelled
-from harness.engines.process import Launch
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
@@ -21,6 +20,10 @@ _SHELL_WORDS = {"&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1"}
 
 
 def start(setup: Setup) -> Engine:
+    return LocalServer(setup, recipe(setup))
+
+
+def recipe(setup: Setup) -> Recipe:
     words = _words(setup.engine.removeprefix("cmd:"))
     card = setup.card
     makers: dict[str, Callable[[], object]] = {
@@ -44,7 +47,7 @@ def start(setup: Setup) -> Engine:
         known = values | {"port": str(port)}
         return [_PLACEHOLDER.sub(lambda found: known[found[1]], word) for word in words] + extra
 
-    return LocalServer(setup, Recipe(arguments, Launch(), key=api_key()))
+    return Recipe(arguments, key=api_key())
 
 
 def _words(line: str) -> list[str]:

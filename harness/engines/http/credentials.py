@@ -58,16 +58,19 @@ def hidden(text: str, key: str) -> str:
     return text
 
 
+def hidden_in_data(text: str, key: str) -> str:
+    """For text that is compared or sent again, which a short key must not garble."""
+    return hidden(text, key) if len(_secret(key)) >= DISTINCT_KEY_LENGTH else text
+
+
 def hidden_in_answer(answer: Generation, key: str) -> Generation:
-    if len(_secret(key)) < DISTINCT_KEY_LENGTH:
-        return answer
-    text = hidden(answer.text, key)
+    text = hidden_in_data(answer.text, key)
     if text != answer.text:
         # Chunks and tokens would spell the key in pieces.
         chunks = answer.chunks and (text,)
         answer = answer.replace(text=text, chunks=chunks, steps=None, token_ids=None)
     stored = answer.model_dump_json()
-    safe = hidden(stored, key)
+    safe = hidden_in_data(stored, key)
     return answer if safe == stored else Generation.model_validate_json(safe)
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import httpx
 
-from harness.core.engine import EngineInfo, RequestError, Setup
+from harness.core.engine import EngineInfo, RequestError, Setup, Wire
 from harness.core.errors import UsageError, unknown_name
 from harness.core.generation import Generation, Probe, Trace
 from harness.core.request import Request
 from harness.engines.base import Engine, StartError
 from harness.engines.http.bodies import Json, chat_body, settings
-from harness.engines.http.credentials import hidden, hidden_in_answer
+from harness.engines.http.credentials import hidden, hidden_in_answer, hidden_in_data
 from harness.engines.http.dialects import DIALECTS, Dialect
 from harness.engines.http.discovery import discover, is_name_of
 from harness.engines.http.replies import ReplyReader
@@ -44,16 +44,24 @@ class HttpEngine(Engine):
         except UsageError as error:
             raise UsageError(hidden(str(error), transport.key)) from None
         self._server = server
-        spoken = f"Spoken to as {server.dialect.name} at {server.route}, model {server.model!r}."
+        wire = Wire(
+            dialect=server.dialect.name,
+            route=hidden_in_data(server.route, transport.key),
+            model=hidden_in_data(server.model, transport.key),
+            names=server.dialect.names,
+        )
         self.info = EngineInfo(
             features=server.dialect.features,
             shows=server.dialect.shows,
             restartable=False,
-            precision=server.precision and hidden(server.precision, transport.key),
+            precision=server.precision and hidden_in_data(server.precision, transport.key),
             context=server.context,
             prefill_step=server.prefill_step,
-            versions={name: hidden(v, transport.key) for name, v in server.versions.items()},
-            notes=(hidden(spoken, transport.key),),
+            versions={
+                name: hidden_in_data(v, transport.key) for name, v in server.versions.items()
+            },
+            notes=(f"Spoken to as {wire.dialect} at {wire.route}, model {wire.model!r}.",),
+            wire=wire,
         )
 
     def generate(self, request: Request, probe: Probe) -> Generation:
@@ -81,7 +89,7 @@ class HttpEngine(Engine):
         if "prompt" in wanted:
             prompt = self._shown("/apply-template", chat).get("prompt")
             if isinstance(prompt, str):
-                trace = replace(trace, prompt=hidden(prompt, self._transport.key))
+                trace = replace(trace, prompt=hidden_in_data(prompt, self._transport.key))
         if "prompt_ids" in wanted:
             ids = self._shown("/tokenize", chat).get("tokens")
             if isinstance(ids, list) and all(isinstance(token, int) for token in ids):

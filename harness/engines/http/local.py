@@ -172,12 +172,17 @@ def spelled(chosen: dict[str, object], *, switches: bool = True) -> list[str]:
     return words
 
 
+def variables(setup: Setup) -> dict[str, str]:
+    """What the `env.NAME` options add to the server's environment."""
+    return {name: _word(value) for name, value in prefixed(setup, ENV_OPTION).items()}
+
+
 def _word(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
 def _run(setup: Setup, recipe: Recipe, port: int) -> Process:
-    env = recipe.launch.env | {k: _word(v) for k, v in prefixed(setup, ENV_OPTION).items()}
+    env = recipe.launch.env | variables(setup)
     arguments = recipe.arguments(port)
     if not recipe.launch.worker:
         return Process(replace(recipe.launch, command=tuple(arguments), env=env), setup.time_limit)

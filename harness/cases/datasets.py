@@ -1,8 +1,17 @@
 """Cases from the bundled dataset, and from whatever `--dataset` names."""
 
 import functools
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
 
+from harness.cases import limits, tables
+from harness.cases.columns import Columns
+from harness.cases.folder_cases import read_document, read_folder
+from harness.cases.problems import Problems
+from harness.cases.table_cases import read_table
 from harness.core.case import Case
+from harness.core.errors import UsageError
 from harness.core.files import bundled
 from harness.core.record import Record
 from harness.core.request import Image
@@ -12,6 +21,35 @@ from harness.core.stored import read_toml
 class _Manifest(Record):
     format: int = 1
     cases: tuple[Case, ...]
+
+
+def load_dataset(
+    path: Path | str, *, columns: Mapping[str, str] | None = None, dpi: int = 200
+) -> list[Case]:
+    """The cases in a folder, an image, a PDF or a table. One error lists all that is wrong.
+
+    `columns` maps a role, such as "image" or "reference", to a table's own header.
+    """
+    path = Path(path).expanduser()
+    if not 1 <= dpi <= limits.MAX_DPI:
+        raise UsageError(f"dpi = {dpi}: it must be from 1 to {limits.MAX_DPI}.")
+    if not path.exists():
+        raise UsageError(f"The dataset {path} does not exist. Check the path.")
+    mapping, problems, cases = Columns(columns), Problems(), []
+    with problems.at(path):
+        if path.is_dir():
+            cases = read_folder(path, mapping, dpi, problems)
+        elif path.suffix.lower() in (*tables.SUFFIXES, *tables.SPREADSHEETS, ".txt"):
+            cases = read_table(path, mapping, dpi, problems)
+        else:
+            cases = read_document(path, dpi, problems)
+    for name, count in Counter(case.name for case in cases).items():
+        if count > 1:
+            problems.add(path, f"{count} cases are called {name!r}. Rename their files.")
+    problems.raise_any()
+    if not cases:
+        raise UsageError(f"{path} has no cases. Give images, PDFs, or a table that lists them.")
+    return cases
 
 
 def bundled_cases() -> list[Case]:

@@ -26,11 +26,12 @@ class Layout:
     scanned: bool = False
 
 
+# Whether the default model loops on "dense" depends on its exact pixels: check after any change.
 LAYOUTS = {
     "clean": Layout(),
     "scan": Layout(letter=24, scanned=True),
     "receipt": Layout(letter=28, margin=72),
-    "dense": Layout(size=(850, 1100), letter=17, margin=80),
+    "dense": Layout(size=(1000, 1000), letter=19, margin=60),
     "wide": Layout(size=(1024, 512), letter=36, margin=56),
     "one-tile": Layout(letter=30),
 }

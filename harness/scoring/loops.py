@@ -47,7 +47,7 @@ def _repeating(text: str, folded: Folded) -> Iterator[Loop]:
         if varies and len(first) < _PARAGRAPH:
             figures = {tuple(_NUMBER.findall(copy)) for copy in copies}
             # Lines that each have their own figures are data, unless the figures only count.
-            if len(figures) * 2 > len(copies) or len(copies) < 8:
+            if len(figures) * 2 > len(copies) or len(copies) < (8 if len(first) < 80 else 4):
                 continue
         loop = _loop(text, [folded.offset(edge) for edge in (*edges[:2], edges[-1])], len(copies))
         if len(copies) >= _copies_needed(text[loop.onset : loop.onset + loop.period]):

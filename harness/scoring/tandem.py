@@ -9,7 +9,7 @@ from rapidfuzz.distance import Levenshtein
 
 MAX_PERIOD = 8192
 _GRAM = 8
-_LETTERS_PER_EDIT = 10
+_LETTERS_PER_EDIT = 7
 _MARKUP = re.compile(r"<[^<>]{0,80}>")
 
 
@@ -62,13 +62,14 @@ def tandems(text: str) -> Iterator[tuple[int, int, int]]:
         earlier = recent.get(gram, older.get(gram))
         recent[gram] = position
         if earlier is not None and (period := position - earlier) <= MAX_PERIOD:
-            votes[period] += 16
-            if votes[period] >= period:
-                votes[period] = 0
-                passage = text[earlier:position]
-                start, end = extent(text, passage, earlier)
+            # Long periods pool their votes, since copies gain and lose characters.
+            ballot = period if period < 64 else period & ~7
+            votes[ballot] += 16
+            if votes[ballot] >= period:
+                votes[ballot] = 0
+                start, end = extent(text, text[earlier:position], earlier)
                 if end - start >= 2 * period:
-                    yield start, period, end
+                    yield start, _shortest_period(text, start, period, end), end
                     position = max(position, end - _GRAM)
         position += 1
 
@@ -100,6 +101,14 @@ def boundaries(text: str, start: int, period: int) -> list[int]:
         start += length
         found.append(start)
     return found
+
+
+def _shortest_period(text: str, start: int, period: int, end: int) -> int:
+    """Where copies vary, the period that was voted for may span several of them."""
+    for parts in range(min(6, period // 16), 1, -1):
+        if boundaries(text[start:end], 0, round(period / parts))[-1] > end - start - period:
+            return round(period / parts)
+    return period
 
 
 def _copy_length(window: str, passage: str, allowed: int) -> int:

@@ -77,6 +77,19 @@ def align(reference: str, hypothesis: str) -> list[Span]:
     ]
 
 
+def combined(scores: list[Score]) -> Score:
+    """Many cases as one: their summed counts, and the loop with the most repeats."""
+    worst = max(scores, key=lambda one: one.repeats)
+    characters = [one.characters for one in scores if one.characters]
+    words = [one.words for one in scores if one.words]
+    return worst.replace(
+        length=sum(one.length for one in scores),
+        characters=total(characters) if characters else None,
+        words=total(words) if words else None,
+        truncated=any(one.truncated for one in scores),
+    )
+
+
 def total(edits: list[Edits]) -> Edits:
     """The counts of many cases together, whose rate weighs each case by its length."""
     return Edits(

@@ -1,0 +1,185 @@
+"""The rows of CSV, TSV, JSON, JSONL and parquet files, one at a time."""
+
+import csv
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+from harness.cases import limits
+from harness.cases.columns import Columns, key
+from harness.cases.problems import Problems
+from harness.cases.text_files import open_text
+from harness.core.errors import UsageError
+
+SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet")
+SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+_TITLE_LINES = 30
+
+
+@dataclass(frozen=True)
+class Row:
+    where: str  # "cases.csv, line 7"
+    number: int  # counts rows of data, from 1
+    cells: dict[str, Any]  # by `columns.key` of the header
+
+
+def read_rows(path: Path, columns: Columns, problems: Problems) -> Iterator[Row]:
+    """Blank rows are left out. A row that cannot be read is a problem, and the rest still come."""
+    suffix = path.suffix.lower()
+    with problems.at(path):
+        if suffix in SPREADSHEETS:
+            raise UsageError("Spreadsheets are not read. Save the sheet as CSV.")
+        limits.check_bytes(path.stat().st_size, limits.MAX_FILE_BYTES)
+        if suffix == ".parquet":
+            found = _parquet(path)
+        elif "json" in suffix:
+            found = _json(path, problems)
+        else:
+            found = _delimited(path, columns, problems)
+        for number, (place, cells) in enumerate(found, 1):
+            if number == 1:
+                columns.check(cells)
+            yield Row(f"{path}, {place}", number, cells)
+
+
+def _keyed(cells: dict[str, Any]) -> dict[str, Any]:
+    # A data frame writes an empty cell as NaN, the one value that differs from itself.
+    return {key(header): value if value == value else None for header, value in cells.items()}
+
+
+def _parquet(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            batches = file.iter_batches(batch_size=8, use_threads=False)
+            rows = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
+            for number, cells in enumerate(rows, 1):
+                if any(value is not None for value in cells.values()):
+                    yield f"row {number}", _keyed(cells)
+    except pyarrow.ArrowException as error:
+        raise UsageError(
+            f"This is not a readable parquet file ({error}). If it came from Git, run git lfs pull."
+        ) from error
+
+
+def _json(path: Path, problems: Problems) -> Iterator[tuple[str, dict[str, Any]]]:
+    with open_text(path) as file:
+        first = next((line.strip() for line in file if line.strip()), "")
+        file.seek(0)
+        whole = first.startswith("[") or first == "{"
+        whole |= path.suffix.lower() == ".json" and not first.endswith("}")
+        for place, item in _json_document(file.read()) if whole else _json_lines(file):
+            if isinstance(item, dict):
+                if item:
+                    yield place, _keyed(item)
+            elif isinstance(item, json.JSONDecodeError):
+                problems.add(
+                    f"{path}, {place}", f"The JSON is broken: {item.msg} (column {item.colno})."
+                )
+            else:
+                problems.add(f"{path}, {place}", f"{item!r:.40} is not a JSON object.")
+
+
+def _json_lines(file: TextIO) -> Iterator[tuple[str, object]]:
+    for number, line in enumerate(file, 1):
+        # Files joined with cat keep their byte-order marks.
+        if text := line.strip().strip("\ufeff\x1a").removesuffix(","):
+            try:
+                yield f"line {number}", json.loads(text, strict=False)
+            except json.JSONDecodeError as error:
+                yield f"line {number}", error
+
+
+def _json_document(text: str) -> Iterator[tuple[str, object]]:
+    """An array's items, or the objects that follow one another."""
+    decoder, position, number = json.JSONDecoder(strict=False), 0, itertools.count(1)
+    while start := re.compile(r"[^\s\x1a]").search(text, position):
+        try:
+            value, position = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            yield f"line {error.lineno}", error
+            return
+        for item in value if isinstance(value, list) else [value]:
+            yield f"item {next(number)}", item
+
+
+def _delimited(
+    path: Path, columns: Columns, problems: Problems
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    csv.field_size_limit(2**31 - 1)  # a cell may hold an image
+    with open_text(path) as file:
+        skipped, delimiter, headers = _header(itertools.islice(file, _TITLE_LINES), columns)
+        quoted = delimiter != "\t" or _quotes_balance(file, skipped)
+        reader = _reader(file, skipped, delimiter, quoted=quoted)
+        while True:
+            place = f"line {skipped + reader.line_num + 1}"
+            try:
+                cells = [cell.strip().strip("\x1a") for cell in next(reader)]
+            except StopIteration:
+                return
+            except csv.Error as error:
+                cause = f"A quote is out of place ({error}). Inside a cell, write it twice."
+                problems.add(f"{path}, {place}", cause)
+                continue
+            if any(cells[len(headers) :]):
+                cause = f"It has {len(cells)} cells under {len(headers)} headers."
+                problems.add(
+                    f"{path}, {place}", f"{cause} Quote any cell that has {delimiter!r} in it."
+                )
+            elif any(cells) and [key(cell[:80]) for cell in cells] != headers:
+                pairs = itertools.zip_longest(headers, cells, fillvalue="")
+                yield place, {header: cell for header, cell in pairs if header}
+
+
+def _reader(file: TextIO, skipped: int, delimiter: str, *, quoted: bool) -> Any:
+    file.seek(0)
+    return csv.reader(
+        itertools.islice(file, skipped, None),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+
+
+def _quotes_balance(file: TextIO, skipped: int) -> bool:
+    """Spreadsheets quote the cells of a TSV file. Scripts mostly write quotes as plain text."""
+    try:
+        for _ in _reader(file, skipped, "\t", quoted=True):
+            pass
+    except csv.Error:
+        return False
+    return True
+
+
+def _header(lines: Iterable[str], columns: Columns) -> tuple[int, str, list[str]]:
+    """The line and delimiter that give the most known headers. What is above is a title."""
+    known, best, top = columns.known, (0, 0), ""
+    found: tuple[int, str, list[str]] | None = None
+    for number, line in enumerate(lines, 1):
+        top = top or line.strip()
+        for delimiter in ",\t;|":
+            cells = next(
+                csv.reader([line[:20_000]], delimiter=delimiter, skipinitialspace=True), []
+            )
+            headers = [key(cell) for cell in cells]
+            merit = min(len(known.intersection(headers)), 2), min(sum(map(bool, headers)), 2)
+            if merit[0] and merit > best:
+                best, found = merit, (number, delimiter, headers)
+        if best == (2, 2):
+            break
+    if found is None:
+        raise UsageError(
+            f"No header row was found; the file begins {top!r:.80}. Add one such as "
+            "'image,reference', or name your own with --column image=HEADER."
+        )
+    for header in known.intersection(found[2]):
+        if found[2].count(header) > 1:
+            raise UsageError(f"Line {found[0]} has two columns called {header!r}. Rename one.")
+    return found

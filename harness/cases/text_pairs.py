@@ -1,0 +1,144 @@
+"""References and hypotheses that were saved earlier, matched with each other."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.cases import tables
+from harness.cases.columns import Columns, as_text
+from harness.cases.paths import TEXT_SUFFIXES, comparable, listing, stem, text_files
+from harness.cases.problems import Problems
+from harness.cases.text_files import read_text
+from harness.core.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Pair:
+    name: str
+    reference: str
+    hypothesis: str
+
+
+@dataclass(frozen=True)
+class _Text:
+    name: str | None  # None in a table that does not name its rows
+    text: str
+    where: str
+
+
+def read_pairs(
+    reference: Path, hypothesis: Path, *, columns: Mapping[str, str] | None = None
+) -> list[Pair]:
+    """Two files; or folders and tables, matched by name, or by order where rows have no names."""
+    problems, same = Problems(), reference.resolve() == hypothesis.resolve()
+    wanted = _texts(reference, "reference", dict(columns or {}), same, problems)
+    got = _texts(hypothesis, "hypothesis", dict(columns or {}), same, problems)
+    problems.raise_any()
+    is_table = _is_table(reference), _is_table(hypothesis)
+    two_files = not (any(is_table) or reference.is_dir() or hypothesis.is_dir())
+    unnamed = any(text.name is None for text in (*wanted, *got))
+    if two_files or (all(is_table) and (same or unnamed)):
+        if len(wanted) != len(got):
+            raise UsageError(
+                f"{reference} has {len(wanted)} rows and {hypothesis} has {len(got)}. "
+                "Give both a 'name' column, so that rows can be matched."
+            )
+        return [
+            Pair(one.name or other.name or f"row-{number}", one.text, other.text)
+            for number, (one, other) in enumerate(zip(wanted, got, strict=True), 1)
+        ]
+    if unnamed:
+        raise UsageError("Some rows have no name to match with a file. Use --column name=HEADER.")
+    references, hypotheses = _by_name(wanted, problems), _by_name(got, problems)
+    for these, those, other in (
+        (references, hypotheses, hypothesis),
+        (hypotheses, references, reference),
+    ):
+        for name, text in these.items():
+            if name not in those:
+                problems.add(
+                    text.where, f"{other} has nothing called {text.name!r}. Add or remove it."
+                )
+    problems.raise_any()
+    return [
+        Pair(str(one.name), one.text, hypotheses[name].text) for name, one in references.items()
+    ]
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in (*tables.SUFFIXES, *tables.SPREADSHEETS) and not path.is_dir()
+
+
+def _texts(
+    path: Path, role: str, named: dict[str, str], same: bool, problems: Problems
+) -> list[_Text]:
+    # A header that was named for the other side need not be in this table.
+    columns = Columns(
+        {
+            r: h
+            for r, h in named.items()
+            if same or r == role or r not in ("reference", "hypothesis")
+        }
+    )
+    texts = []
+    with problems.at(path):
+        if _is_table(path):
+            texts = list(_table_texts(path, role, columns, same, problems))
+        elif path.is_dir():
+            texts = list(_folder_texts(path, role, same, problems))
+        else:
+            texts = [_Text(stem(path.name), read_text(path), str(path))]
+        if not texts and not problems.count:
+            raise UsageError(f"It has no {role} text. Give text files or a table.")
+    return texts
+
+
+def _folder_texts(folder: Path, role: str, same: bool, problems: Problems) -> Iterator[_Text]:
+    entries = listing(folder)
+    files = [path for path in entries if not path.is_dir()]
+    truths = [path for path in files if path.name.lower().endswith(TEXT_SUFFIXES[0])]
+    others = sorted(set(files) - set(truths))
+    # One folder may hold NAME.gt.txt beside the NAME.txt that an engine wrote.
+    chosen = truths if role == "reference" else others
+    for path in sorted((text_files(chosen) or ({} if same else text_files(files))).values()):
+        with problems.at(path):
+            yield _Text(stem(path.name), read_text(path), str(path))
+    for path in entries:
+        if path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
+            for text in _folder_texts(path, role, same, problems):
+                yield _Text(f"{path.name}/{text.name}", text.text, text.where)
+
+
+def _table_texts(
+    path: Path, role: str, columns: Columns, same: bool, problems: Problems
+) -> Iterator[_Text]:
+    for row in tables.read_rows(path, columns, problems):
+        header = columns.find(role, row.cells)
+        if header is None and role == "hypothesis" and not same:
+            header = next((one for one in ("text", "answer") if one in row.cells), None)
+        if header is None:
+            cause = f"No column ({', '.join(row.cells):.200}) is known to hold the {role}."
+            if row.number == 1:
+                raise UsageError(f"{cause} Name one with --column {role}=HEADER.")
+            problems.add(row.where, f"{cause} Add it.")
+            continue
+        with problems.at(row.where):
+            yield _Text(_name(row.cells, columns), as_text(row.cells[header], role), row.where)
+
+
+def _name(cells: Mapping[str, object], columns: Columns) -> str | None:
+    if name := as_text(columns.value("name", cells), "name"):
+        return name
+    image = columns.value("image", cells)
+    image = image.get("path") if isinstance(image, dict) else image
+    return stem(image) if isinstance(image, str) and len(image) < 1024 else None
+
+
+def _by_name(texts: list[_Text], problems: Problems) -> dict[str, _Text]:
+    found: dict[str, _Text] = {}
+    for text in texts:
+        folders, slash, last = str(text.name).replace("\\", "/").rpartition("/")
+        first = found.setdefault(comparable(f"{folders}{slash}{stem(last)}"), text)
+        if first is not text:
+            problems.add(text.where, f"The name {text.name!r} is taken by {first.where}.")
+    return found

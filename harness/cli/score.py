@@ -1,0 +1,49 @@
+"""`harness score`: error rates and loops of text that is already written."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from harness.cli.options import Columns, pairs
+from harness.core.text import printable
+
+if TYPE_CHECKING:
+    from harness.core.score import Score
+
+_NAME_WIDTH = 40
+
+
+def score(
+    reference: Annotated[Path, Option(help="The right text: a file, a folder or a table.")],
+    hypothesis: Annotated[Path, Option(help="The model's text, in any of those forms.")],
+    column: Columns = None,
+    keep_case: Annotated[bool, Option("--keep-case", help="Count letter case.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Score saved text: CER, WER and repeats."""
+    from harness.cases.text_pairs import read_pairs
+    from harness.scoring import text
+
+    found = read_pairs(reference, hypothesis, columns=pairs("--column", column))
+    scores = [(p.name, text.score(p.hypothesis, p.reference, keep_case=keep_case)) for p in found]
+    whole = text.combined([one for _, one in scores])
+    if as_json:
+        cases = [{"name": name, **_figures(one)} for name, one in scores]
+        print(json.dumps({**_figures(whole), "cases": cases}, indent=2))
+        return
+    rows = [*scores, (f"all {len(scores):,}", whole.replace(loop=None))] if scores[1:] else scores
+    names = [printable(" ".join(name.split())) for name, _ in rows]
+    width = min(max(map(len, ["case", *names])), _NAME_WIDTH)
+    print(f"{'case':<{width}}  {'CER':>7}  {'WER':>7}  repeats")
+    for name, (_, one) in zip(names, rows, strict=True):
+        line = f"{name:<{width}}  {one.cer:7.4f}  {one.wer:7.4f}  {one.repeats:7}"
+        if loop := one.loop:
+            passage = loop.passage if len(loop.passage) <= 40 else f"{loop.passage[:37]}..."
+            line += f"  {loop.copies} copies of {passage!r} from character {loop.onset}"
+        print(line)
+
+
+def _figures(one: "Score") -> dict[str, Any]:
+    return {"cer": one.cer, "wer": one.wer, **one.model_dump(exclude={"truncated"})}

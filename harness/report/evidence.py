@@ -55,7 +55,9 @@ def rows(exchanges: Sequence[Exchange], focus: int | None) -> list[Row]:
     """A row for each history, and one for each engine's lone requests that are not in those."""
     processes: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
     for index, exchange in enumerate(exchanges):
-        processes[exchange.engine, exchange.process].append(index)
+        # A history's first answer is a fresh one, so it may be listed again as the control.
+        again = any(_is_same(exchange, later) for later in exchanges[index + 1 : index + 2])
+        processes[exchange.engine, -1 - index if again else exchange.process].append(index)
 
     def key(index: int) -> tuple[str, str]:
         return exchanges[index].engine, exchanges[index].request.fingerprint()
@@ -92,6 +94,10 @@ def rows(exchanges: Sequence[Exchange], focus: int | None) -> list[Row]:
     for engine, pairs in alone.items():
         add("Sent to separate processes" if pairs[1:] else "The request", engine, pairs)
     return found
+
+
+def _is_same(one: Exchange, other: Exchange) -> bool:
+    return one.label != other.label and {**vars(one), "label": ""} == {**vars(other), "label": ""}
 
 
 def asked(request: Request) -> list[str]:

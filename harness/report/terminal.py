@@ -21,8 +21,8 @@ from harness.report.wording import counted, duration, one_line, shown_path
 from harness.runs.record import Run, Verdict
 
 _STYLES = {
-    **dict.fromkeys(("pass", "passed", "fixed", "better"), "green"),
-    **dict.fromkeys(("fail", "failed", "newly failing", "worse", "drift"), "red"),
+    **dict.fromkeys(("pass", "passed", "fixed", "better", "good", "caught"), "green"),
+    **dict.fromkeys(("fail", "failed", "newly failing", "worse", "drift", "bad", "missed"), "red"),
     **dict.fromkeys(("error", "not judged", "known", "still failing"), "yellow"),
 }
 _MOST_LISTED = 25

@@ -1,0 +1,62 @@
+"""An output as a strip: where its text is correct, wrong, missing or looping."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+from harness.diagnosis.sweep_record import Output
+from harness.scoring.text import align
+
+Stretch = tuple[str, int]  # a kind of text, and its length
+
+_CELLS = 100
+_LONGEST = 1.5  # of the reference's length, so that one long loop does not squash every strip
+
+
+def strips(reference: str | None, outputs: Sequence[Output]) -> list[list[Stretch]]:
+    """For each output, its stretches in hundredths of a width that all of them share."""
+    measured = [stretches(reference, output) for output in outputs]
+    width = max((sum(length for _, length in one) for one in measured), default=0)
+    if reference:
+        width = min(width, int(len(reference) * _LONGEST))
+    return [_cells(_fitted(one, width), width) for one in measured]
+
+
+def stretches(reference: str | None, output: Output) -> list[Stretch]:
+    """In characters. The first copy of a loop is judged as text, and the others are "looping"."""
+    if output.score is None:
+        return []
+    text, loop = output.text, output.score.loop
+    cut, end = (loop.onset + loop.period, loop.end) if loop else (len(text), len(text))
+    looping = [("looping", end - cut)] if loop else []
+    if reference is None:
+        return [("unscored", cut), *looping, ("unscored", len(text) - end)]
+    found: list[Stretch] = []
+    read = 0
+    for span in align(reference, text[:cut] + text[end:]):
+        kind = "wrong" if span.kind == "extra" else span.kind
+        found.append((kind, max(len(span.reference), len(span.hypothesis))))
+        read += len(span.hypothesis)
+        if read >= cut:
+            found += looping
+            looping = []
+    return found + looping
+
+
+def _fitted(measured: list[Stretch], width: int) -> list[Stretch]:
+    """The loop gives way first, but stays visible."""
+    over = max(sum(length for _, length in measured) - width, 0)
+    return [
+        (kind, max(length - over, min(length, width // 10)) if kind == "looping" else length)
+        for kind, length in measured
+    ]
+
+
+def _cells(measured: list[Stretch], width: int) -> list[Stretch]:
+    """Each cell takes the kind of most of its characters, so chance matches make no stripes."""
+    kinds = [kind for kind, length in measured for _ in range(length)]
+    step = max(width, len(kinds), 1) / _CELLS
+    starts = (cell * step for cell in range(round(len(kinds) / step)))
+    cells = [kinds[int(start) : max(int(start + step), int(start) + 1)] for start in starts]
+    main = (Counter(cell).most_common(1)[0][0] for cell in cells)
+    return [(kind, len(list(run))) for kind, run in groupby(main)]

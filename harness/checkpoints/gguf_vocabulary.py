@@ -1,0 +1,80 @@
+"""A checkpoint's tokenizer and chat template, as GGUF settings."""
+
+import json
+import re
+from typing import Any
+
+from gguf import TokenType
+
+from harness.checkpoints.gguf_source import not_exported
+from harness.stack.checkpoint import Checkpoint
+
+
+def add_vocabulary(writer: Any, checkpoint: Checkpoint, size: int) -> None:
+    """`size` is the embedding table's, which may have rows to spare."""
+    tokenizer = checkpoint.read("tokenizer.json")
+    model = tokenizer.get("model", {})
+    if "merges" not in model:
+        raise not_exported("a checkpoint without a BPE tokenizer.json")
+    tokens = [f"[PAD{number}]" for number in range(size)]
+    types = [TokenType.UNUSED] * size
+    for token, number in model["vocab"].items():
+        is_byte = model.get("byte_fallback") and re.fullmatch(r"<0x[0-9A-F]{2}>", token)
+        tokens[number], types[number] = token, TokenType.BYTE if is_byte else TokenType.NORMAL
+    for added in tokenizer.get("added_tokens", []):
+        if added["id"] < size:
+            tokens[added["id"]] = added["content"]
+            types[added["id"]] = TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
+    merges = [pair.split(" ") if isinstance(pair, str) else pair for pair in model["merges"]]
+    if model.get("byte_fallback"):
+        writer.add_tokenizer_model("llama")
+        # SentencePiece joins the pair whose result scores highest; BPE, the earliest merge.
+        ranks = {left + right: rank for rank, (left, right) in reversed(list(enumerate(merges)))}
+        writer.add_token_scores([-float(ranks.get(token, len(merges))) for token in tokens])
+    else:
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre(_splitting_rule(tokenizer))
+        writer.add_token_merges([" ".join(pair) for pair in merges])
+    writer.add_token_list(tokens)
+    writer.add_token_types(types)
+
+    settings = checkpoint.read("special_tokens_map.json") | checkpoint.read("tokenizer_config.json")
+    special = {}
+    for role in ("bos", "eos", "unk", "pad"):
+        named = settings.get(f"{role}_token")
+        special[role] = named["content"] if isinstance(named, dict) else named
+        if special[role] in tokens:
+            getattr(writer, f"add_{role}_token_id")(tokens.index(special[role]))
+    ends = checkpoint.read("generation_config.json").get("eos_token_id")
+    for end in ends if isinstance(ends, list) else [ends]:
+        if end is not None and tokens[end] != special["eos"]:
+            writer.add_eot_token_id(end)
+            break
+    writer.add_add_bos_token('"SpecialToken"' in json.dumps(tokenizer.get("post_processor")))
+    writer.add_add_eos_token(False)
+    if template := _chat_template(checkpoint):
+        writer.add_chat_template(template)
+
+
+def _splitting_rule(tokenizer: dict[str, Any]) -> str:
+    """llama.cpp's name for the way in which text is cut before merging."""
+    whole = tokenizer.get("pre_tokenizer") or {}
+    steps = whole.get("pretokenizers", [whole])
+    kinds = [step.get("type") for step in steps]
+    if kinds == ["ByteLevel"]:
+        return "gpt-2"
+    if kinds == ["Digits", "ByteLevel"]:
+        return "smollm"
+    pattern = steps[0]["pattern"].get("Regex", "") if kinds == ["Split", "ByteLevel"] else ""
+    if r"|\p{N}{1,3}|" in pattern:
+        return "llama-bpe" if tokenizer["model"].get("ignore_merges") else "dbrx"
+    if r"|\p{N}|" in pattern:
+        return "qwen2"
+    raise not_exported(f"the pre-tokenizer {kinds}")
+
+
+def _chat_template(checkpoint: Checkpoint) -> str | None:
+    if (path := checkpoint.folder / "chat_template.jinja").is_file():
+        return path.read_text(encoding="utf-8")
+    files = ("chat_template.json", "tokenizer_config.json")
+    return next(filter(None, (checkpoint.read(name).get("chat_template") for name in files)), None)

@@ -1,12 +1,14 @@
 """Options that several commands share."""
 
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from harness.core.errors import UsageError
+from harness.core.text import printable
 
 if TYPE_CHECKING:
     from harness.core.engine import Setup
@@ -30,6 +32,9 @@ Columns = Annotated[
 ]
 Dpi = Annotated[int, Option("--dpi", min=1, help="The resolution at which PDFs are rendered.")]
 Out = Annotated[Path | None, Option("--out", help="The folder for the results.")]
+Baseline = Annotated[
+    Path | None, Option("--baseline", help="The accepted run. [default: the one in harness.toml]")
+]
 Seed = Annotated[int, Option("--seed", min=0, help="Varies the generated images and samples.")]
 TimeLimit = Annotated[
     float | None,
@@ -38,6 +43,10 @@ TimeLimit = Annotated[
 Config = Annotated[
     Path | None, Option("--config", help="The settings file. [default: ./harness.toml]")
 ]
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
 
 
 def pairs(flag: str, values: list[str] | None) -> dict[str, str]:

@@ -80,4 +80,5 @@ class Check(Record):
     model: str = ""
     score: Score | None = None  # gated against the baseline's
     inputs: str | None = None  # a digest; scores are comparable only where it is equal
+    listed: str | None = None  # the reason that harness.toml gives for expecting a failure
     evidence: Evidence = Evidence()

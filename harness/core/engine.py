@@ -19,6 +19,13 @@ Feature = Literal[
     "watch_state",
     "refuses",  # tells a bad request from its own crash
 ]
+_SERVERS = ("http://", "https://", "cmd:")
+
+
+def split_engine(engine: str) -> tuple[str, str | None]:
+    """An engine's name, and what follows its `@`. A URL or a command is all name."""
+    name, _, version = engine.partition("@")
+    return (engine, None) if engine.startswith(_SERVERS) else (name, version or None)
 
 
 class Setup(Record):
@@ -34,16 +41,16 @@ class Setup(Record):
     @property
     def is_server(self) -> bool:
         """Whether the user runs the engine, so that its model may have any name."""
-        return self.engine.startswith(("http://", "https://", "cmd:"))
+        return self.engine.startswith(_SERVERS)
 
     @property
     def name(self) -> str:
-        return self.engine if self.is_server else self.engine.partition("@")[0]
+        return split_engine(self.engine)[0]
 
     @property
     def version(self) -> str | None:
         """What follows `@`: a release, a checkout, an interpreter or a binary."""
-        return None if self.is_server else self.engine.partition("@")[2] or None
+        return split_engine(self.engine)[1]
 
 
 class Wire(Record):

@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, model_validator
 
 from harness.core.errors import UnavailableError
 from harness.core.record import Record
@@ -17,13 +17,21 @@ MAX_OUTPUT_TOKENS = 131_072
 class Image(Record):
     """An image file's bytes. Records store only the digest; `data` or `path` has the bytes."""
 
-    digest: str
+    digest: str = Field(pattern="^[0-9a-f]+$")
     name: str = "image.png"  # the file name that an engine sees
     label: str = ""  # what a report calls it: "B"
     width: int = 0
     height: int = 0
     data: bytes | None = Field(default=None, exclude=True, repr=False)
     path: Path | None = Field(default=None, exclude=True, repr=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _locate(cls, fields: Any, info: ValidationInfo) -> Any:
+        """A stored image lies in the folder that the reader names, under its digest."""
+        if info.context and isinstance(fields, dict):
+            return {**fields, "path": info.context["images"] / str(fields.get("digest"))}
+        return fields
 
     @classmethod
     def of(cls, data: bytes, *, name: str = "image.png", label: str = "") -> Self:

@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import Field, JsonValue
 
 from harness.core.check import Check
+from harness.core.engine import split_engine
 from harness.core.record import Record
 from harness.core.stored import read_toml
 
@@ -28,7 +29,7 @@ class Listed(Record):
     model: str = "*"
 
     def covers(self, check: Check) -> bool:
-        engines = (check.engine, check.engine.partition("@")[0])
+        engines = (check.engine, split_engine(check.engine)[0])
         return (
             fnmatchcase(check.id, self.check)
             and fnmatchcase(check.model, self.model)

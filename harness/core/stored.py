@@ -14,14 +14,15 @@ from harness.core.record import Record
 R = TypeVar("R", bound=Record)
 
 
-def read_json(path: Path, record: type[R], noun: str) -> R:
+def read_json(path: Path, record: type[R], noun: str, *, images: Path | None = None) -> R:
+    """`images` is the folder that holds the bytes of the record's images."""
     try:
         data = json.loads(_read(path, noun))
     except json.JSONDecodeError as error:
         raise UsageError(f"{path} is not a {noun}: its JSON is broken ({error}).") from error
     if not isinstance(data, dict) or "format" not in data:
         raise UsageError(f"{path} is not a {noun}: it has no 'format' key.")
-    return validate(data, record, path)
+    return validate(data, record, path, images)
 
 
 def read_toml(path: Path, record: type[R], noun: str) -> R:
@@ -34,7 +35,7 @@ def read_toml(path: Path, record: type[R], noun: str) -> R:
         ) from error
 
 
-def validate(data: dict[str, Any], record: type[R], path: Path) -> R:
+def validate(data: dict[str, Any], record: type[R], path: Path, images: Path | None = None) -> R:
     """`record` has a `format` field whose default is the newest format that we can read."""
     newest = record.model_fields["format"].default
     found = data.get("format", newest)
@@ -44,7 +45,7 @@ def validate(data: dict[str, Any], record: type[R], path: Path) -> R:
             f"{newest}. Upgrade vlm-harness to open it."
         )
     try:
-        return record.model_validate(data)
+        return record.model_validate(data, context={"images": images} if images else None)
     except ValidationError as error:
         schema = record.model_json_schema()
         tables = [schema, *schema.get("$defs", {}).values()]

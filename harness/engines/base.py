@@ -24,6 +24,12 @@ class StartError(UnavailableError):
         self.log = log
 
 
+class StartRefusedError(StartError):
+    """The engine rejects its options or its model, which the user can put right."""
+
+    exit_status = 2
+
+
 class Engine(ABC):
     """One process or server with its model loaded. Each kind has a `start(setup)` function."""
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 from harness.core.engine import EngineInfo, Feature, Setup
+from harness.core.errors import UnavailableError
 from harness.core.generation import Exchange, Failure, Probe
 from harness.core.request import Request
 from harness.engines.base import Engine, Outcome, StartError
@@ -170,9 +171,9 @@ class Driver:
         try:
             card = self.setup.card.replace(longest_edge=edge)
             engine = self._starter(self.setup.replace(card=card))
-        except StartError as error:
-            self._failed_starts[edge] = error
-            raise
+        except UnavailableError as error:
+            failed = error if isinstance(error, StartError) else StartError(str(error))
+            raise self._failed_starts.setdefault(edge, failed) from None
         finally:
             self.seconds += time.perf_counter() - began
         self.known_info = self.known_info or engine.info

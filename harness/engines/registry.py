@@ -35,18 +35,18 @@ def find_setup(
 ) -> Setup:
     """The setup for the names that a user gave. A mistyped one is a usage error."""
     setup = Setup(engine=engine, card=Card(), options=options or {})
-    _check_name(setup)
+    check_name(setup)
     return setup.replace(card=find_card(model, mmproj=mmproj, served=setup.is_server))
 
 
-def _check_name(setup: Setup) -> None:
+def check_name(setup: Setup) -> None:
     refuse_credentials(setup)
     if not setup.is_server and setup.name not in _MODULES and setup.name not in _plugins():
         raise unknown_name("engine", setup.name, engine_names())
 
 
 def start_engine(setup: Setup) -> Engine:
-    _check_name(setup)
+    check_name(setup)
     if setup.is_server:
         module = "command" if setup.engine.startswith("cmd:") else "url"
     elif setup.name in _MODULES:

@@ -8,7 +8,7 @@ from harness.core.engine import EngineInfo, RequestError, Setup
 from harness.core.errors import describe_invalid
 from harness.core.generation import Failure, Generation, Probe, Trace
 from harness.core.request import Image, Request
-from harness.engines.base import Engine, Outcome, StartError
+from harness.engines.base import Engine, Outcome, StartError, StartRefusedError
 from harness.engines.process import Launch, Process
 from harness.workers.protocol import Json, decode, encode
 
@@ -24,7 +24,7 @@ class WorkerEngine(Engine):
             reply = self._call({"op": "start", "setup": setup.model_dump() | (extras or {})})
             if "failure" in reply:
                 failure = self._failure(reply["failure"])
-                raise StartError(
+                raise (StartRefusedError if failure.kind == "refused" else StartError)(
                     f"{setup.engine} could not load {setup.card.name}: {failure.message}",
                     failure.log,
                 )

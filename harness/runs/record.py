@@ -11,6 +11,19 @@ from harness.core.settings import Thresholds
 
 RUN_FILE = "run.json"
 
+Outcome = Literal["passed", "failed", "not judged"]
+ChangeKind = Literal[
+    "newly failing",
+    "worse",
+    "drift",
+    "still failing",
+    "fixed",
+    "better",
+    "not comparable",
+    "new",
+    "missing",
+]
+
 
 class Tested(Record):
     """An engine and model as they were run."""
@@ -24,21 +37,16 @@ class Tested(Record):
     def card(self) -> Card:
         return self.setup.card
 
+    def informed(self, info: EngineInfo | None, reference_info: EngineInfo | None) -> "Tested":
+        return self.replace(
+            info=self.info or info, reference_info=self.reference_info or reference_info
+        )
+
 
 class Change(Record):
     """How one check differs from the baseline, or, with no `check`, how a whole dataset does."""
 
-    kind: Literal[
-        "newly failing",
-        "worse",
-        "drift",
-        "still failing",
-        "fixed",
-        "better",
-        "not comparable",
-        "new",
-        "missing",
-    ]
+    kind: ChangeKind
     reason: str
     engine: str
     model: str
@@ -48,7 +56,7 @@ class Change(Record):
 
 
 class Verdict(Record):
-    outcome: Literal["passed", "failed", "not judged"]
+    outcome: Outcome
     headline: str  # one sentence
     changes: tuple[Change, ...] = ()
     baseline: str | None = None  # the baseline's file name
@@ -66,7 +74,8 @@ class Run(Record):
     seed: int = 0
     plan: str = ""  # a digest of the engines, models and inputs, equal for all shards of one run
     units: int = 0  # pieces of work in the whole plan
-    done: tuple[int, ...] = ()  # the pieces that this record holds
+    done: dict[int, int] = {}  # the pieces that this record holds, and how many checks each gave
+    sources: str = ""  # a digest of the local files that engines and models came from
     shards: tuple[int, ...] = (1,)
     shard_count: int = 1
     seconds: float = 0.0
@@ -76,6 +85,12 @@ class Run(Record):
     verdict: Verdict | None = None
     checks: tuple[Check, ...] = ()
     thumbnails: dict[str, str] = {}  # data URIs by image digest, for the checks that need a look
+
+    @property
+    def complete(self) -> bool:
+        """Whether all the work of this record's own shards is done."""
+        mine = (unit for unit in range(self.units) if unit % self.shard_count + 1 in self.shards)
+        return all(unit in self.done for unit in mine)
 
     def counts(self) -> Counter[Status]:
         return Counter(check.status for check in self.checks)

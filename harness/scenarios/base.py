@@ -58,9 +58,16 @@ class Scenario:
     """
 
     name: str
-    plan: Callable[[Subject], Iterator[Planned]] = lambda _: iter(())
+    plan: Callable[[Subject], Iterator[Planned]] | None = None
     plan_case: Callable[[Subject, Case], Iterator[Planned]] | None = None
     max_cases: int | None = None  # of a user's dataset, for scenarios that are costly for each
+
+    def checks(self, subject: Subject, case: Case | None = None) -> Iterator[Planned]:
+        """The checks for one case or, with none, those that need no case."""
+        if case and self.plan_case:
+            yield from self.plan_case(subject, case)
+        elif not case and self.plan:
+            yield from self.plan(subject)
 
 
 def make_check(subject: Subject, scenario: str, planned: Planned) -> Check:

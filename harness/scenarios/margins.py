@@ -1,7 +1,6 @@
 """Whether two answers that should be equal part at a tie, and whether two really differ."""
 
 from dataclasses import dataclass
-from os.path import commonprefix
 
 from harness.core.generation import Exchange
 from harness.core.request import Request
@@ -89,4 +88,4 @@ def _ascii(text: str) -> str:
 
 
 def _leads_into(piece: str, rest: str) -> bool:
-    return len(commonprefix([piece, rest])) == min(len(piece), len(rest))
+    return rest.startswith(piece) or piece.startswith(rest)

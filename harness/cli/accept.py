@@ -1,0 +1,33 @@
+"""harness accept"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from harness.cli import options
+
+
+def accept(
+    run: Annotated[Path, Argument(help="A run.json or a run's folder.")],
+    baseline: Annotated[
+        Path | None, Option(help="The file to write. [default: the one in harness.toml]")
+    ] = None,
+    config: options.Config = None,
+) -> None:
+    """Make a run the baseline. From then on only what is new blocks the gate."""
+    from harness.core.settings import read_settings
+    from harness.core.text import printable
+    from harness.runs import baselines
+    from harness.runs.store import load_run
+
+    settings, base = read_settings(config)
+    path = baseline or base / (settings.baseline or baselines.DEFAULT_BASELINE)
+    accepted = load_run(run)
+    baselines.accept(accepted, path)
+    print(printable(f"Accepted {len(accepted.checks)} checks as {path}."))
+    for check in accepted.checks:
+        if check.status == "fail":
+            print(printable(f"No longer blocks: {check.id} on {check.model}. {check.reason}"))
+    if not settings.baseline:
+        print(printable(f"To gate on it, pass --baseline {path} or set baseline in harness.toml."))

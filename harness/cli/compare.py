@@ -1,0 +1,27 @@
+"""harness compare"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from harness.cli import options
+
+
+def compare(
+    old: Annotated[Path, Argument(help="A baseline, a run.json or a run's folder.")],
+    new: Annotated[Path, Argument(help="The run to judge against it.")],
+    out: options.Out = None,
+) -> None:
+    """Say what got worse or better between two runs, and gate on it."""
+    from harness.report import write_run
+    from harness.report.terminal import print_changes
+    from harness.runs.baselines import find_baseline, judge
+    from harness.runs.store import load_run, save_run
+
+    run = judge(load_run(new), find_baseline(old))
+    assert run.verdict
+    if out:
+        write_run(save_run(run, out), out)
+    print_changes(run.verdict)
+    raise Exit(run.verdict.exit_status)

@@ -1,0 +1,47 @@
+"""harness report"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from harness.cli import options
+from harness.core.errors import UsageError
+
+
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="A run, or the shards of one.")],
+    baseline: options.Baseline = None,
+    out: options.Out = None,
+    config: options.Config = None,
+) -> None:
+    """Write a saved run's report again, or merge shards into one run and gate on it."""
+    from harness.core.settings import read_settings
+    from harness.report import write_run
+    from harness.report.terminal import print_run
+    from harness.runs.baselines import find_baseline
+    from harness.runs.merge import merge
+    from harness.runs.store import load_run, save_run
+
+    loaded = [load_run(path) for path in runs]
+    run = loaded[0]
+    settled = len(loaded) == run.shard_count == 1 and run.complete and run.verdict
+    if baseline or not settled or (run.verdict and run.verdict.outcome == "not judged"):
+        settings, base = read_settings(config)
+        accepted = find_baseline(baseline, base / settings.baseline if settings.baseline else None)
+        if accepted is None and run.verdict and run.verdict.baseline:
+            raise UsageError(
+                f"The run was gated against {run.verdict.baseline}, which is not at hand. "
+                "Name it with --baseline."
+            )
+        run = merge(loaded, accepted)
+    if out is None and len(runs) == 1 and (runs[0].is_dir() or runs[0].name == "run.json"):
+        # The saved run stays as it is; only the pages beside it are written again.
+        out = runs[0] if runs[0].is_dir() else runs[0].parent
+    else:
+        out = out or Path("reports/merged")
+        run = save_run(run, out)
+    write_run(run, out)
+    print_run(run, out)
+    assert run.verdict
+    raise Exit(run.verdict.exit_status)

@@ -1,0 +1,128 @@
+"""Where units run: here, on several threads, or on a Dask cluster. Results come in any order."""
+
+import itertools
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from typing import Any
+
+from harness.core.errors import UnavailableError, missing_extra
+from harness.core.generation import Exchange
+from harness.core.request import Image
+from harness.runs.plan import Unit
+from harness.runs.workbench import Result, Workbench
+
+Work = list[tuple[int, Unit]]
+CONNECT_SECONDS = 30
+
+
+def run_here(work: Work, jobs: int, on_exchange: Callable[[Exchange], None]) -> Generator[Result]:
+    """Threads are enough, since each engine is a process of its own."""
+    pending = deque(work)
+    results: queue.SimpleQueue[Result | BaseException] = queue.SimpleQueue()
+
+    def serve() -> None:
+        workbench = Workbench(on_exchange)
+        try:
+            while item := _take(pending):
+                results.put(workbench.run(*item))
+        except BaseException as error:
+            results.put(error)
+        finally:
+            workbench.close()
+
+    # Daemons, so that Ctrl-C does not wait for an answer; their engines end with this process.
+    threads = [threading.Thread(target=serve, daemon=True) for _ in range(min(jobs, len(work)))]
+    for thread in threads:
+        thread.start()
+    try:
+        for _ in work:
+            result = results.get()
+            if isinstance(result, BaseException):
+                raise result
+            yield result
+    finally:
+        pending.clear()
+    for thread in threads:
+        thread.join()
+
+
+def _take(pending: deque[tuple[int, Unit]]) -> tuple[int, Unit] | None:
+    try:
+        return pending.popleft()
+    except IndexError:
+        return None
+
+
+def run_on_cluster(work: Work, address: str) -> Generator[Result]:
+    """A unit whose worker dies is run again, from its start, on another."""
+    try:
+        import distributed
+    except ImportError:
+        raise missing_extra("cluster", "--scheduler") from None
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise UnavailableError(
+            f"No Dask scheduler with a worker answers at {address!r} ({error}). "
+            "Start them with 'dask scheduler' and 'dask worker ADDRESS --nthreads 1'."
+        ) from error
+    with client:
+        try:
+            client.run(_close_workbenches, client.id)
+        except ImportError as error:
+            raise UnavailableError(
+                f"A Dask worker cannot import {error.name}. Install vlm-harness on it."
+            ) from error
+        waiting = iter(work)
+        running = distributed.as_completed(loop=client.loop)
+        try:
+            while True:
+                # Few at a time, since each unit carries its images.
+                room = 2 * max(sum(client.nthreads().values()), 1) - running.count()
+                for number, unit in itertools.islice(waiting, max(room, 0)):
+                    running.add(
+                        client.submit(_run_unit, client.id, number, _portable(unit), pure=False)
+                    )
+                if running.is_empty():
+                    break
+                yield next(running).result()
+        except distributed.KilledWorker as error:
+            raise UnavailableError(
+                "One unit of work took down every Dask worker that tried it, perhaps for lack of "
+                "memory. See the workers' logs, then finish the run with --resume."
+            ) from error
+        finally:
+            client.run(_close_workbenches, client.id, on_error="ignore")
+
+
+def _portable(unit: Unit) -> Unit:
+    """The unit with its images' bytes inside, since a worker sees none of our files."""
+
+    def inline(part: Any) -> Any:
+        return part.replace(data=part.read(), path=None) if isinstance(part, Image) else part
+
+    if unit.case is None:
+        return unit
+    body = unit.case.body
+    if body:
+        messages = [m.replace(parts=[inline(part) for part in m.parts]) for m in body.messages]
+        body = body.replace(messages=messages)
+    images = [inline(image) for image in unit.case.images]
+    return replace(unit, case=unit.case.replace(images=images, body=body))
+
+
+# On a Dask worker: a workbench for each client and thread, which outlives the task.
+_workbenches: dict[tuple[str, int], Workbench] = {}
+
+
+def _run_unit(client: str, number: int, unit: Unit) -> Result:
+    return _workbenches.setdefault((client, threading.get_ident()), Workbench()).run(number, unit)
+
+
+def _close_workbenches(client: str) -> None:
+    for key in [key for key in _workbenches if key[0] == client]:
+        _workbenches.pop(key).close()

@@ -1,0 +1,176 @@
+"""The verdict on a run, alone or against a baseline."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from harness.core.check import Check
+from harness.core.engine import split_engine
+from harness.core.settings import Thresholds
+from harness.runs.record import Change, ChangeKind, Outcome, Run, Verdict
+from harness.scoring.paired import interval
+
+FAILING = ("fail", "known")
+
+
+def gate(
+    run: Run, baseline: Run | None = None, *, name: str | None = None, across_engines: bool = False
+) -> Run:
+    """The run with its verdict. `across_engines` pairs two runs that each have one engine."""
+    earlier = _counterparts(run, baseline, across_engines) if baseline else [None] * len(run.checks)
+    pairs = list(zip(run.checks, earlier, strict=True))
+    changes = [
+        change
+        for check, before in pairs
+        for change in _changes(check, before, run.thresholds, baseline is not None)
+    ]
+    changes += _drift(pairs, run.thresholds)
+    if baseline and run.complete and len(run.shards) == run.shard_count:
+        changes += _missing(pairs, baseline)
+    outcome, headline = _outcome(run, changes)
+    verdict = Verdict(outcome=outcome, headline=headline, changes=tuple(changes), baseline=name)
+    return run.replace(verdict=verdict)
+
+
+def _counterparts(run: Run, baseline: Run, across_engines: bool) -> list[Check | None]:
+    single = across_engines and all(len({c.engine for c in r.checks}) == 1 for r in (run, baseline))
+    names = {
+        c.engine: "" if single else split_engine(c.engine)[0]
+        for c in (*run.checks, *baseline.checks)
+    }
+    # A baseline is there to compare versions, so the engine's name alone is enough.
+    exact = {(check.engine, check.model, check.id): check for check in baseline.checks}
+    loose = {(names[check.engine], check.model, check.id): check for check in baseline.checks}
+    return [
+        exact.get((check.engine, check.model, check.id))
+        or loose.get((names[check.engine], check.model, check.id))
+        for check in run.checks
+    ]
+
+
+def _change(
+    check: Check,
+    kind: ChangeKind,
+    reason: str,
+    before: Check | None = None,
+    *,
+    blocks: bool = False,
+) -> Change:
+    return Change(
+        kind=kind,
+        reason=reason,
+        engine=check.engine,
+        model=check.model,
+        check=check.id,
+        blocks=blocks,
+        before=before.evidence.actual if before else None,
+    )
+
+
+def _changes(
+    check: Check, before: Check | None, thresholds: Thresholds, has_baseline: bool
+) -> Iterator[Change]:
+    comparable = before is not None and before.inputs == check.inputs
+    failed_before = comparable and before is not None and before.status in FAILING
+    if check.status == "fail" and not failed_before:
+        yield _change(check, "newly failing", check.reason, before, blocks=True)
+        return
+    if check.status == "fail":
+        yield _change(check, "still failing", check.reason)
+    elif check.status == "pass" and check.listed:
+        yield _change(check, "fixed", "It passes now; remove it from [[known]] in harness.toml.")
+    elif check.status == "pass" and failed_before:
+        yield _change(check, "fixed", "It failed in the baseline and passes now.")
+    elif check.status == "skip" and before and before.status == "pass":
+        yield _change(
+            check, "missing", f"It passed in the baseline, and is skipped: {check.reason}"
+        )
+    if before is None:
+        if has_baseline and check.score:
+            yield _change(check, "new", "The baseline has no score for it.")
+    elif not comparable and check.score:
+        yield _change(check, "not comparable", "Its inputs are not those of the baseline.")
+    elif check.status != "known":
+        yield from _score_changes(check, before, thresholds)
+
+
+def _score_changes(check: Check, before: Check, thresholds: Thresholds) -> Iterator[Change]:
+    new, old = check.score, before.score
+    if new is None or old is None:
+        return
+    jump = _cer_change(check, before) or 0.0
+    rates = f"CER went from {old.cer or 0:.3f} to {new.cer or 0:.3f}."
+    if new.repeats and not old.repeats:
+        worse = f"The answer loops, with {new.repeats} repeats; in the baseline it did not."
+    elif new.truncated and not old.truncated:
+        worse = "The answer runs into the token limit; in the baseline it ended by itself."
+    elif jump > thresholds.cer_jump:
+        worse = rates
+    else:
+        if old.repeats and not new.repeats:
+            yield _change(check, "better", "The baseline's loop is gone.", before)
+        elif jump < -thresholds.cer_jump:
+            yield _change(check, "better", rates, before)
+        return
+    yield _change(check, "worse", worse, before, blocks=True)
+
+
+def _cer_change(check: Check, before: Check | None) -> float | None:
+    if not (before and before.inputs == check.inputs and check.score and before.score):
+        return None
+    new, old = check.score, before.score
+    # Inside a loop one tie changes all that follows, so two loops' rates say nothing.
+    if new.cer is None or old.cer is None or (new.repeats and old.repeats):
+        return None
+    return new.cer - old.cer
+
+
+def _drift(pairs: list[tuple[Check, Check | None]], thresholds: Thresholds) -> Iterator[Change]:
+    groups: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    for check, before in pairs:
+        if (delta := _cer_change(check, before)) is not None:
+            groups[check.engine, check.model, check.scenario].append(delta)
+    for (engine, model, scenario), deltas in groups.items():
+        mean, low, high = interval(deltas)
+        if low > thresholds.cer_drift:
+            reason = (
+                f"CER rose by {mean:.3f} on average over {len(deltas)} {scenario} cases "
+                f"(95% interval {low:.3f} to {high:.3f})."
+            )
+            yield Change(kind="drift", reason=reason, engine=engine, model=model, blocks=True)
+
+
+def _missing(pairs: list[tuple[Check, Check | None]], baseline: Run) -> Iterator[Change]:
+    """The baseline's checks that this run lacks, in the scenarios that it ran."""
+    matched = [before for _, before in pairs if before]
+    ran = {(before.engine, before.model, before.scenario) for before in matched}
+    seen = {id(before) for before in matched}
+    for check in baseline.checks:
+        if id(check) not in seen and (check.engine, check.model, check.scenario) in ran:
+            yield _change(check, "missing", "It is in the baseline but not in this run.")
+
+
+def _outcome(run: Run, changes: list[Change]) -> tuple[Outcome, str]:
+    counts = run.counts()
+    blocking = sum(change.blocks for change in changes)
+    unfinished = ""
+    if not run.complete:
+        unfinished = f"The run stopped after {len(run.done)} of its {run.units} parts; finish it with --resume."
+    shard = (
+        f"shard {run.shards[0]} of {run.shard_count}" if len(run.shards) < run.shard_count else ""
+    )
+    if blocking:
+        found = f"{_count(blocking, 'problem')} {'blocks' if blocking == 1 else 'block'} the gate."
+        return "failed", f"{found} {unfinished}".strip()
+    if unfinished:
+        return "not judged", unfinished
+    if counts["error"]:
+        return "not judged", f"{_count(counts['error'], 'check')} could not be made."
+    if not (counts["pass"] or counts["fail"] or counts["known"]):
+        return "not judged", "Nothing was checked."
+    old = counts["fail"] + counts["known"]
+    headline = f"{_count(counts['pass'], 'check')} passed" + (f" in {shard}" if shard else "")
+    return "passed", headline + (f"; {old} failed as expected." if old else ".")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from harness.checkpoints.gguf import gguf_files
 from harness.checkpoints.weights import checkpoint
-from harness.core.cards import Card
 from harness.core.engine import Setup
 from harness.core.errors import UsageError, unknown_name
 from harness.engines.base import Engine
@@ -30,8 +30,8 @@ def recipe(setup: Setup) -> Recipe:
         "host": lambda: HOST,
         "key": api_key,
         "model": lambda: checkpoint(card) if card.weights or card.twin else card.name,
-        "gguf": lambda: _gguf(card)[0],
-        "mmproj": lambda: _gguf(card)[1],
+        "gguf": lambda: gguf_files(card)[0],
+        "mmproj": lambda: gguf_files(card)[1],
     }
     used = {name for word in words for name in _PLACEHOLDER.findall(word)}
     for name in used - {"port", *makers}:
@@ -65,9 +65,3 @@ def _words(line: str) -> list[str]:
     if not (sets_path or shutil.which(program)):
         raise UsageError(f"The program {program!r} was not found. Give its path after cmd:.")
     return words if program == words[0] else ["env", *words]
-
-
-def _gguf(card: Card) -> tuple[Path, Path]:
-    from harness.checkpoints.gguf import gguf_files
-
-    return gguf_files(card)

@@ -1,5 +1,6 @@
 """The `llama-server` engine: llama.cpp's own server, from PATH, a binary or a build folder."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -21,13 +22,19 @@ def start(setup: Setup) -> Engine:
 
 def recipe(setup: Setup) -> Recipe:
     binary = _binary(setup)
-    chosen = flags(setup, {"ctx-size": CONTEXT})
+    chosen = flags(setup, {"ctx-size": CONTEXT, "threads": thread_limit()})
     model, mmproj = gguf_files(setup.card, str(chosen.pop("precision", "f16")))
     chosen = {"model": str(model), "mmproj": str(mmproj)} | chosen
     return Recipe(
         lambda port: [str(binary), *spelled(chosen | {"host": HOST, "port": port})],
         dialect=LLAMA_SERVER,
     )
+
+
+def thread_limit() -> int | None:
+    """llama.cpp counts the machine's cores, however few of them a job has been given."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) or None if asked.isdecimal() else None
 
 
 def _binary(setup: Setup) -> Path:

@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Commands import what is heavy only when they run."""
 
 import sys
+import traceback
 from importlib import import_module
 
 import typer
@@ -25,7 +26,6 @@ COMMANDS = (
     "doctor",
     "init",
 )
-INTERRUPTED = 130
 
 
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
@@ -55,3 +55,8 @@ def main() -> None:
     except HarnessError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_status)
+    except Exception:
+        # Python's own status for this is 1, which would read as a failed gate.
+        traceback.print_exc()
+        print("error: This is a bug in vlm-harness. Please report it.", file=sys.stderr)
+        sys.exit(HarnessError.exit_status)

@@ -30,7 +30,7 @@ class Image(Record):
     def _locate(cls, fields: Any, info: ValidationInfo) -> Any:
         """A stored image lies in the folder that the reader names, under its digest."""
         if info.context and isinstance(fields, dict):
-            return {**fields, "path": info.context["images"] / str(fields.get("digest"))}
+            return {**fields, "path": f"{info.context['images']}/{fields.get('digest')}"}
         return fields
 
     @classmethod

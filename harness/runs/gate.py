@@ -154,7 +154,7 @@ def _outcome(run: Run, changes: list[Change]) -> tuple[Outcome, str]:
     blocking = sum(change.blocks for change in changes)
     unfinished = ""
     if not run.complete:
-        unfinished = f"The run stopped after {len(run.done)} of its {run.units} parts; finish it with --resume."
+        unfinished = f"The run stopped after {len(run.done)} of {run.units} parts; use --resume."
     shard = (
         f"shard {run.shards[0]} of {run.shard_count}" if len(run.shards) < run.shard_count else ""
     )

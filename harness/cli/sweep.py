@@ -1,0 +1,84 @@
+"""harness sweep"""
+
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from harness.cli import options
+from harness.core.cards import DEFAULT_MODEL
+
+DEFAULT_OUT = Path("reports/sweep")
+
+
+def sweep(
+    param: Annotated[
+        list[str],
+        Option(
+            "--param",
+            metavar="NAME[=V,...]",
+            help="repetition_penalty, frequency_penalty, presence_penalty, penalty_window, "
+            "penalize_prompt, temperature, top_p, top_k, min_p, longest_edge or prefill_step. "
+            "Several make a grid.",
+        ),
+    ],
+    values: Annotated[
+        list[str] | None,
+        Option("--values", metavar="V,...", help="The values for each --param, in their order."),
+    ] = None,
+    engine: Annotated[
+        list[str] | None, Option("--engine", help=f"{options.ENGINE_HELP} May be repeated.")
+    ] = None,
+    model: options.ModelName = DEFAULT_MODEL,
+    mmproj: options.Mmproj = None,
+    engine_option: options.EngineOptions = None,
+    dataset: options.Dataset = None,
+    column: options.Columns = None,
+    dpi: options.Dpi = 200,
+    max_tokens: Annotated[
+        int | None, Option("--max-tokens", min=1, max=131_072, help="In place of each case's own.")
+    ] = None,
+    seeds: Annotated[int, Option("--seeds", min=1, help="Answers for a sampled setting.")] = 3,
+    seed: options.Seed = 0,
+    time_limit: options.TimeLimit = None,
+    out: options.Out = None,
+) -> None:
+    """Try a parameter's values, say which one to use, and whether the engine applies it."""
+    from harness.cases.datasets import bundled_cases, load_dataset
+    from harness.core.files import write_atomically
+    from harness.diagnosis.parameters import make_grid
+    from harness.diagnosis.sweep import Plan, run_sweep
+    from harness.diagnosis.sweep_record import SWEEP_FILE
+    from harness.engines.driver import Driver
+    from harness.engines.registry import DEFAULT_ENGINE
+    from harness.report import print_sweep, write_sweep
+
+    grid = make_grid(param, values or ())
+    drivers = [
+        Driver(options.make_setup(name, model, mmproj, engine_option, time_limit))
+        for name in dict.fromkeys(engine or [DEFAULT_ENGINE])
+    ]
+    if dataset:
+        cases = load_dataset(dataset, columns=options.pairs("--column", column) or None, dpi=dpi)
+    else:
+        cases = [case for case in bundled_cases() if "sweep" in case.scenarios]
+    out = out or DEFAULT_OUT
+    # Find out now, and not after the sweep, that the folder cannot be written.
+    write_atomically(out / ".writable", "")
+    (out / ".writable").unlink()
+
+    plan = Plan(grid, cases, range(seed, seed + seeds), max_tokens)
+    found = run_sweep(drivers, plan, options.note)
+    found = found.replace(
+        created=datetime.now(UTC).isoformat(timespec="seconds"), command=("harness", *sys.argv[1:])
+    )
+    write_atomically(out / SWEEP_FILE, found.model_dump_json(indent=1))
+    write_sweep(found, out)
+    print_sweep(found, out)
+    # An engine that answered only the control, or nothing, has not been swept.
+    if not all(
+        any(s.length for s in swept.settings[1:] or swept.settings) for swept in found.engines
+    ):
+        raise Exit(3)

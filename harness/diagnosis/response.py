@@ -1,0 +1,49 @@
+"""How an engine's greedy answer responds to a repetition penalty."""
+
+import re
+
+from harness.core.engine import EngineInfo
+from harness.core.generation import Exchange, Probe
+from harness.diagnosis.input_stages import shared_start
+from harness.diagnosis.penalties import Answer, first_wrong_choice, plausible_reaches
+from harness.scoring.loops import find_loop
+
+_NEARBY = 8  # words, which is within the shortest window that any engine has
+
+
+def logits_probe(info: EngineInfo) -> Probe:
+    """Only looks on, so the request stays an ordinary one."""
+    shown = "logits" in info.shows and "prompt_ids" in info.shows
+    return Probe(observe=("prompt_ids", "logits") if shown else ())
+
+
+def with_logits(exchange: Exchange) -> Answer | None:
+    trace, ids = exchange.answer.trace, exchange.answer.token_ids
+    if trace.logits is None or trace.prompt_ids is None or not ids:
+        return None
+    return Answer(trace.prompt_ids, ids, trace.logits)
+
+
+def overdue(control: Exchange, penalised: Exchange, slack: float) -> int | None:
+    """A step that the penalty must change, by the control's logits, and that it left as it was."""
+    answer, sampling = with_logits(control), penalised.request.sampling
+    if answer is None:
+        return None
+    reaches = plausible_reaches(sampling.penalty_window, sampling.penalize_prompt)
+    steps = [first_wrong_choice(answer, sampling.repetition_penalty, r, slack) for r in reaches]
+    if None in steps:
+        return None
+    due = max(step for step in steps if step is not None)
+    return due if shared_start(answer.ids, penalised.answer.token_ids or ()) > due else None
+
+
+def unchanged(control: Exchange, other: Exchange) -> bool:
+    ids = control.answer.token_ids, other.answer.token_ids
+    return ids[0] == ids[1] if all(ids) else control.text == other.text
+
+
+def repeats_itself(text: str) -> bool:
+    """Whether a penalty would have anything to act on."""
+    words = re.findall(r"\s\w+|[.,]", text)
+    nearby = any(word in words[max(0, n - _NEARBY) : n] for n, word in enumerate(words))
+    return nearby or find_loop(text) is not None

@@ -1,0 +1,78 @@
+"""How far two healthy engines may differ, from the figures that benchmarks/calibrate.py saved."""
+
+import functools
+import re
+from pathlib import Path
+
+from harness.core.cards import Card
+from harness.core.record import Record
+from harness.core.stored import read_json
+
+CALIBRATION_FILE = Path(__file__).with_name("calibration.json")
+
+
+class Noise(Record):
+    """The distance between two engines on one page, or the most that is allowed."""
+
+    kl: float  # the mean over the answer's steps
+    gap: float  # in logits: the largest margin that is overturned
+    features: float  # the vision features' relative error
+
+
+class Calibration(Record):
+    """The worst that healthy pairs showed, by precision."""
+
+    format: int = 1
+    real: dict[str, Noise] = {}
+    twin: dict[str, Noise] = {}
+
+
+# Pages differ by a few times in KL, and by less in the others, which are not squares.
+HEADROOM = Noise(kl=5, gap=2, features=3)
+# Another CPU or a GPU rounds differently, so no pair is held closer than this. It is a tenth of
+# the KL that one stray space in the prompt causes.
+FLOOR = Noise(kl=1e-4, gap=0.05, features=0.01)
+
+
+def tolerance(card: Card, *precisions: str | None) -> Noise:
+    """For engines of these precisions: the loosest of theirs."""
+    each = [_for_one(card, precision) for precision in precisions]
+    return worst(each)
+
+
+def worst(noises: list[Noise]) -> Noise:
+    return Noise(
+        kl=max(noise.kl for noise in noises),
+        gap=max(noise.gap for noise in noises),
+        features=max(noise.features for noise in noises),
+    )
+
+
+def allowed(measured: Noise) -> Noise:
+    scaled = Noise(
+        kl=measured.kl * HEADROOM.kl,
+        gap=measured.gap * HEADROOM.gap,
+        features=measured.features * HEADROOM.features,
+    )
+    return worst([scaled, FLOOR])
+
+
+def _for_one(card: Card, precision: str | None) -> Noise:
+    table = _calibration().twin if card.twin else _calibration().real
+    name = (precision or "unknown").lower()
+    stand_in = table.get(name) or table.get(_nearest(name))
+    limits = allowed(stand_in or worst(list(table.values())))
+    return limits.replace(kl=card.tolerances.get(name, limits.kl))
+
+
+def _nearest(precision: str) -> str:
+    """A calibrated precision that is about as coarse. Any other gets the loosest of all."""
+    aliases = {"f32": "float32", "fp32": "float32", "float16": "bfloat16", "bf16": "bfloat16"}
+    if re.fullmatch(r"q8\w*|8bit", precision):
+        return "q8_0"
+    return aliases.get(precision, "")
+
+
+@functools.cache
+def _calibration() -> Calibration:
+    return read_json(CALIBRATION_FILE, Calibration, "calibration")

@@ -1,0 +1,110 @@
+"""A short sweep of the repetition penalty, which tells "ignored" from "too weak"."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from harness.core.case import Case
+from harness.core.check import Evidence, Table
+from harness.core.generation import Exchange
+from harness.core.request import Sampling
+from harness.core.score import Score
+from harness.diagnosis.response import logits_probe, overdue, repeats_itself, unchanged
+from harness.diagnosis.tolerances import tolerance
+from harness.scenarios.base import Finding, Planned, Scenario, Subject, broken
+from harness.scenarios.ocr import inputs_digest, score_answer
+
+MAX_TOKENS = 96
+MILD, EXTREME, UTMOST = 1.1, 5.0, 100.0
+
+
+def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
+    yield case.name, lambda: _sweep(subject, case)
+
+
+def _sweep(subject: Subject, case: Case) -> Finding:
+    driver, asked = subject.driver, case.request(subject.card.prompt, MAX_TOKENS)
+    sampling = Sampling(max_tokens=min(asked.sampling.max_tokens, MAX_TOKENS))
+    request = asked.replace(sampling=sampling, stream=False)
+    control = driver.ask(request, "no penalty", logits_probe(driver.info))
+    answers = {1.0: control}
+    scores = {1.0: score_answer(subject, case, control)}
+    for value in (1.02, MILD, 1.3, EXTREME) if subject.cheap else (MILD, EXTREME):
+        answers[value] = _penalised(subject, control, value)
+        scores[value] = score_answer(subject, case, answers[value])
+
+    finding = _judge(subject, answers, scores)
+    evidence = finding.evidence.replace(tables=(_table(answers, scores),))
+    return replace(
+        finding,
+        evidence=evidence,
+        # Under an extreme penalty the text is chaotic, and would not hold on another CPU.
+        score=None if subject.card.twin else scores[MILD],
+        inputs=inputs_digest(subject, case, answers[MILD].request),
+    )
+
+
+def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float, Score]) -> Finding:
+    control, extreme = answers[1.0], answers[EXTREME]
+    slack = tolerance(subject.card, subject.driver.info.precision).gap
+    late = [
+        (value, step)
+        for value, answer in answers.items()
+        if value > 1 and (step := overdue(control, answer, slack)) is not None
+    ]
+    everything = Evidence(exchanges=tuple(answers.values()))
+    if unchanged(control, extreme):
+        if not (late or repeats_itself(control.text)):
+            return Finding("skip", "The answer repeats nothing for a penalty to act on", everything)
+        if unchanged(control, _penalised(subject, control, UTMOST)):
+            reason = (
+                f"repetition_penalty is ignored: at {EXTREME:g}, and at {UTMOST:g}, the answer is "
+                "the same as with no penalty, although it repeats itself"
+            )
+            return broken(reason, "different_text", extreme, control)
+    if late:
+        return _weaker_than_asked(subject, control, *late[-1])
+    if subject.cheap and not unchanged(control, subject.driver.ask(control.request, "again")):
+        reason = "The engine answers one greedy request in two ways, so a change proves nothing"
+        return Finding("skip", reason, everything)
+
+    first = next((v for v, answer in answers.items() if not unchanged(control, answer)), UTMOST)
+    reason = f"repetition_penalty is applied: {first:g} changes the answer"
+    if first > MILD:
+        reason += f", and {MILD:g} is too weak to"
+    elif scores[MILD].loop and not subject.card.twin:
+        reason += ", though it is too weak to end the loop"
+    return Finding("pass", reason, everything)
+
+
+def _weaker_than_asked(subject: Subject, control: Exchange, value: float, step: int) -> Finding:
+    # Cut where the change is due, the two answers show the fault with no logits.
+    short = subject.driver.ask(control.request.sampled(max_tokens=step + 1), "no penalty")
+    reason = (
+        f"repetition_penalty is applied, but more weakly than asked: by the engine's own logits "
+        f"{value:g} must change token {step + 1}, and it does not"
+    )
+    return broken(reason, "different_text", _penalised(subject, short, value), short)
+
+
+def _penalised(subject: Subject, control: Exchange, value: float) -> Exchange:
+    request = control.request.sampled(repetition_penalty=value)
+    return subject.driver.ask(request, f"repetition_penalty {value:g}")
+
+
+def _table(answers: dict[float, Exchange], scores: dict[float, Score]) -> Table:
+    rows = tuple(
+        (
+            value,
+            "same" if unchanged(answers[1.0], answers[value]) else "changed",
+            None if score.cer is None else round(score.cer, 3),
+            score.repeats,
+            score.length,
+            answers[value].answer.finish_reason,
+        )
+        for value, score in scores.items()
+    )
+    columns = ("penalty", "answer", "CER", "repeats", "length", "finish")
+    return Table(title="Sweep", columns=columns, rows=rows)
+
+
+SCENARIO = Scenario("penalty", plan_case=_plan_case, max_cases=3)

@@ -16,7 +16,7 @@ from harness.stack.text import KVCache
 _LONG: Kind = "long prompts and positions"
 
 
-@fault("chunk-positions", _LONG, "long")
+@fault("chunk-positions", _LONG, "long", stage="first logits")
 class ChunkPositions(Faulty):
     """Positions start again from zero in each prefill chunk."""
 

@@ -46,7 +46,7 @@ class WrongNormalise(Faulty):
         return replace(picture, pixels=picture.pixels / 2 + 0.5)
 
 
-@fault("skipped-vision-layer", "engines diverge", "crosscheck", stage="features")
+@fault("skipped-vision-layer", "engines diverge", "crosscheck", stage="vision features")
 class SkippedVisionLayer(Faulty):
     """The vision tower stops one layer early."""
 

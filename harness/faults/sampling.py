@@ -12,7 +12,7 @@ from harness.stack.sampler import Sampler, Scores
 _IGNORED: Kind = "a parameter is ignored"
 
 
-@fault("dropped-penalty", _IGNORED, "penalty")
+@fault("dropped-penalty", _IGNORED, "penalty", stage="sampler")
 class DroppedPenalty(Faulty):
     """The repetition penalty never reaches the sampler."""
 
@@ -31,7 +31,7 @@ class _OnProbabilities(Sampler):
         return scores
 
 
-@fault("weak-penalty", _IGNORED, "penalty")
+@fault("weak-penalty", _IGNORED, "penalty", stage="sampler")
 class WeakPenalty(Faulty):
     """The repetition penalty divides the probability, where it should divide the logit."""
 

@@ -3,14 +3,14 @@
 import json
 import math
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from harness.core.check import TokenGap
+from harness.core.check import Evidence, TokenGap
 from harness.core.generation import Exchange
 from harness.core.request import Request, Sampling
 from harness.report.diff import diff, folded
+from harness.search.evidence import processes
 
 _THUMBNAIL = re.compile(r"data:image/(?:png|jpeg|webp|gif);base64,[A-Za-z0-9+/=]+")
 _MOST_TURNS = 24  # of one process; those nearest the failure are kept
@@ -51,53 +51,40 @@ class Pictures:
         return self.used.setdefault(uri, len(self.used))
 
 
-def rows(exchanges: Sequence[Exchange], focus: int | None) -> list[Row]:
-    """A row for each history, and one for each engine's lone requests that are not in those."""
-    processes: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
-    for index, exchange in enumerate(exchanges):
-        # A history's first answer is a fresh one, so it may be listed again as the control.
-        again = any(_is_same(exchange, later) for later in exchanges[index + 1 : index + 2])
-        processes[exchange.engine, -1 - index if again else exchange.process].append(index)
+def rows(evidence: Evidence) -> list[Row]:
+    """A row for each history, and one for the lone requests that are not shown beside those."""
+    exchanges = evidence.exchanges
+    groups = [[index for step in steps for index in step] for steps in processes(evidence)]
+    lone = [group[0] for group in groups if len(group) == 1]
+    several = len({exchange.engine for exchange in exchanges}) > 1
 
     def key(index: int) -> tuple[str, str]:
         return exchanges[index].engine, exchanges[index].request.fingerprint()
 
-    lone = [
-        indices[0] for (_, process), indices in processes.items() if process and not indices[1:]
-    ]
     fresh = {key(index): index for index in reversed(lone)}
-    several = len({engine for engine, _ in processes}) > 1
     found, beside = [], set()
-
-    def add(title: str, engine: str, pairs: list[tuple[int, int | None]]) -> None:
-        turns = [
-            Turn(exchanges[at], at == focus, None if other is None else exchanges[other])
-            for at, other in pairs
-        ]
-        last = next((n for n, turn in enumerate(turns) if turn.focus), 0)
-        shown = turns[max(0, last + 1 - _MOST_TURNS) :][:_MOST_TURNS]
-        found.append(
-            Row(f"{engine}: {title}" if several else title, shown, len(turns) - len(shown))
-        )
-
-    for (engine, process), indices in processes.items():
-        if indices[0] not in lone:
-            pairs = [(index, fresh.get(key(index))) for index in indices]
-            beside |= {other for _, other in pairs}
-            where = "one process" if process else "the running server"
-            order = "at once" if exchanges[indices[-1]].overlapped else "in order"
-            add(f"Sent to {where}, {order}", engine, pairs)
-    alone: defaultdict[str, list[tuple[int, int | None]]] = defaultdict(list)
-    for index in lone:
-        if index not in beside or index == focus:
-            alone[exchanges[index].engine].append((index, None))
-    for engine, pairs in alone.items():
-        add("Sent to separate processes" if pairs[1:] else "The request", engine, pairs)
+    for group in (group for group in groups if len(group) > 1):
+        pairs = [(index, fresh.get(key(index))) for index in group]
+        beside |= {other for _, other in pairs}
+        last = exchanges[group[-1]]
+        where = "one process" if last.process else "the running server"
+        order = "at once" if last.overlapped else "in order"
+        title = f"Sent to {where}{f' of {last.engine}' if several else ''}, {order}"
+        found.append(_row(title, evidence, pairs))
+    if rest := [(index, None) for index in lone if index not in beside or index == evidence.focus]:
+        found.append(_row("Sent to separate processes" if rest[1:] else "Sent", evidence, rest))
     return found
 
 
-def _is_same(one: Exchange, other: Exchange) -> bool:
-    return one.label != other.label and {**vars(one), "label": ""} == {**vars(other), "label": ""}
+def _row(title: str, evidence: Evidence, pairs: Sequence[tuple[int, int | None]]) -> Row:
+    exchanges = evidence.exchanges
+    turns = [
+        Turn(exchanges[at], at == evidence.focus, None if other is None else exchanges[other])
+        for at, other in pairs
+    ]
+    last = next((n for n, turn in enumerate(turns) if turn.focus), 0)
+    shown = turns[max(0, last + 1 - _MOST_TURNS) :][:_MOST_TURNS]
+    return Row(title, shown, len(turns) - len(shown))
 
 
 def asked(request: Request) -> list[str]:

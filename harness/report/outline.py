@@ -55,7 +55,7 @@ class Entry:
         """The status in a word or two."""
         if self.check is None:
             return self.changes[0].kind
-        if self.blocker and self.check.status != "fail":
+        if self.blocker and self.blocker.kind != "newly failing":
             return self.blocker.kind
         failed_before = any(change.kind == "still failing" for change in self.changes)
         return "still failing" if failed_before and not self.blocker else self.check.status
@@ -64,8 +64,7 @@ class Entry:
     def sentence(self) -> str:
         if self.check is None:
             return self.changes[0].reason
-        blocker = self.blocker
-        return blocker.reason if blocker and self.check.status != "fail" else self.check.reason
+        return (self.blocker or self.check).reason
 
     @property
     def anchor(self) -> str:
@@ -126,7 +125,7 @@ class Outline:
         if self.groups["error"]:
             text = "Some checks could not be made. Remove the cause that each names, and run again."
             advice.append(Advice(text))
-        if len(self.run.done) < self.run.units and len(self.run.shards) == self.run.shard_count:
+        if not self.run.complete:
             advice.append(Advice("The run is unfinished. Repeat its command with --resume."))
         if blocking and self.run_file and not self.groups["error"]:
             text = (

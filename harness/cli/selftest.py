@@ -1,0 +1,97 @@
+"""`harness selftest`"""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from harness.cli.options import Seed
+from harness.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from harness.faults import Fault
+    from harness.search.selftest import Testbed
+
+FAULTY_MODEL = "tiny-idefics3"
+
+
+def selftest(
+    fault: Annotated[
+        list[str] | None, Option("--fault", metavar="NAME", help="Plant only this fault.")
+    ] = None,
+    quick: Annotated[
+        bool, Option("--quick", help="Plant one fault of each kind, chosen by --seed.")
+    ] = False,
+    healthy: Annotated[
+        int | None,
+        Option("--healthy", min=1, metavar="N", help="Plant nothing, and run N healthy twins."),
+    ] = None,
+    every_scenario: Annotated[
+        bool, Option("--every-scenario", help="Go on after a fault has been caught.")
+    ] = False,
+    model: Annotated[
+        str | None,
+        Option("--model", help=f"[default: {FAULTY_MODEL}; with --healthy, each twin in turn]"),
+    ] = None,
+    against: Annotated[str, Option("--against", help="The reference engine.")] = "mlx",
+    seed: Seed = 0,
+) -> None:
+    """Prove that the scenarios catch planted faults, and pass a healthy engine."""
+    if sum(map(bool, (fault, quick, healthy))) > 1:
+        raise UsageError("--fault, --quick and --healthy each choose what is run. Give only one.")
+    from harness.core.cards import card_names, find_card
+    from harness.faults import FAULTS, find_fault
+    from harness.report.terminal import Screen
+    from harness.report.wording import counted
+    from harness.search.selftest import Testbed, quick_faults, scenarios_for
+
+    if healthy:
+        twins = [model] if model else [name for name in card_names() if find_card(name).twin]
+        beds = [Testbed(twins[n % len(twins)], against, n) for n in range(seed, seed + healthy)]
+        alarms = sum(_run_healthy(bed, ["all"]) for bed in beds)
+        missed, summary = 0, counted(healthy, "healthy run")
+    else:
+        bed = Testbed(model or FAULTY_MODEL, against, seed)
+        faults = quick_faults(seed) if quick else [find_fault(name) for name in fault or FAULTS]
+        missed = _run_faults(faults, bed, every_scenario)
+        # A scenario that fails everything would catch every fault.
+        alarms = _run_healthy(bed, [name for one in faults for name in scenarios_for(one)])
+        summary = f"{len(faults) - missed} of {counted(len(faults), 'fault')} caught"
+    screen = Screen()
+    screen.line()
+    screen.line((f"{summary}, {counted(alarms, 'false alarm')}.", "bold"))
+    raise Exit(1 if missed or alarms else 0)
+
+
+def _run_faults(faults: "list[Fault]", bed: "Testbed", every_scenario: bool) -> int:
+    """Print a row for each fault as it is judged. Returns how many were missed."""
+    from harness.report.terminal import Screen
+    from harness.search.selftest import catch
+
+    screen, missed, kind = Screen(), 0, ""
+    width = max(len(fault.name) for fault in faults)
+    for fault in faults:
+        found = catch(fault, bed, every_scenario=every_scenario)
+        if kind != (kind := fault.kind):
+            screen.line((kind.capitalize(), "dim"))
+        by = ", ".join(check.id for check in found.failures)
+        stage = f" (stage: {found.stage})" if found.stage else ""
+        outcome = f"{found.miss} {fault.description}" if found.miss else f"by {by}{stage}"
+        screen.status("missed" if found.miss else "caught", fault.name.ljust(width), outcome, 6)
+        missed += found.miss is not None
+    screen.line()
+    return missed
+
+
+def _run_healthy(bed: "Testbed", scenarios: list[str]) -> int:
+    """Print the run's row and its false alarms. Returns how many there were."""
+    from harness.report.terminal import Screen
+    from harness.search.selftest import alarms, healthy_checks
+
+    screen, checks = Screen(), healthy_checks(bed, scenarios)
+    raised = alarms(checks)
+    passed = sum(check.status == "pass" for check in checks)
+    counts = f"{passed} passed, {len(checks) - passed - len(raised)} skipped"
+    screen.status("fail" if raised else "pass", f"healthy {bed.model}, seed {bed.seed}", counts, 6)
+    for check in raised:
+        screen.line(f"       {check.id} ({check.status}): {check.reason}")
+    return len(raised)

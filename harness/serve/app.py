@@ -62,6 +62,12 @@ def build_app(model: Model, name: str, policy: Policy) -> FastAPI:
 
     @routes.post("/chat/completions", dependencies=[Depends(authorise)])
     async def complete(call: Call) -> Response:
+        try:
+            return await answer(call)
+        except Exception as error:  # left to the framework, it would also drop the connection
+            return await _failed(call, error)
+
+    async def answer(call: Call) -> Response:
         body = await _read_body(call, policy.max_request_bytes)
         request = await asyncio.to_thread(
             parse_body, body, allow_urls=policy.allow_urls, allow_files=policy.allow_files
@@ -83,8 +89,7 @@ def build_app(model: Model, name: str, policy: Policy) -> FastAPI:
     app = FastAPI(openapi_url=None)
     for prefix in ("", "/v1"):
         app.include_router(routes, prefix=prefix)
-    for kind in (HTTPException, HarnessError, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, _failed)
+    app.add_exception_handler(HTTPException, _failed)
     return app
 
 
@@ -117,8 +122,7 @@ async def _events(
                 for event in reply.events(chunk, with_usage=with_usage):
                     yield event
         except Exception as error:  # the status has been sent, so the stream must say it
-            logging.getLogger("uvicorn.error").exception("A stream failed")
-            yield replies.event(replies.error(500, f"{type(error).__name__}: {error}"))
+            yield replies.event(replies.error(500, _crash(error)))
 
 
 async def _failed(_: Call, error: Exception) -> Response:
@@ -129,8 +133,13 @@ async def _failed(_: Call, error: Exception) -> Response:
     elif isinstance(error, ClientDisconnect):
         return Response(status_code=_GONE)
     else:
-        status, message = 500, f"{type(error).__name__}: {error}"
+        status, message = 500, _crash(error)
     return _json(status, replies.error(status, message))
+
+
+def _crash(error: Exception) -> str:
+    logging.getLogger("uvicorn.error").error("A request failed", exc_info=error)
+    return f"{type(error).__name__}: {error}"
 
 
 def _json(status: int, content: Json) -> Response:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.core.errors import UnavailableError, UsageError
+from harness.core.download import download
+from harness.core.errors import UsageError
 
 Config = Mapping[str, Any]
-
-_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def find_checkpoint(
 ) -> Checkpoint:
     folder = Path(source).expanduser()
     if not folder.is_dir():
-        folder = _download(str(source), revision, trust_remote_code)
+        folder = download(str(source), revision=revision, code=trust_remote_code)
     if not (folder / "config.json").is_file():
         raise UsageError(f"{folder} has no config.json. Name a checkpoint's folder or a hub id.")
     return Checkpoint(folder, trust_remote_code)
@@ -62,20 +61,3 @@ def not_implemented(setting: str, value: object, implemented: Collection[object]
         f"The bundled stack does not implement {setting} = {value!r}, only "
         f"{', '.join(map(repr, implemented))}. Run this model on another engine."
     )
-
-
-def _download(repo: str, revision: str | None, with_code: bool) -> Path:
-    import httpx
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import HFValidationError
-
-    patterns = [*_FILES, "*.py"] if with_code else _FILES
-    try:
-        return Path(snapshot_download(repo, revision=revision, allow_patterns=patterns))
-    except HFValidationError as error:
-        raise UsageError(f"{repo!r} is neither a folder nor a hub id. Check the path.") from error
-    except (OSError, httpx.HTTPError) as error:
-        raise UnavailableError(
-            f"Cannot download {repo!r}: {str(error).strip().partition(chr(10))[0]} "
-            "Check the name and the network, or give a local folder."
-        ) from error

@@ -1,4 +1,4 @@
-"""A checkpoint's tensors and settings as the GGUF export reads them, and the file that it writes."""
+"""A checkpoint's tensors as the GGUF export reads them, and the file that it writes."""
 
 import json
 from collections.abc import Callable
@@ -41,7 +41,7 @@ def read_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
     for path in sorted(checkpoint.folder.glob("*.safetensors")):
         try:
             with SafetensorsLocal(path) as stored:
-                tensors |= {name: _tensor(name, entry) for name, entry in stored.items()}
+                tensors |= {name: stored_tensor(name, entry) for name, entry in stored.items()}
         except (ValueError, json.JSONDecodeError) as error:
             raise UsageError(f"Cannot read {path}: {error}. Download it again.") from error
     return tensors
@@ -61,7 +61,7 @@ def write(writer: Any, path: Path, tensors: dict[str, tuple[Tensor, str]]) -> No
     writer.close()
 
 
-def _tensor(name: str, entry: Any) -> Tensor:
+def stored_tensor(name: str, entry: Any) -> Tensor:
     def read() -> Array:
         raw = entry.mmap_bytes()
         if entry.dtype == "BF16":  # the upper half of a float32, which NumPy has no type for

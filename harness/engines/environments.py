@@ -43,6 +43,7 @@ class Environment:
     versions: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     checkout: Path | None = None  # where the engine is imported from; never preload its code
+    preload: tuple[str, ...] = ()  # libraries that the engine is known to import
 
     def recorded(self, engine: Engine) -> Engine:
         """The started engine, with these versions and notes added to its own."""

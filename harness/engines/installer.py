@@ -104,7 +104,12 @@ def safe(name: str) -> str:
     return re.sub(r"[^\w.+-]", "_", name)[:80]
 
 
-def run(command: Sequence[str | Path], purpose: str, env: dict[str, str] | None = None) -> str:
+def run(
+    command: Sequence[str | Path],
+    purpose: str,
+    env: dict[str, str] | None = None,
+    time_limit: float | None = None,
+) -> str:
     """All that the command printed. `purpose` completes "Cannot ..." if it fails."""
     index = configured_index()
     indexes = {"UV_DEFAULT_INDEX": index, "PIP_INDEX_URL": index} if index else {}
@@ -117,7 +122,10 @@ def run(command: Sequence[str | Path], purpose: str, env: dict[str, str] | None 
             text=True,
             errors="replace",
             env={**indexes, **os.environ, **(env or {})},
+            timeout=time_limit,
         )
+    except subprocess.TimeoutExpired as error:
+        raise StartError(f"Cannot {purpose}: it took over {time_limit:g} s.") from error
     except OSError as error:
         raise StartError(f"Cannot {purpose}: {error}.") from error
     output = without_credentials(done.stdout)

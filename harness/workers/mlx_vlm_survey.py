@@ -1,0 +1,38 @@
+"""Prints what an mlx-vlm release needs in order to prepare a model's inputs, as a line of JSON.
+
+python mlx_vlm_survey.py FOLDER TRUST_REMOTE_CODE
+"""
+
+import json
+import sys
+import traceback
+
+
+def survey(folder: str, trust_remote_code: bool) -> dict[str, object]:
+    failure = ""
+    try:
+        import mlx_vlm
+        import PIL.Image
+
+        model, processor = mlx_vlm.load(folder, lazy=True, trust_remote_code=trust_remote_code)
+        mlx_vlm.utils.prepare_inputs(
+            processor,
+            images=[PIL.Image.new("RGB", (64, 64))],
+            prompts=mlx_vlm.apply_chat_template(processor, model.config, "?", num_images=1),
+            image_token_index=getattr(model.config, "image_token_index", None),
+        )
+    except Exception:
+        failure = traceback.format_exc()
+    # MLX's libraries start threads as they are imported, and threads do not survive a fork.
+    libraries = [
+        name
+        for name in sys.modules
+        if not name.startswith(("_", "mlx_", "mlx.", "transformers_modules"))
+        and ("." not in name or name.startswith("transformers."))
+        and name not in sys.stdlib_module_names
+    ]
+    return {"failure": failure, "libraries": libraries}
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(survey(sys.argv[1], sys.argv[2] == "True")))

@@ -31,7 +31,7 @@ CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.261302
 # float32 engines within 1e-4 of one another's logits.
 SHARPNESS = 1.65  # of queries and of keys: attention scores spread by its square
 ATTENTION_GAIN, MLP_GAIN = 1.5, 2.0
-EMBEDDING_SPREAD, LOGIT_SPREAD = 0.7, 1.5
+EMBEDDING_SPREAD, LOGIT_SPREAD = 0.7, 1.2
 IMAGE_PREFERENCE = 0.7
 # In a vision tower: low, so that what a patch holds outweighs where it is and what surrounds it.
 POSITION_SPREAD, VISION_GAIN = 0.4, 0.3
@@ -82,9 +82,9 @@ class Weights:
 
     def patches(self, name: str, *shape: int, bias: bool = True) -> None:
         """Filters that see a flat colour only faintly, or white paper would drown the ink."""
-        filters = self.linear(name, *shape, gain=2.0, bias=bias)
-        flat = filters.mean(axis=tuple(range(2, filters.ndim)), keepdims=True)
-        filters -= flat * np.float32(1 - 0.2 / math.sqrt(filters[0, 0].size))
+        filters = self.linear(name, *shape, gain=1.5, bias=bias)
+        # Not to nothing: a norm would then magnify the rounding of a flat patch's sum.
+        filters -= 0.7 * filters.mean(axis=tuple(range(2, filters.ndim)), keepdims=True)
 
     def fuse(self, name: str, whole: str, *pieces: str) -> None:
         """Stack the outputs of several layers into one. `name` has `{}` where they differ."""
@@ -153,7 +153,7 @@ def _steer(embeddings: Array, head: Array, vocabulary: Vocabulary) -> None:
     first_bytes = b"".join(character[0] for character in SPLIT_CHARACTERS)
     spoken = [*vocabulary.word_ids, *ids(MARKS + first_bytes)]
     embeddings[:, :RESERVED] = head[:, :RESERVED] = 0
-    head[spoken] -= 0.15 * embeddings[spoken]  # a token discourages itself, or it might never end
+    head[spoken] -= 0.14 * embeddings[spoken]  # a token discourages itself, or it might never end
     embeddings[:, :FLAG_WIDTH] = 1
     head[:, :FLAG_WIDTH] = -5.5
     head[spoken, :FLAG_WIDTH] = 0

@@ -23,6 +23,13 @@ from harness.stack.tokenizer import Tokenizer
 Pixels = NDArray[np.float32]
 Weights = dict[str, mx.array]
 
+# What most of transformers' image processors assume where their config is silent.
+CLIP_PIXELS: Config = {
+    "image_mean": [0.48145466, 0.4578275, 0.40821073],
+    "image_std": [0.26862954, 0.26130258, 0.27577711],
+    "resample": PIL.Image.Resampling.BICUBIC,
+}
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -126,7 +133,11 @@ class Network(nn.Module):
                 elif re.search(pattern, key):
                     break
             else:
-                renamed[key] = weight
+                if ".self_attn.qkv." in key:  # the vision blocks keep the three apart
+                    for name, third in zip("qkv", weight.split(3), strict=True):
+                        renamed[key.replace(".qkv.", f".{name}_proj.")] = third
+                else:
+                    renamed[key] = weight
         return renamed
 
 

@@ -13,9 +13,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from harness.core.errors import UsageError
 from harness.core.request import Message
-from harness.stack.checkpoint import Checkpoint
+from harness.stack.checkpoint import Checkpoint, Config
 
-# For these, tokenizer.json is the whole definition. transformers rebuilds the others from their
+# These are read from tokenizer.json. transformers rebuilds the others from their
 # settings, so it is asked, at the cost of importing it.
 _AS_WRITTEN = re.compile(r"(GPT2Tokenizer|Qwen2Tokenizer|PreTrainedTokenizer|TokenizersBackend)")
 BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")  # SentencePiece's spelling of one byte
@@ -25,7 +25,7 @@ class Tokenizer:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         config = checkpoint.read("tokenizer_config.json")
-        self._backend = _backend(checkpoint, config.get("tokenizer_class") or "")
+        self._backend = _backend(checkpoint, config)
         self._backend.no_truncation()
         self._backend.no_padding()
         named = {**checkpoint.read("special_tokens_map.json"), **config}
@@ -77,31 +77,29 @@ class Tokenizer:
         table = {256 + index: byte for index, byte in enumerate(hidden)}
         return piece.translate(table).encode("latin-1", errors="replace")
 
-    def render(self, messages: Sequence[Message]) -> str:
-        turns = [
-            {
-                "role": message.role,
-                "content": [
-                    {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
-                    for part in message.parts or ("",)
-                ],
-            }
-            for message in messages
-        ]
+    def render(self, messages: Sequence[Message], *, plain_marker: str | None = None) -> str:
+        """A template that knows only text is given strings, with `plain_marker` for an image."""
+        marker = None if "image" in (self.template_source or "") else plain_marker
+        turns = [{"role": each.role, "content": _content(each, marker)} for each in messages]
         try:
             return self._template.render(self.named, messages=turns, add_generation_prompt=True)
         except (jinja2.TemplateError, TypeError) as error:
             raise UsageError(f"The model's chat template refuses the messages: {error}") from error
 
     @cached_property
-    def _template(self) -> jinja2.Template:
+    def template_source(self) -> str | None:
         checkpoint = self._checkpoint
         file = checkpoint.folder / "chat_template.jinja"
         names = ("chat_template.json", "processor_config.json", "tokenizer_config.json")
         stored = (checkpoint.read(name).get("chat_template") for name in names)
         source = file.read_text("utf-8") if file.exists() else next(filter(None, stored), None)
-        if not isinstance(source, str):
-            raise UsageError(f"{checkpoint.folder} has no chat template. Add chat_template.jinja.")
+        return source if isinstance(source, str) else None
+
+    @cached_property
+    def _template(self) -> jinja2.Template:
+        if (source := self.template_source) is None:
+            folder = self._checkpoint.folder
+            raise UsageError(f"{folder} has no chat template. Add chat_template.jinja.")
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
@@ -113,15 +111,29 @@ class Tokenizer:
         return environment.from_string(source)
 
 
+def _content(message: Message, marker: str | None) -> str | list[dict[str, str]]:
+    if marker is not None:
+        return "".join(part if isinstance(part, str) else marker for part in message.parts)
+    return [
+        {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
+        for part in message.parts or ("",)
+    ]
+
+
 def _refuse(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
-def _backend(checkpoint: Checkpoint, kind: str) -> tokenizers.Tokenizer:
-    file = checkpoint.folder / "tokenizer.json"
+def _backend(checkpoint: Checkpoint, config: Config) -> tokenizers.Tokenizer:
+    file, kind = checkpoint.folder / "tokenizer.json", config.get("tokenizer_class") or ""
     try:
         if _AS_WRITTEN.match(kind) and file.exists():
-            return tokenizers.Tokenizer.from_file(str(file))
+            backend = tokenizers.Tokenizer.from_file(str(file))
+            if kind.startswith("GPT2"):
+                # As transformers does, though SmolVLM's file also splits at digits.
+                prefix = bool(config.get("add_prefix_space"))
+                backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=prefix)
+            return backend
         from transformers import AutoTokenizer
 
         trusted = checkpoint.trust_remote_code

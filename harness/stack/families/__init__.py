@@ -9,6 +9,13 @@ from harness.stack.family import Family
 MODULES = {
     "idefics3": "idefics3",
     "smolvlm": "idefics3",
+    "llava": "llava",
+    "llava_next": "llava_next",
+    "qwen3_vl": "qwen3_vl",
+    "glm_ocr": "glm_ocr",
+    "deepseek_vl": "deepseek_vl",
+    "deepseek_vl_hybrid": "deepseek_vl",
+    "multi_modality": "multi_modality",
 }
 
 

@@ -74,7 +74,7 @@ def save_run(run: Run, out: Path, originals: Mapping[str, Image] | None = None) 
     thumbnails = dict(run.thumbnails)
     for digest in keep_images(notable, out, originals or {}):
         if digest not in thumbnails and len(thumbnails) < MAX_THUMBNAILS:
-            thumbnails |= _thumbnail(out / IMAGES_FOLDER / digest)
+            thumbnails |= thumbnail(out / IMAGES_FOLDER / digest)
     run = run.replace(thumbnails=thumbnails)
     write_atomically(out / RUN_FILE, run.model_dump_json())
     return run
@@ -164,7 +164,7 @@ def set_aside(out: Path) -> Path | None:
     return aside
 
 
-def _thumbnail(path: Path) -> dict[str, str]:
+def thumbnail(path: Path) -> dict[str, str]:
     try:
         picture = open_upright(path.read_bytes())
     except HarnessError:

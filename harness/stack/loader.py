@@ -159,7 +159,7 @@ def _end_ids(checkpoint: Checkpoint, tokenizer: Tokenizer) -> frozenset[int]:
     config = checkpoint.config
     sources = (checkpoint.read("generation_config.json"), config, config.get("text_config") or {})
     given = (source.get("eos_token_id") for source in sources)
-    stated = next((ids for ids in given if ids is not None), [])
+    stated: int | list[int] = next((ids for ids in given if ids is not None), [])
     ids = {stated} if isinstance(stated, int) else set(stated)
     if end := tokenizer.named.get("eos_token"):
         ids.add(tokenizer.id_of(end))

@@ -25,6 +25,7 @@ from harness.stack.transcript import Transcript
 
 PREFILL_STEP = 512
 _SWEEP_BATCH = 16  # each row holds its own copy of the prompt's keys and values
+_LONGEST_TOKEN = 256  # characters
 _NO_PROBE = Probe()
 _NOTHING = Trace()
 
@@ -100,6 +101,7 @@ class Model:
             pictures.append(self.picture(image, request.longest_edge))
             check_fits(sum(picture.tokens for picture in pictures), self.context)
         text = self.processor.render(request.messages) if inject.prompt is None else inject.prompt
+        check_fits(len(text) // _LONGEST_TOKEN, self.context)  # spares tokenising a huge text
         ids = inject.prompt_ids or self.processor.tokenize(expand(self.processor, text, pictures))
         check_fits(len(ids), self.context)
         self._check_ids("prompt_ids", ids)

@@ -148,6 +148,7 @@ def test_an_answer_ends_where_the_context_does(cold, plain, monkeypatch):
     ("request_", "message"),
     [
         (prompt("z" * 20_000), "context of 16384"),
+        (prompt("z" * 2**23), "32768 tokens or more"),
         (prompt(A, "What is <image>?"), "2 <image> markers for 1 images"),
         (prompt(Image.of(b"not a picture")), "not a readable image"),
         (prompt("Hi", logit_bias={10**6: 1}), "token id 1000000"),

@@ -7,6 +7,8 @@ import pytest
 
 from harness import stack
 from harness.cases.codes import code_card
+from harness.checkpoints.weights import checkpoint
+from harness.core.cards import find_card
 from harness.core.errors import UsageError
 from harness.core.generation import Probe, Trace
 from harness.core.request import Image, Request, Sampling, assistant, prompt, user
@@ -105,3 +107,17 @@ def test_200_mixed_requests_leave_weights_and_memory_as_they_were(cold, warm):
         memory.append(mx.get_active_memory())
     assert attributes.changes(before, attributes.snapshot(warm.network)) == []
     assert max(memory) - min(memory) < 50_000  # one short prompt's keys and values
+
+
+@pytest.mark.parametrize("name", ["tiny-qwen3-vl", "tiny-llava-next"])
+def test_the_cache_and_the_sweep_hold_for_other_positions_and_tilings(name):
+    folder = checkpoint(find_card(name))
+    cold, warm = (stack.load(folder, dtype="float32", prompt_cache=on) for on in (False, True))
+    warm.generate(chat(*CONVERSATION))
+    request = chat(*OPENING, user(C, "And this?"))
+    samplings = [Sampling(max_tokens=6, temperature=heat) for heat in (0, 2, 4)]
+    together = warm.sweep(request, samplings)
+    assert together[0].cached_tokens > cold.prompt(request).slots[0][-1]
+    assert [each.token_ids for each in together] == [
+        cold.generate(request.replace(sampling=each)).token_ids for each in samplings
+    ]

@@ -79,7 +79,7 @@ class _Walk:
     def __init__(self, subject: Side, reference: Side, card: Card, ours: Exchange) -> None:
         self.subject, self.reference, self.card, self.ours = subject, reference, card, ours
         self.names = (subject.name, reference.name)
-        self.tokens = find_tokens(card)
+        self.tokens = find_tokens(card, loaded_here=reference.can_score)
         self.limit = tolerance(card, subject.info.precision, reference.info.precision)
         self.plain = ours.request.replace(prefill_step=None)
         self.swapped = not reference.can_score
@@ -186,7 +186,8 @@ class _Walk:
             conclusion, opening = "tie", f"{both} part only at a tie"
         else:
             conclusion, opening = "agree", f"{both} agree"
-        return Comparison(conclusion, f"{opening}: {summary}", self._evidence(conclusion))
+        reason = f"{opening}: {summary}{self._unseen(STAGES)}"
+        return Comparison(conclusion, reason, self._evidence(conclusion))
 
     def _differs(self, differences: list[Difference]) -> Comparison:
         first, (ours, theirs) = differences[0], self.names
@@ -219,8 +220,13 @@ class _Walk:
             expected=None if expected == actual else expected,
             actual=actual or self.ours.text,
         )
-        reason = f"{opening} at the {first.stage} stage: {'; '.join(clauses)}"
+        unseen = self._unseen(STAGES[: STAGES.index(first.stage)])
+        reason = f"{opening} at the {first.stage} stage: {'; '.join(clauses)}{unseen}"
         return Comparison("differs", reason, evidence)
+
+    def _unseen(self, stages: tuple[str, ...]) -> str:
+        hidden = [stage for stage in stages if not self.outcomes[stage][0]]
+        return f" (not seen: {', '.join(hidden)})" if hidden else ""
 
     def _claims(self) -> tuple[tuple[Exchange, ...], tuple[Claim, ...]]:
         """What ordinary requests show of the difference, so that it can be seen with no probe."""

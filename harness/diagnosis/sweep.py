@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from harness.core.case import Case
 from harness.core.generation import Exchange
 from harness.core.request import DEFAULT_PENALTY_WINDOW, Request, prompt
+from harness.diagnosis.case_requests import transcription
 from harness.diagnosis.effect import Study, find_effect
 from harness.diagnosis.parameters import Grid, Values, apply
 from harness.diagnosis.penalties import NEUTRAL
@@ -19,7 +20,6 @@ from harness.diagnosis.sweep_record import (
     SweptCase,
     shown,
 )
-from harness.diagnosis.transcription import transcription
 from harness.diagnosis.verdicts import judge, recommend, summarise
 from harness.engines.base import StartError
 from harness.engines.driver import Driver

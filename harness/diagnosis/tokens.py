@@ -49,8 +49,13 @@ class Tokens:
         return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
 
 
-def find_tokens(card: Card) -> Tokens | None:
-    """None for a model that only a server or a GGUF file holds."""
+def find_tokens(card: Card, *, loaded_here: bool = False) -> Tokens | None:
+    """None for a model that only a server or a GGUF file holds.
+
+    A server's model may be huge, so it is not fetched unless another engine has `loaded_here`.
+    """
+    if card.served and not loaded_here:
+        return None
     try:
         return _read(checkpoint(card))
     except HarnessError:

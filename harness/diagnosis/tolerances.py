@@ -61,14 +61,17 @@ def _for_one(card: Card, precision: str | None) -> Noise:
     table = _calibration().twin if card.twin else _calibration().real
     name = (precision or "unknown").lower()
     stand_in = table.get(name) or table.get(_nearest(name))
-    limits = allowed(stand_in or worst(list(table.values())))
+    measured = [stand_in] if stand_in else list(table.values())
+    if name.endswith("bit"):  # calibrated in float32, and run in 16 bits on a GPU
+        measured.append(table["bfloat16"])
+    limits = allowed(worst(measured))
     return limits.replace(kl=card.tolerances.get(name, limits.kl))
 
 
 def _nearest(precision: str) -> str:
     """A calibrated precision that is about as coarse. Any other gets the loosest of all."""
     aliases = {"f32": "float32", "fp32": "float32", "float16": "bfloat16", "bf16": "bfloat16"}
-    if re.fullmatch(r"q8\w*|8bit", precision):
+    if re.fullmatch(r"q8\w*", precision):
         return "q8_0"
     return aliases.get(precision, "")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from harness.core.case import Case
 from harness.core.check import Evidence, Status
+from harness.diagnosis.case_requests import case_request
 from harness.diagnosis.comparison import Conclusion, compare
 from harness.diagnosis.sides import Side
 from harness.engines.base import StartError
@@ -23,8 +24,8 @@ def _crosscheck(subject: Subject, case: Case) -> Finding:
     driver, reference = subject.driver, subject.reference
     if reference is None:
         return Finding("skip", subject.no_reference)
-    short = case.scenarios or subject.cheap
-    request = case.request(subject.card.prompt, BUNDLED_TOKENS if short else USER_TOKENS)
+    short = case.scenarios or subject.card.twin
+    request = case_request(subject.card, case, BUNDLED_TOKENS if short else USER_TOKENS)
     request = request.sampled(max_tokens=min(request.sampling.max_tokens, MOST_TOKENS))
     ours, theirs = driver.setup.engine, reference.setup.engine
     try:

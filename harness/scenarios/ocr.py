@@ -11,11 +11,11 @@ from harness.core.generation import Exchange, NoAnswerError
 from harness.core.request import Request, Sampling
 from harness.core.score import Score
 from harness.core.text import quoted
+from harness.diagnosis.case_requests import transcription
 from harness.diagnosis.logits import gaps
 from harness.diagnosis.sides import AUTHORITY, Side, score_under
 from harness.diagnosis.tokens import find_tokens
 from harness.diagnosis.tolerances import tolerance
-from harness.diagnosis.transcription import transcription
 from harness.engines.base import StartError
 from harness.scenarios.base import Finding, Planned, Scenario, Subject, first_line, unanswered
 from harness.scoring import text as scoring
@@ -190,7 +190,7 @@ class _Page:
             return False
         judge = Side(reference.setup.engine, reference.info, reference.ask)
         try:
-            tokens = find_tokens(self.subject.card)
+            tokens = find_tokens(self.subject.card, loaded_here=judge.can_score)
             scored = score_under(judge, ours, tokens) if judge.can_score else None
         except NoAnswerError:
             return False

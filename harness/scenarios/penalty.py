@@ -8,6 +8,7 @@ from harness.core.check import Evidence, Table
 from harness.core.generation import Exchange
 from harness.core.request import Sampling
 from harness.core.score import Score
+from harness.diagnosis.case_requests import case_request
 from harness.diagnosis.response import logits_probe, overdue, repeats_itself, unchanged
 from harness.diagnosis.tolerances import tolerance
 from harness.scenarios.base import Finding, Planned, Scenario, Subject, broken
@@ -22,7 +23,7 @@ def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
 
 
 def _sweep(subject: Subject, case: Case) -> Finding:
-    driver, asked = subject.driver, case.request(subject.card.prompt, MAX_TOKENS)
+    driver, asked = subject.driver, case_request(subject.card, case, MAX_TOKENS)
     sampling = Sampling(max_tokens=min(asked.sampling.max_tokens, MAX_TOKENS))
     request = asked.replace(sampling=sampling, stream=False)
     control = driver.ask(request, "no penalty", logits_probe(driver.info))

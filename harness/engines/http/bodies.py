@@ -72,6 +72,9 @@ def _check_history(sampling: Sampling, dialect: Dialect) -> list[str]:
 
 
 def _openai_message(message: Message) -> Json:
+    # Some servers take a list of parts from the user alone.
+    if message.role != "user" and len(message.parts) == 1 and isinstance(message.parts[0], str):
+        return {"role": message.role, "content": message.parts[0]}
     content = [
         {"type": "text", "text": part}
         if isinstance(part, str)

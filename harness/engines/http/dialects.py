@@ -41,6 +41,7 @@ class Dialect:
     penalizes_prompt: bool | None = None  # likewise
     seeds: int = 2**63
     penalty_note: str = ""
+    refusal: str | None = None  # a pattern for the refusals that it sends as a 500
 
     def narrowed(self, documented: Collection[str]) -> "Dialect":
         """As one release speaks it, given the fields in that release's schema."""
@@ -89,6 +90,7 @@ LLAMA_CPP_PYTHON = Dialect(
     penalizes_prompt=False,
     seeds=2**31,
     penalty_note="The penalty window is the server's last_n_tokens_size, over the output alone.",
+    refusal=r"\d+ validation errors?:|exceeds? (n_ctx|context window)",
 )
 OLLAMA = Dialect(
     "ollama",

@@ -1,5 +1,6 @@
 """An engine that is reached over HTTP."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -74,8 +75,14 @@ class HttpEngine(Engine):
         tokens = request.sampling.max_tokens * (1 + request.logprobs)
         reader = ReplyReader(self._transport, server.dialect, request)
         size_limit = BASE_SIZE_LIMIT + tokens * _BYTES_A_TOKEN
-        with self._transport.post(server.route, body, size_limit) as reply:
-            answer = reader.stream(reply) if body["stream"] else reader.whole(reply)
+        try:
+            with self._transport.post(server.route, body, size_limit) as reply:
+                answer = reader.stream(reply) if body["stream"] else reader.whole(reply)
+        except RequestError as error:
+            refusal = server.dialect.refusal
+            if refusal and error.failure.kind == "crashed" and re.search(refusal, str(error)):
+                raise RequestError(error.failure.replace(kind="refused")) from None
+            raise
         answer = answer.replace(sent=sent, notes=(*answer.notes, *notes))
         return hidden_in_answer(answer, self._transport.key).replace(trace=self._trace(body, probe))
 

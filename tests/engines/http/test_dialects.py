@@ -178,3 +178,9 @@ def test_prompt_ids_are_shown_where_the_server_can(server):
     )
     answer = server.ask(ASK, Probe(observe=("prompt_ids",)), dialect="vllm")
     assert answer.trace.prompt_ids == [1, 2]
+
+
+def test_a_refusal_sent_as_a_500_is_known_by_its_dialect(server):
+    server.reply = lambda call: call.send(500, {"error": {"message": "1 validation error: top_p"}})
+    assert server.ask(ASK, dialect="llama-cpp-python").kind == "refused"
+    assert server.ask(ASK, dialect="openai").kind == "crashed"

@@ -1,1 +1,69 @@
-"""Regression tests for the correctness of vision-language-model inference engines."""
+"""Regression tests for the correctness of vision-language-model inference engines.
+
+Each name is imported on first use, since pytest loads this package in every project.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.api import load_run, run, to_frame
+    from harness.cases.images import image
+    from harness.core.engine import EngineInfo, Setup, unsupported
+    from harness.core.errors import HarnessError, UsageError
+    from harness.core.generation import Generation, Probe
+    from harness.core.request import Request, prompt
+    from harness.runs.record import Run
+    from harness.scoring.text import score
+    from harness.testing.assertions import assert_cer, assert_history_independent, assert_no_loop
+    from harness.testing.fixture import EngineFixture
+    from harness.workers.plugin import Plugin
+
+__all__ = [
+    "EngineFixture",
+    "EngineInfo",
+    "Generation",
+    "HarnessError",
+    "Plugin",
+    "Probe",
+    "Request",
+    "Run",
+    "Setup",
+    "UsageError",
+    "assert_cer",
+    "assert_history_independent",
+    "assert_no_loop",
+    "image",
+    "load_run",
+    "prompt",
+    "run",
+    "score",
+    "to_frame",
+    "unsupported",
+]
+
+_HOMES = {
+    "api": ("load_run", "run", "to_frame"),
+    "cases.images": ("image",),
+    "core.engine": ("EngineInfo", "Setup", "unsupported"),
+    "core.errors": ("HarnessError", "UsageError"),
+    "core.generation": ("Generation", "Probe"),
+    "core.request": ("Request", "prompt"),
+    "runs.record": ("Run",),
+    "scoring.text": ("score",),
+    "testing.assertions": ("assert_cer", "assert_history_independent", "assert_no_loop"),
+    "testing.fixture": ("EngineFixture",),
+    "workers.plugin": ("Plugin",),
+}
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"harness.{home}"), name)
+        raise AttributeError(f"module 'harness' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

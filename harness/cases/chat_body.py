@@ -1,5 +1,7 @@
 """An OpenAI chat body as a request: strictly for the server, leniently for a pasted report."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -128,15 +130,18 @@ class _Reader:
         if name not in Sampling.model_fields and name not in _REQUEST_FIELDS:
             self._drop(given, value)
             return
+        if self.lenient and isinstance(value, str) and name != "stop":
+            with suppress(ValueError):  # many servers take "0.5" for 0.5
+                value = json.loads(value)
         value = _translated(given, name, value)
         if self.lenient and name == "max_tokens" and value < 0:
             self.notes.append(f"{given} = {value} (no limit) became {DEFAULT_MAX_TOKENS}.")
             return
-        if self.values.setdefault(name, value) != value:
+        if name in self.values and self.values[name] != value:
             raise UsageError(
                 f"{self.given_as[name]} and {given} are one setting with two values. Remove one."
             )
-        self.given_as[name] = given
+        self.values[name], self.given_as[name] = value, given
 
     def _drop(self, name: str, value: object) -> None:
         if self.lenient:

@@ -26,6 +26,11 @@ _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, 
 _DOWNLOAD_SECONDS = 30
 
 
+def image(source: str | Path | bytes | PIL.Image.Image) -> Image:
+    """An image for a request, from a path, a URL, a data URI, bytes or a Pillow image."""
+    return Image.of(fetch(source))
+
+
 def fetch(source: str | Path | bytes | PIL.Image.Image) -> bytes:
     """The bytes of a path, a URL or a data URI, unchanged. A Pillow image becomes a PNG."""
     if isinstance(source, bytes):

@@ -120,7 +120,7 @@ def _delimited(
         while True:
             place = f"line {skipped + reader.line_num + 1}"
             try:
-                cells = [cell.strip().strip("\x1a") for cell in next(reader)]
+                cells = [cell.strip().strip("\0\x1a") for cell in next(reader)]
             except StopIteration:
                 return
             except csv.Error as error:

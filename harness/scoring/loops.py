@@ -46,8 +46,13 @@ def _repeating(text: str, folded: Folded) -> Iterator[Loop]:
         varies = len(set(copies)) * 2 > len(copies)
         if varies and len(first) < _PARAGRAPH:
             figures = {tuple(_NUMBER.findall(copy)) for copy in copies}
-            # Lines that each have their own figures are data, unless the figures only count.
-            if len(figures) * 2 > len(copies) or len(copies) < (8 if len(first) < 80 else 4):
+            # Rows that differ, and lines that each have their own figures, are data.
+            is_table = _CELL.search(text[folded.offset(edges[0]) : folded.offset(edges[1])])
+            if (
+                is_table
+                or len(figures) * 2 > len(copies)
+                or len(copies) < (8 if len(first) < 80 else 4)
+            ):
                 continue
         loop = _loop(text, [folded.offset(edge) for edge in (*edges[:2], edges[-1])], len(copies))
         if len(copies) >= _copies_needed(text[loop.onset : loop.onset + loop.period]):
@@ -115,6 +120,11 @@ def _stretches(text: str, folded: Folded) -> Iterator[list[int]]:
         if (end - start) * 10 < period * 27:
             continue
         edges = boundaries(folded.text, start, period)
+        # A slip near the start can hide the first copy, and leave most of one over at the end.
+        if end - edges[-1] > period / 2 and (earlier := start - (edges[-1] + period - end)) >= 0:
+            moved = boundaries(folded.text, earlier, period)
+            if len(moved) > len(edges):
+                start, edges = earlier, moved
         # What precedes a loop often ends as its passage does, which moves the start too far back.
         starts = range(start, start + min(period, 32))
         opening = [p for p in starts if folded.text[p] != " " and _gap(text, folded.offset(p))]

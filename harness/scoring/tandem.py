@@ -9,6 +9,7 @@ from rapidfuzz.distance import Levenshtein
 
 MAX_PERIOD = 8192
 _GRAM = 8
+_SLIP_PERIOD = 32  # shorter passages have room for too few slips to matter
 _LETTERS_PER_EDIT = 7
 _MARKUP = re.compile(r"<[^<>]{0,80}>")
 
@@ -100,6 +101,10 @@ def boundaries(text: str, start: int, period: int) -> list[int]:
     while length := _copy_length(text[start : start + period + allowed], passage, allowed):
         start += length
         found.append(start)
+        if len(found) == 3 and period >= _SLIP_PERIOD:
+            # The first copy may have more slips than the rest: go on with the most usual one.
+            copies = [text[at : at + period] for at in found]
+            passage = min(copies, key=lambda one: sum(Levenshtein.distance(one, c) for c in copies))
     return found
 
 
@@ -120,18 +125,12 @@ def _copy_length(window: str, passage: str, allowed: int) -> int:
         return 0
     if Levenshtein.distance(window[:period], passage, score_cutoff=2 * allowed) > 2 * allowed:
         return 0
-    # A copy that gained or lost characters ends where the passage's last ones are found.
-    tail = passage[-4:]
-    lengths = [min(period, len(window))]
-    found = window.find(tail, period - allowed - len(tail))
-    while found >= 0:
-        lengths.append(found + len(tail))
-        found = window.find(tail, found + 1)
-    edits, length = min(
-        (Levenshtein.distance(window[:length], passage, score_cutoff=allowed), length)
-        for length in sorted(lengths, key=lambda length: abs(length - period))[:4]
-    )
-    return length if edits <= allowed else 0
+    # A copy that gained or lost characters ends near the period, or where the passage's tail is.
+    tail = passage[-_GRAM:]
+    lengths = [period + shift for shift in (0, -1, 1, -2, 2, -3, 3)]
+    lengths.append(window.find(tail, max(0, period - allowed - len(tail))) + len(tail))
+    edits = [Levenshtein.distance(window[:n], passage, score_cutoff=allowed) for n in lengths]
+    return min(lengths[edits.index(min(edits))], len(window)) if min(edits) <= allowed else 0
 
 
 def _part_length(window: str, passage: str) -> int:

@@ -63,6 +63,7 @@ def test_a_window_keeps_the_meaning_of_the_engine_that_named_it():
     ("fields", "message"),
     [
         ({"temperature": "hot"}, "temperature = 'hot'"),
+        ({"temperature": float("nan")}, "temperature = nan"),
         ({"repeat_penalty": 0}, "repeat_penalty = 0"),
         ({"max_tokens": True}, "max_tokens = True"),
         ({"max_tokens": 10**9}, "131072"),
@@ -95,7 +96,7 @@ def test_files_and_urls_are_read_only_when_allowed(tmp_path, monkeypatch):
 
 def test_a_pasted_ollama_body_is_read_with_notes():
     message = {"role": "user", "content": "Hi", "images": [base64.b64encode(jpeg()).decode()]}
-    options = {"num_ctx": 4096, "num_predict": -1, "repeat_penalty": 1.1}
+    options = {"num_ctx": 4096, "num_predict": -1, "repeat_penalty": "1.1"}
     request, notes = parse_pasted({"messages": [message], "options": options})
     assert (request.images[0].read(), request.sampling.repetition_penalty) == (jpeg(), 1.1)
     assert [("num_ctx" in notes[0]), ("num_predict" in notes[1])] == [True, True]

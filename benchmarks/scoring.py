@@ -1,0 +1,93 @@
+"""How loop detection and scoring grow with ten times the input: `python benchmarks/scoring.py`."""
+
+import random
+import statistics
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable
+
+from harness.cases.datasets import bundled_cases
+from harness.scoring.loops import find_loop
+from harness.scoring.text import combined, score
+
+LIMIT = 12.0
+ROUNDS = 3
+WORDS = " ".join(case.reference or "" for case in bundled_cases()).split()
+
+Work = Callable[[], object]
+
+
+def prose(length: int, seed: int = 0) -> str:
+    return " ".join(random.Random(seed).choices(WORDS, k=length // 3))[:length]
+
+
+def slipping(length: int) -> str:
+    dice, passage = random.Random(0), prose(299) + "\n"
+    slips = (dice.randrange(len(passage)) for _ in range(length // len(passage) + 1))
+    return "".join(f"{passage[:at]}#{passage[at + 1 :]}" for at in slips)
+
+
+TEXTS: dict[str, Callable[[int], str]] = {
+    "prose": prose,
+    "one token": lambda length: "the " * (length // 4),
+    "a paragraph with slips": slipping,
+    "counting": lambda length: "".join(f"Line {n:06}. " for n in range(length // 13)),
+    "a table": lambda length: "".join(
+        f"| {n:06} | {n * n % 997:3} |\n" for n in range(length // 17)
+    ),
+    "many short loops": lambda length: "".join(
+        f"{prose(120, n)} {'again ' * 13}" for n in range(length // 199)
+    ),
+}
+
+
+def detecting(text: str) -> Work:
+    return lambda: find_loop(text)
+
+
+def scoring(count: int) -> Work:
+    references = [prose(200, seed) for seed in range(count)]
+    pairs = [(text.replace("e", "c", 3), text) for text in references]
+    return lambda: combined([score(*pair) for pair in pairs])
+
+
+def seconds(work: Work) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def peak_bytes(work: Work) -> int:
+    tracemalloc.start()
+    work()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
+
+
+def within_limit(name: str, small: Work, large: Work) -> bool:
+    # The sizes take turns, so that a busy moment weighs on both.
+    rounds = [(seconds(small), seconds(large)) for _ in range(ROUNDS)]
+    quick, slow = (statistics.median(column) for column in zip(*rounds, strict=True))
+    memory = peak_bytes(large) / peak_bytes(small)
+    print(
+        f"{name:<32}{quick:>8.3f} s{slow:>8.3f} s{slow / quick:>8.1f}x{memory:>8.1f}x", flush=True
+    )
+    return max(slow / quick, memory) <= LIMIT
+
+
+def main() -> int:
+    print("Loops: 100,000 and 1,000,000 characters. Scoring: 1,000 and 10,000 cases.")
+    print(f"{'':<32}{'small':>10}{'large':>10}{'time':>9}{'memory':>9}")
+    met = [
+        within_limit(f"loops in {name}", detecting(make(100_000)), detecting(make(1_000_000)))
+        for name, make in TEXTS.items()
+    ]
+    met.append(within_limit("scoring", scoring(1_000), scoring(10_000)))
+    print(f"The target of {LIMIT:.0f}x is {'met' if all(met) else 'missed'}.")
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,118 @@
+"""Runs from Python: what `harness run` does, and its results as a table."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import JsonValue
+
+from harness.core.settings import Matrix, read_settings
+from harness.runs import store
+from harness.runs.baselines import Baseline, find_baseline
+from harness.runs.execute import Execution
+from harness.runs.plan import Choices, Plan, chooses, make_plan, select
+from harness.runs.record import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_COLUMNS = {
+    **dict.fromkeys(("engine", "model", "scenario", "id", "status", "reason"), "string"),
+    **dict.fromkeys(("cer", "wer"), "Float64"),
+    **dict.fromkeys(("repeats", "length"), "Int64"),
+    **dict.fromkeys(("truncated", "blocks"), "boolean"),
+    **dict.fromkeys(("expected", "actual"), "string"),
+}
+
+
+def run(
+    *,
+    engine: str | Sequence[str] = (),
+    model: str | Sequence[str] = (),
+    scenario: str | Sequence[str] = (),
+    dataset: Path | str | None = None,
+    columns: Mapping[str, str] | None = None,
+    options: Mapping[str, JsonValue] | None = None,
+    against: str | None = None,
+    baseline: Path | str | None = None,
+    config: Path | str | None = None,
+    out: Path | str | None = None,
+) -> Run:
+    """Run and gate, with the meanings and defaults of `harness run`. Only `out` keeps files.
+
+    A failed gate is returned in `verdict`. Bad input raises `UsageError`.
+    """
+    flags = Matrix(
+        engines=_names(engine),
+        models=_names(model),
+        scenarios=_names(scenario),
+        datasets=(str(dataset),) if dataset else (),
+        columns=dict(columns or {}),
+        options=dict(options or {}),
+        against=against,
+    )
+    plan, accepted = prepare(flags, _path(config), _path(baseline))
+    with ExitStack() as stack:
+        folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory()))
+        execution = stack.enter_context(Execution(plan, folder))
+        try:
+            execution.run()
+        finally:
+            result = execution.finish(accepted)
+            if out:
+                from harness.report import write_run
+
+                write_run(result, folder)
+    return result
+
+
+def load_run(path: Path | str) -> Run:
+    """A saved run, from its folder or its run.json."""
+    return store.load_run(Path(path))
+
+
+def to_frame(*runs: Run) -> "pd.DataFrame":
+    """A row for each check. What a check does not have, such as a CER, is `pd.NA`."""
+    import pandas as pd
+
+    rows = []
+    for one in runs:
+        changes = one.verdict.changes if one.verdict else ()
+        blocking = {(c.engine, c.model, c.check) for c in changes if c.blocks}
+        for check in one.checks:
+            sources = (check, check.score, check.evidence)
+            row = {n: getattr(s, n) for s in sources for n in _COLUMNS if hasattr(s, n)}
+            rows.append(row | {"blocks": (check.engine, check.model, check.id) in blocking})
+    return pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
+
+
+def prepare(
+    flags: Matrix, config: Path | None, baseline: Path | None = None
+) -> tuple[Plan, Baseline | None]:
+    """The plan of the settings as `flags` change it, and its baseline."""
+    settings, base = read_settings(config)
+    # Paths in the settings start from their folder, and those in `flags` from the current one.
+    flags = flags.replace(
+        models=[str(Path(m).resolve()) if Path(m).exists() else m for m in flags.models],
+        datasets=[str(Path(path).expanduser().resolve()) for path in flags.datasets],
+    )
+    # The listed skips and the kept reproductions belong to the matrix as it is written.
+    whole = not chooses(flags)
+    settings = settings.replace(strict_skips=settings.strict_skips and whole)
+    extra = []
+    if whole and settings.reproductions:
+        from harness.search.replay import reproduction_scenario
+
+        extra.append(reproduction_scenario([base / path for path in settings.reproductions]))
+    accepted = find_baseline(baseline, base / settings.baseline if settings.baseline else None)
+    return make_plan(select(settings, flags), Choices(settings), base, extra), accepted
+
+
+def _names(value: str | Sequence[str]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value)
+
+
+def _path(value: Path | str | None) -> Path | None:
+    return Path(value) if value else None

@@ -1,0 +1,136 @@
+"""`harness init`: the settings, a nox session and a CI workflow for another repository."""
+
+import json
+import re
+import tomllib
+import urllib.parse
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from harness.cli.options import ENGINE_HELP, MODEL_HELP
+from harness.core.errors import UsageError
+from harness.core.text import printable
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_ENGINE_OF_PROJECT = {
+    "mlx-vlm": "mlx-vlm",
+    "llama-cpp-python": "llama-cpp",
+    "transformers": "transformers",
+}
+# What vlm-harness and the session need for an engine that the repository does not provide.
+_EXTRAS = {
+    "llama-cpp": "[llama-cpp]",
+    "llama-cpp-server": "[llama-cpp]",
+    "transformers": "[reference]",
+}
+_PACKAGES = {"mlx-vlm": ["mlx-vlm"], "mlx-vlm-server": ["mlx-vlm"]}
+
+
+def init(
+    folder: Annotated[Path, Argument(help="The repository's top folder.")] = Path(),
+    engine: Annotated[
+        str | None, Option(help=f"{ENGINE_HELP} [default: the repository's own, else mlx]")
+    ] = None,
+    model: Annotated[str | None, Option(help=f"{MODEL_HELP} [default: smolvlm-500m]")] = None,
+    source: Annotated[
+        str | None,
+        Option(help="A git URL or path to install vlm-harness from. [default: as this copy was]"),
+    ] = None,
+) -> None:
+    """Write harness.toml, a nox session and a CI workflow. No file is overwritten."""
+    from contextlib import chdir
+
+    from harness.core.cards import DEFAULT_MODEL
+    from harness.core.files import write_atomically
+    from harness.engines.registry import DEFAULT_ENGINE, find_setup
+
+    if not folder.is_dir():
+        raise UsageError(f"The folder {folder} does not exist. Name a repository's top folder.")
+    own = _own_engine(folder)
+    chosen, model = engine or own or DEFAULT_ENGINE, model or DEFAULT_MODEL
+    source = _installable(source) if source else _own_source()
+    with chdir(folder):
+        # The repository's own plug-in need not be installed yet.
+        find_setup(DEFAULT_ENGINE if chosen == own else chosen, model)
+    noxfile = _noxfile(folder)
+    command = "nox -s regress" if noxfile == "noxfile.py" else f"nox -f {noxfile} -s regress"
+    is_own = own is not None and chosen in (own, f"{own}-server")
+    packages = ["."] if is_own else _PACKAGES.get(chosen, [])
+    extras = "" if is_own and chosen != "transformers" else _EXTRAS.get(chosen, "")
+    quoted = {
+        "ENGINE": chosen,
+        "MODEL": model,
+        "SOURCE": source,
+        "EXTRAS": extras,
+        "PACKAGES": packages,
+    }
+    values = {name: json.dumps(value, ensure_ascii=False) for name, value in quoted.items()}
+    values |= {"NOX": command, "NOXFILE": noxfile}
+    files = {
+        "harness.toml": "harness.toml.in",
+        noxfile: "noxfile.py.in",
+        ".github/workflows/vlm-harness.yml": "workflow.yml.in",
+    }
+    for name, template in files.items():
+        path = folder / name
+        if path.exists() or path.is_symlink():
+            print(printable(f"kept   {path} (it exists)"))
+            continue
+        text = (_TEMPLATES / template).read_text(encoding="utf-8")
+        write_atomically(path, re.sub(r"@([A-Z]+)@", lambda found: values[found[1]], text))
+        print(printable(f"wrote  {path}"))
+    print()
+    if not (engine or own):
+        print(f"Name your engine in harness.toml: it now tests the bundled one, {chosen}.")
+    if not re.match(r"(git\+)?(https?|ssh)://", source):
+        print(printable(f"CI cannot reach {source}. Set SOURCE in {noxfile} to a git URL."))
+    print(f"Run '{command}', then 'harness accept reports/run'.")
+    print("Commit the baseline, and have git ignore reports/run/ and .nox/.")
+
+
+def _noxfile(folder: Path) -> str:
+    """Another project's noxfile is left alone, and the session gets a file of its own."""
+    usual = folder / "noxfile.py"
+    is_free = not usual.exists() or (
+        usual.is_file() and b"VLM_HARNESS_SOURCE" in usual.read_bytes()
+    )
+    return usual.name if is_free else "noxfile_harness.py"
+
+
+def _own_engine(folder: Path) -> str | None:
+    try:
+        text = (folder / "pyproject.toml").read_text(encoding="utf-8-sig")
+        project = tomllib.loads(text).get("project", {})
+    except (OSError, ValueError):
+        return None
+    name = re.sub(r"[-_.]+", "-", str(project.get("name")).lower())
+    plugins = project.get("entry-points", {}).get("harness.engines", {})
+    return next(iter(plugins), _ENGINE_OF_PROJECT.get(name))
+
+
+def _installable(source: str) -> str:
+    """A URL as pip wants it, or a full path."""
+    if short := re.fullmatch(r"(\w+@[\w.-]+):(?!//)(.+)", source):
+        return f"git+ssh://{short[1]}/{short[2]}"
+    if "://" not in source:
+        if not Path(source).expanduser().exists():
+            raise UsageError(f"--source {source!r} is neither a git URL nor a path that exists.")
+        return str(Path(source).expanduser().resolve())
+    # The file will be committed, so a token in the URL must not go into it.
+    source = re.sub(r"(https?://)[^/]*@", r"\1", source)
+    is_ready = source.startswith(("git+", "file:")) or source.endswith((".whl", ".tar.gz", ".zip"))
+    return source if is_ready else f"git+{source}"
+
+
+def _own_source() -> str:
+    """Where this copy was installed from, as its installer recorded it."""
+    record = json.loads(distribution("vlm-harness").read_text("direct_url.json") or "{}")
+    if "url" not in record:
+        raise UsageError("Where this copy came from is not recorded. Give its git URL as --source.")
+    if commit := record.get("vcs_info", {}).get("commit_id"):
+        return _installable(f"git+{record['url']}@{commit}")
+    url = urllib.parse.urlsplit(record["url"])
+    return urllib.parse.unquote(url.path) if url.scheme == "file" else _installable(record["url"])

@@ -1,0 +1,1 @@
+"""The pytest plug-in: a fixture, assertions, and scenarios as test items."""

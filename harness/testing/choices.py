@@ -1,0 +1,56 @@
+"""What pytest's command line and the settings file choose."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from harness.cli.options import engine_options
+from harness.core.cards import DEFAULT_MODEL
+from harness.core.engine import Setup
+from harness.core.errors import HarnessError
+from harness.core.settings import SETTINGS_FILE, Matrix, read_settings
+from harness.core.text import printable
+from harness.engines.registry import DEFAULT_ENGINE, find_setup
+from harness.runs.plan import select
+
+
+def settings_file(config: pytest.Config) -> Path | None:
+    if named := config.option.harness_config:
+        return Path(config.invocation_params.dir, named)
+    usual = config.rootpath / SETTINGS_FILE
+    return usual if usual.exists() else None
+
+
+def flags(config: pytest.Config) -> Matrix:
+    option = config.option
+    return Matrix(
+        engines=(option.harness_engine,) if option.harness_engine else (),
+        models=(option.harness_model,) if option.harness_model else (),
+        scenarios=option.harness_scenario or (),
+        options=engine_options(option.harness_option, "--harness-option"),
+    )
+
+
+def first_setup(chosen: Matrix, config: Path | None) -> Setup:
+    """The first engine and model of the settings' matrix, unless `chosen` names others."""
+    settings, base = read_settings(config)
+    row = select(settings, chosen)[0]
+    model = row.models[0] if row.models else DEFAULT_MODEL
+    if not chosen.models and (base / model).exists():
+        model = str(base / model)
+    engine = row.engines[0] if row.engines else DEFAULT_ENGINE
+    mmproj = base / row.mmproj if row.mmproj else None
+    setup = find_setup(engine, model, mmproj=mmproj, options=row.options)
+    return setup.replace(time_limit=settings.time_limit)
+
+
+@contextmanager
+def without_traceback() -> Iterator[None]:
+    """Report bad input, or an engine that cannot start, as its message alone."""
+    try:
+        yield
+    except HarnessError as error:
+        message = f"{error}\n{getattr(error, 'log', '')}".strip()
+        raise pytest.fail.Exception(printable(message), pytrace=False) from None

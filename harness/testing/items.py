@@ -1,0 +1,63 @@
+"""Scenarios as test items: one for each engine, model and scenario, and for each case."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from harness.api import prepare
+from harness.core.text import printable
+from harness.runs.baselines import Baseline, judge
+from harness.runs.plan import Unit
+from harness.runs.record import Run
+from harness.runs.workbench import Workbench
+from harness.testing.choices import flags, settings_file, without_traceback
+from harness.testing.explain import explain
+
+
+class Scenarios(pytest.Collector):
+    def collect(self) -> Iterator[pytest.Item]:
+        with without_traceback():
+            plan, baseline = prepare(flags(self.config), settings_file(self.config))
+        workbench = Workbench()
+        self.config.add_cleanup(workbench.close)
+        for unit in plan.units:
+            setup = unit.target.setup
+            what = unit.scenario.name + (f"/{unit.case.name}" if unit.case else "")
+            name = printable(f"{what}[{setup.engine}-{setup.card.name}]").replace("\n", " ")
+            item = ScenarioItem.from_parent(self, name=name)
+            item.test = partial(_test, workbench, unit, baseline)
+            item.add_marker("harness")
+            yield item
+
+
+class ScenarioItem(pytest.Item):
+    test: Callable[[], None]
+
+    def runtest(self) -> None:
+        with without_traceback():
+            self.test()
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return settings_file(self.config) or self.path, 0, self.name
+
+
+def _test(workbench: Workbench, unit: Unit, baseline: Baseline | None) -> None:
+    """Fail for whatever would block `harness run`, or keep it from being judged."""
+    checks = {check.id: check for check in workbench.run(0, unit).checks}
+    run = Run(checks=tuple(checks.values()), thresholds=unit.choices.settings.thresholds)
+    verdict = judge(run, baseline).verdict
+    assert verdict
+    reasons = {check.id: check.reason for check in run.checks if check.status == "error"}
+    reasons |= {c.check: c.reason for c in verdict.changes if c.blocks and c.check in checks}
+    if reasons:
+        failures = [explain(f"{id_}: {why}", checks[id_].evidence) for id_, why in reasons.items()]
+        pytest.fail("\n\n".join(failures), pytrace=False)
+    for check in run.checks:
+        if check.status in ("fail", "known"):
+            pytest.xfail(
+                printable(f"{check.id}: {check.listed or 'It fails in the baseline too.'}")
+            )
+    if all(check.status == "skip" for check in run.checks):
+        pytest.skip(printable(run.checks[0].reason) if checks else "It has nothing to check here.")

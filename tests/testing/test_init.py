@@ -1,0 +1,87 @@
+import json
+import re
+import runpy
+import sys
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+from typer.testing import CliRunner
+
+from harness.cli import build_app
+from harness.core.errors import UsageError
+from harness.core.settings import Matrix, Settings, Thresholds, read_settings
+from harness.runs.plan import Choices, make_plan
+
+URL = "https://example.com/me/vlm-harness.git"
+
+
+def init(folder, *words):
+    app = build_app(("init",))
+    return CliRunner().invoke(app, ["init", str(folder), *words], catch_exceptions=False).stdout
+
+
+@pytest.fixture
+def installs(monkeypatch):
+    """What a written noxfile's session would install."""
+    monkeypatch.setitem(sys.modules, "nox", SimpleNamespace(session=lambda f: f, Session=object))
+    monkeypatch.delenv("VLM_HARNESS_SOURCE", raising=False)
+
+    def of(noxfile):
+        session = Mock(posargs=[])
+        runpy.run_path(str(noxfile))["regress"](session)
+        session.run.assert_called_once_with("harness", "run")
+        return session.install.call_args.args
+
+    return of
+
+
+def test_the_settings_plan_a_run_and_every_commented_key_is_real(tmp_path):
+    engine = 'cmd:serve --name "é" --port {port}'
+    init(tmp_path, "--engine", engine, "--model", "mine", "--source", URL)
+    path = tmp_path / "harness.toml"
+    settings, base = read_settings(path)
+    assert settings.thresholds == Thresholds()
+    assert make_plan(settings.matrix, Choices(settings), base).targets()[0].setup.engine == engine
+
+    path.write_text(re.sub(r"(?m)^# (?=\w+ = |\[\[\w+\]\]$)", "", path.read_text()))
+    settings, _ = read_settings(path)
+    assert settings.model_fields_set == set(Settings.model_fields)
+    assert settings.matrix[0].model_fields_set >= set(Matrix.model_fields) - {
+        *("mmproj", "dpi", "against_options")
+    }
+
+
+def test_nothing_is_overwritten_and_a_second_time_changes_nothing(tmp_path, installs):
+    for name in ("noxfile.py", "harness.toml"):
+        (tmp_path / name).write_text("# mine")
+    assert "kept" in init(tmp_path, "--source", URL)
+    written = {path: path.read_text() for path in tmp_path.rglob("*.*") if path.is_file()}
+    assert written[tmp_path / "noxfile.py"] == written[tmp_path / "harness.toml"] == "# mine"
+    assert "nox -f noxfile_harness.py" in written[tmp_path / ".github/workflows/vlm-harness.yml"]
+    assert installs(tmp_path / "noxfile_harness.py") == (f"vlm-harness @ git+{URL}",)
+    assert "wrote" not in init(tmp_path, "--source", str(tmp_path))
+    assert {path: path.read_text() for path in written} == written
+
+
+def test_a_repository_that_is_an_engine_tests_its_own_checkout(tmp_path, installs):
+    (tmp_path / "pyproject.toml").write_text('[project.entry-points."harness.engines"]\nmy = "m:M"')
+    assert "CI cannot reach" in init(tmp_path, "--source", str(tmp_path))
+    assert read_settings(tmp_path / "harness.toml")[0].matrix[0].engines == ("my",)
+    assert installs(tmp_path / "noxfile.py") == (f"vlm-harness @ {tmp_path.as_uri()}", ".")
+    assert "wrote" not in init(tmp_path, "--source", URL)
+
+
+def test_the_source_is_the_installed_commit_without_its_token(tmp_path, monkeypatch, installs):
+    record = {"url": URL.replace("//", "//me:token@"), "vcs_info": {"commit_id": "abc123"}}
+    found = Mock(read_text=lambda _: json.dumps(record))
+    monkeypatch.setattr("harness.cli.init.distribution", lambda _: found)
+    init(tmp_path, "--engine", "llama-cpp")
+    assert installs(tmp_path / "noxfile.py") == (f"vlm-harness[llama-cpp] @ git+{URL}@abc123",)
+
+
+@pytest.mark.parametrize("words", [("--engine", "mlxx"), ("--model", "smol"), ("--source", "gone")])
+def test_a_bad_choice_writes_nothing(tmp_path, words):
+    with pytest.raises(UsageError, match=words[1]):
+        init(tmp_path, "--source", URL, *words)
+    assert not list(tmp_path.iterdir())

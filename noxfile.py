@@ -131,7 +131,7 @@ def bench(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=False)
 def package(session: nox.Session) -> None:
-    """Install from a wheel and from a git URL, and work in an empty folder. Arguments name a model."""
+    """Install from a wheel and a git URL, and work in an empty folder. Takes a model."""
     model = ("--model", *session.posargs) if session.posargs else ()
     with tempfile.TemporaryDirectory() as scratch:
         session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", scratch, ".")

@@ -1,0 +1,42 @@
+"""The toy engine as a plug-in, with ways to go wrong that only a real process has."""
+
+import ctypes
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from harness.core.engine import EngineInfo, RequestError
+from harness.core.errors import UsageError
+from harness.workers.plugin import Plugin
+from tests.toy import Toy
+
+
+class ToyPlugin(Plugin):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.toy = Toy()
+        self.info = EngineInfo(
+            features=("stream",), versions={"toy": os.environ.get("TOY_VERSION", "1")}
+        )
+        if setup.options.keys() - {"second_call", "pids", "delay"}:
+            raise UsageError("The toy has no such option.")
+
+    def generate(self, request, probe):
+        options = self.setup.options
+        if pids := options.get("pids"):
+            helper = subprocess.Popen(["sleep", "600"])
+            with Path(pids).open("a") as file:
+                print(os.getpid(), helper.pid, file=file)
+        if self.toy.calls and (trouble := options.get("second_call")):
+            print("last words before the trouble")
+            if trouble == "segfault":
+                ctypes.string_at(0)
+            if trouble == "hang":
+                time.sleep(600)
+            raise ValueError("shapes differ")
+        time.sleep(options.get("delay", 0))
+        try:
+            return self.toy.generate(request, probe)
+        except RequestError as error:
+            raise UsageError(str(error)) from None

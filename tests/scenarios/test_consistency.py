@@ -1,0 +1,104 @@
+"""What is, and what is not, reported as leaking state."""
+
+import itertools
+
+from tests.toy import Toy, check_of, fail
+
+
+def tied(lead):
+    class Tied(Toy):
+        """Two first words are `lead` apart, and the second wins in a process that is warm."""
+
+        def logits(self, context, ids):
+            logits = super().logits(context, ids)
+            if not ids:
+                logits[:2] = [8.0, 8.0 + (lead if self.calls > 1 else -lead)]
+            return logits
+
+    return Tied
+
+
+def shared(engine):
+    """The engine as a server that cannot be restarted."""
+    server = engine(None)
+    server.info = server.info.replace(restartable=False, features=("stream",))
+    return lambda _: server
+
+
+def varying():
+    calls = itertools.count()
+
+    class Varying(Toy):
+        def read(self, request):
+            return [*super().read(request), next(calls)]
+
+    return Varying
+
+
+class OneBehind(Toy):
+    def answer(self, request):
+        return super().answer(self.previous or request)
+
+
+def test_a_tie_is_no_failure():
+    check = check_of(tied(1e-5), "repeat/same-request")
+    assert check.status == "pass"
+    assert "a tie" in check.evidence.facts["Ties"]
+
+
+def test_a_clear_lead_that_is_overturned_fails_and_shows_the_margin():
+    check = check_of(tied(0.5), "repeat/same-request")
+    assert check.status == "fail"
+    assert "no tie" in check.evidence.facts["Where they part"]
+
+
+def test_an_engine_that_varies_by_itself_is_reported_as_such():
+    for engine in (varying(), shared(varying())):
+        for check_id in ("repeat/same-request", "swap/image-first", "params/top_k"):
+            check = check_of(engine, check_id)
+            assert (check.status, "varies by itself" in check.reason) == ("error", True)
+
+
+def test_a_server_that_cannot_be_restarted_passes_on_weaker_evidence():
+    check = check_of(shared(Toy), "swap/image-first")
+    assert check.status == "pass"
+    assert "Weaker" in check.evidence.facts["Evidence"]
+
+
+def test_reordering_finds_a_stale_image_in_a_server_that_cannot_be_restarted():
+    check = check_of(shared(OneBehind), "swap/image-first")
+    assert check.status == "fail"
+    assert "Weaker" in check.evidence.facts["Evidence"]
+
+
+def test_a_second_call_that_crashes_names_the_attribute_that_the_first_changed():
+    class Reshaping(Toy):
+        info = Toy.info.replace(features=("watch_state",))
+
+        def generate(self, request, probe):
+            if self.calls:
+                raise fail("crashed", "ValueError: shapes differ")
+            changes = ("newline: shape (4,) became (1, 4)",) if probe.watch_state else ()
+            return super().generate(request, probe).replace(state_changes=changes)
+
+    check = check_of(Reshaping, "repeat/same-request")
+    assert check.status == "fail"
+    assert check.reason.startswith("Request 2 (image A) crashed: ValueError: shapes differ")
+    assert "newline: shape (4,) became (1, 4)" in check.reason
+    assert check.evidence.log == "the log's end"
+
+
+def test_memory_that_settles_is_no_leak():
+    class Settling(Toy):
+        def memory(self):
+            return min(self.calls, 11) * 50 * 2**20
+
+    assert check_of(Settling, "repeat/memory").status == "pass"
+
+
+def test_an_engine_that_is_out_of_reach_is_not_blamed():
+    class Gone(Toy):
+        def answer(self, request):
+            raise fail("unreachable", "connection refused")
+
+    assert check_of(Gone, "load/answers").status == "error"

@@ -1,0 +1,134 @@
+"""A correct engine that needs no model. Tests break one step of it at a time."""
+
+import hashlib
+import math
+import random
+from collections import Counter
+from functools import cache
+
+from harness.cases.images import open_upright
+from harness.core.cards import Card
+from harness.core.engine import EngineInfo, RequestError, Setup
+from harness.core.errors import UsageError
+from harness.core.generation import Candidate, Failure, Generation, Probe, Step
+from harness.engines.base import Engine
+from harness.engines.driver import Driver
+from harness.scenarios import find_scenarios
+from harness.scenarios.base import Subject, make_check
+
+WORDS = [f" {a}{b}" for a in "bdfgk" for b in ("ar", "el", "ix", "on")] + [" é", " 雨"]
+IMAGE_TOKENS = 16
+
+
+@cache
+def pixels(data):
+    picture = open_upright(data)
+    return hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).hexdigest()
+
+
+def fail(kind, message):
+    return RequestError(Failure(kind=kind, message=message, log="the log's end"))
+
+
+class Toy(Engine):
+    """Its next word is a function of all that it has read and written."""
+
+    info = EngineInfo(
+        features=("stream", "overlap", "logprobs", "prefill_step"),
+        precision="float32",
+        prefill_step=256,
+    )
+
+    def __init__(self, setup=None):
+        self.calls = 0
+        self.previous = None
+
+    def close(self):
+        pass
+
+    def memory(self):
+        return 100 * 2**20
+
+    def overlap(self, requests):
+        return [self.attempt(request, Probe()) for request in requests]
+
+    def see(self, image):
+        try:
+            return pixels(image.read())
+        except UsageError as error:
+            raise fail("refused", str(error)) from None
+
+    def read(self, request):
+        tokens = []
+        for message in request.messages:
+            tokens.append(message.role)
+            for part in message.parts:
+                tokens += part.split() if isinstance(part, str) else [self.see(part)] * IMAGE_TOKENS
+        return tokens
+
+    def logits(self, context, ids):
+        rng = random.Random(f"{context}{ids}")
+        return [rng.uniform(1, 6) for _ in WORDS]
+
+    def choose(self, logits, ids, sampling, rng):
+        logits = list(logits)
+        for token, count in Counter(ids[-(sampling.penalty_window or 64) :]).items():
+            logits[token] /= sampling.repetition_penalty
+            logits[token] -= count * sampling.frequency_penalty + sampling.presence_penalty
+        for token, bias in sampling.logit_bias.items():
+            logits[token % len(WORDS)] += bias
+        narrowed = sampling.top_k == 1 or sampling.top_p < 0.01 or sampling.min_p == 1
+        if sampling.temperature == 0 or narrowed:
+            return logits.index(max(logits))
+        weights = [math.exp((logit - max(logits)) / sampling.temperature) for logit in logits]
+        return rng.choices(range(len(WORDS)), weights)[0]
+
+    def answer(self, request):
+        sampling, tokens = request.sampling, self.read(request)
+        context = hashlib.sha256(repr(tokens).encode()).hexdigest()
+        rng, ids, steps = random.Random(sampling.seed), [], []
+        for _ in range(min(sampling.max_tokens, request.cancel_after or math.inf)):
+            logits = self.logits(context, ids)
+            ids.append(self.choose(logits, ids, sampling, rng))
+            if request.logprobs:
+                ranked = [
+                    Candidate(text=w, logprob=x - 9) for w, x in zip(WORDS, logits, strict=True)
+                ]
+                top = sorted(ranked, key=lambda candidate: -candidate.logprob)[: request.logprobs]
+                steps.append(Step(chosen=ranked[ids[-1]], top=top))
+        text = whole = "".join(WORDS[token] for token in ids)
+        for stop in sampling.stop:
+            text = text.partition(stop)[0]
+        return Generation(
+            text=text,
+            finish_reason="length" if text == whole else "stop",
+            prompt_tokens=len(tokens),
+            completion_tokens=len(ids),
+            chunks=tuple(text) if request.stream else None,
+            steps=steps or None,
+        )
+
+    def generate(self, request, probe):
+        self.calls += 1
+        try:
+            return self.answer(request)
+        finally:
+            self.previous = request
+
+
+def subject_of(engine, *, thorough=True):
+    setup = Setup(engine="toy", card=Card(name="toy", served="toy"))
+    return Subject(Driver(setup, starter=engine), thorough=thorough)
+
+
+def checks_of(engine, scenario, *, only=None, thorough=True):
+    subject = subject_of(engine, thorough=thorough)
+    [found] = find_scenarios([scenario])
+    planned = [one for one in found.checks(subject) if only in (None, one[0])]
+    return [make_check(subject, scenario, one) for one in planned]
+
+
+def check_of(engine, check_id, *, thorough=True):
+    scenario, name = check_id.split("/")
+    [check] = checks_of(engine, scenario, only=name, thorough=thorough)
+    return check

@@ -42,12 +42,13 @@ def selftest(
     from harness.faults import FAULTS, find_fault
     from harness.report.terminal import Screen
     from harness.report.wording import counted
+    from harness.scenarios import NAMES
     from harness.search.selftest import Testbed, quick_faults, scenarios_for
 
     if healthy:
         twins = [model] if model else [name for name in card_names() if find_card(name).twin]
         beds = [Testbed(twins[n % len(twins)], against, n) for n in range(seed, seed + healthy)]
-        alarms = sum(_run_healthy(bed, ["all"]) for bed in beds)
+        alarms = sum(_run_healthy(bed, list(NAMES)) for bed in beds)
         missed, summary = 0, counted(healthy, "healthy run")
     else:
         bed = Testbed(model or FAULTY_MODEL, against, seed)

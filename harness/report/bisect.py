@@ -55,19 +55,15 @@ def _timeline(bisection: Bisection) -> list[Trial | list[Revision]]:
 
 
 def _answer(trial: Trial, other: Trial) -> str | None:
-    """What this side gave for the request that goes wrong on either side."""
-    if trial.check is None:
+    """What this side gave for the request that goes wrong on the bad side."""
+    bad = (trial if trial.side == "bad" else other).check
+    if trial.check is None or bad is None:
         return None
-    evidence = trial.check.evidence
-    sides = [one.check.evidence for one in (trial, other) if one.check and one.side == "bad"]
-    for bad in sides:
-        if bad.focus is not None:
-            wrong = bad.exchanges[bad.focus]
-            for exchange in evidence.exchanges:
-                if (exchange.label, exchange.request.fingerprint()) == (
-                    wrong.label,
-                    wrong.request.fingerprint(),
-                ):
-                    failure = exchange.failure
-                    return f"[{failure.kind}] {failure.message}" if failure else exchange.text
-    return evidence.actual
+    if bad.evidence.focus is not None:
+        wrong = bad.evidence.exchanges[bad.evidence.focus]
+        asked = wrong.label, wrong.request.fingerprint()
+        for exchange in trial.check.evidence.exchanges:
+            if (exchange.label, exchange.request.fingerprint()) == asked:
+                failure = exchange.failure
+                return f"[{failure.kind}] {failure.message}" if failure else exchange.text
+    return trial.check.evidence.actual

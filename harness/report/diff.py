@@ -34,8 +34,13 @@ def diff(expected: str, actual: str, *, exact: bool) -> tuple[list[Piece], list[
     """Both texts with their differing words marked. Unless `exact`, they compare as scores do."""
     sides = _words(expected), _words(actual)
     keys = [[word.text if exact else normalise(word.text) for word in side] for side in sides]
-    for step in Levenshtein.opcodes(keys[0], keys[1]):
-        if step.tag != "equal":
+    steps = list(Levenshtein.opcodes(keys[0], keys[1]))
+    equal = sum(step.src_end - step.src_start for step in steps if step.tag == "equal")
+    unlike = equal * 3 < max(map(len, keys))
+    for index, step in enumerate(steps):
+        # In texts that have little in common, a word or two between differences match by chance.
+        chance = unlike and index > 0 and step.src_end - step.src_start <= 2
+        if step.tag != "equal" or chance:
             _mark(sides[0], step.src_start, step.src_end)
             _mark(sides[1], step.dest_start, step.dest_end)
     return _joined(sides[0]), _joined(sides[1])

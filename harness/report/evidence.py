@@ -36,6 +36,15 @@ class Row:
     turns: list[Turn]
     omitted: int
 
+    def echoed(self, turn: Turn) -> Exchange | None:
+        """The request that went wrong, if it got this other request's answer."""
+        answer = turn.exchange.generation
+        for wrong in (one.exchange for one in self.turns if one.focus and one.differs):
+            same = answer and wrong.generation and answer.text == wrong.text
+            if same and wrong.request.images != turn.exchange.request.images:
+                return wrong
+        return None
+
 
 class Pictures:
     """The thumbnails that a page has used, each of which it holds once."""

@@ -121,7 +121,7 @@ class Outline:
         advice = []
         blocking = self.groups["blocking"]
         if command := next(filter(None, map(self.replay, blocking)), None):
-            advice.append(Advice("See it again, with only the requests that matter.", command))
+            advice.append(Advice("See the first failure again, or try it on a fix.", command))
         if self.groups["error"]:
             text = "Some checks could not be made. Remove the cause that each names, and run again."
             advice.append(Advice(text))

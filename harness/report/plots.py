@@ -87,7 +87,7 @@ def _plot(axes: Axes, sweep: Sweep, measure: Measure) -> None:
     axes.set_title(_TITLES[measure], color=_COLOURS["ink"], size=10, loc="left", weight="bold")
     axes.set_ylim(0, max(axes.get_ylim()[1], 1 if measure == "repeats" else 0.01))
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=measure == "repeats"))
-    axes.tick_params(colors=quiet, labelsize=9, length=0, pad=6)
+    axes.tick_params(colors=quiet, labelsize=9, length=0, pad=9)
     axes.grid(axis="y", color=_COLOURS["line"])
     axes.spines[:].set_visible(False)
     if len(handles) > 1:

@@ -10,6 +10,7 @@ from harness.scoring.text import align
 Stretch = tuple[str, int]  # a kind of text, and its length
 
 _CELLS = 100
+_SHORTEST_MATCH = 5  # characters; an alignment finds shorter ones in any two texts
 _LONGEST = 1.5  # of the reference's length, so that one long loop does not squash every strip
 
 
@@ -31,16 +32,23 @@ def stretches(reference: str | None, output: Output) -> list[Stretch]:
     looping = [("looping", end - cut)] if loop else []
     if reference is None:
         return [("unscored", cut), *looping, ("unscored", len(text) - end)]
+    spans = align(reference, text[:cut] + text[end:])
+    shortest = min(_SHORTEST_MATCH, len(reference))
     found: list[Stretch] = []
     read = 0
-    for span in align(reference, text[:cut] + text[end:]):
-        kind = "wrong" if span.kind == "extra" else span.kind
-        found.append((kind, max(len(span.reference), len(span.hypothesis))))
-        read += len(span.hypothesis)
+    for correct, run in groupby(
+        spans, lambda s: s.kind == "correct" and len(s.reference) >= shortest
+    ):
+        wanted, got = map(
+            sum, zip(*((len(s.reference), len(s.hypothesis)) for s in run), strict=True)
+        )
+        found.append(("correct" if correct else "wrong", got))
+        read += got
         if read >= cut:
             found += looping
             looping = []
-    return found + looping
+        found.append(("missing", wanted - got))
+    return [(kind, length) for kind, length in found + looping if length > 0]
 
 
 def _fitted(measured: list[Stretch], width: int) -> list[Stretch]:
@@ -53,7 +61,7 @@ def _fitted(measured: list[Stretch], width: int) -> list[Stretch]:
 
 
 def _cells(measured: list[Stretch], width: int) -> list[Stretch]:
-    """Each cell takes the kind of most of its characters, so chance matches make no stripes."""
+    """Each cell takes the kind of most of its characters."""
     kinds = [kind for kind, length in measured for _ in range(length)]
     step = max(width, len(kinds), 1) / _CELLS
     starts = (cell * step for cell in range(round(len(kinds) / step)))

@@ -1,16 +1,18 @@
 """Testing the scenarios themselves: they catch each planted fault, and pass a healthy engine."""
 
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from harness.core.check import Check
+from harness.core.errors import UsageError
 from harness.core.settings import Matrix
+from harness.engines.driver import Driver
 from harness.faults import FAULTS, Fault
-from harness.runs.plan import Choices, Target, make_plan
-from harness.runs.workbench import Workbench
+from harness.runs.plan import Choices, Unit, make_plan
 from harness.scenarios import NAMES
+from harness.scenarios.base import Subject, make_check
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,14 @@ def scenarios_for(fault: Fault) -> list[str]:
 def catch(fault: Fault, bed: Testbed, *, every_scenario: bool = False) -> Catch:
     """Run the scenarios that are meant for the fault, and the others until one catches it."""
     meant = scenarios_for(fault)
-    planted = Matrix(engines=("planted",), options={"fault": fault.name})
+    row = Matrix(engines=("planted",), options={"fault": fault.name})
     failures: list[Check] = []
     errors = []
-    with closing(Workbench()) as workbench:
+    with _subject(row, bed) as (subject, units):
         for name in dict.fromkeys([*meant, *NAMES]):
             if failures and name not in meant and not every_scenario:
                 break
-            for check in _checks(workbench, planted.replace(scenarios=(name,)), bed):
+            for check in _checks(subject, units, name):
                 if check.status == "error":
                     errors.append(check)
                 if check.status == "fail":
@@ -72,25 +74,37 @@ def catch(fault: Fault, bed: Testbed, *, every_scenario: bool = False) -> Catch:
     return Catch(fault, tuple(failures), tuple(errors))
 
 
-def healthy_checks(bed: Testbed, scenarios: Sequence[str]) -> list[Check]:
-    with closing(Workbench()) as workbench:
-        return list(_checks(workbench, Matrix(scenarios=tuple(scenarios)), bed))
+def healthy_checks(bed: Testbed, scenarios: Collection[str] = NAMES) -> list[Check]:
+    with _subject(Matrix(), bed) as (subject, units):
+        names = (name for name in NAMES if name in scenarios)
+        return [check for name in names for check in _checks(subject, units, name)]
 
 
 def alarms(checks: Sequence[Check]) -> list[Check]:
     return [check for check in checks if check.status in ("fail", "error")]
 
 
-def _checks(workbench: Workbench, row: Matrix, bed: Testbed) -> Iterator[Check]:
-    row = row.replace(models=(bed.model,), against=bed.against)
-    for number, unit in enumerate(make_plan([row], Choices(seed=bed.seed)).units):
-        yield from workbench.run(
-            number, replace(unit, target=_seeded(unit.target, bed.seed))
-        ).checks
-
-
-def _seeded(target: Target, seed: int) -> Target:
+@contextmanager
+def _subject(row: Matrix, bed: Testbed) -> Iterator[tuple[Subject, Sequence[Unit]]]:
+    row = row.replace(models=(bed.model,), scenarios=NAMES, against=bed.against)
+    plan = make_plan([row], Choices())
+    [target] = plan.targets()
+    if target.reference is None:
+        raise UsageError("A selftest needs a reference. Name an engine with --against.")
     card = target.setup.card
-    card = card.replace(seed=card.seed + seed) if card.twin else card
-    reference = target.reference and target.reference.replace(card=card)
-    return replace(target, setup=target.setup.replace(card=card), reference=reference)
+    card = card.replace(seed=card.seed + bed.seed) if card.twin else card
+    with (
+        Driver(target.setup.replace(card=card)) as driver,
+        Driver(target.reference.replace(card=card)) as reference,
+    ):
+        _ = driver.info  # an engine that cannot start ends the selftest, and is no missed fault
+        yield Subject(driver, reference, seed=bed.seed), plan.units
+
+
+def _checks(subject: Subject, units: Sequence[Unit], scenario: str) -> Iterator[Check]:
+    """One at a time, so that a caller can stop at the first failure."""
+    subject.driver.close()  # as in a run, no scenario inherits another's process
+    for unit in units:
+        if unit.scenario.name == scenario:
+            for planned in unit.scenario.checks(subject, unit.case):
+                yield make_check(subject, scenario, planned)

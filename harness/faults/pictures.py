@@ -43,7 +43,7 @@ class WrongNormalise(Faulty):
 
     def picture(self, image: Image, longest_edge: int | None) -> Picture:
         picture = super().picture(image, longest_edge)
-        return replace(picture, pixels=picture.pixels / 2 + 0.5)
+        return replace(picture, pixels=(picture.pixels / 2 + 0.5).astype(picture.pixels.dtype))
 
 
 @fault("skipped-vision-layer", "engines diverge", "crosscheck", stage="vision features")

@@ -53,8 +53,10 @@ def svg(sweep: Sweep, measure: Measure) -> Markup:
 
 def _drawn(sweep: Sweep, which: Sequence[Measure], kind: Literal["png", "svg"]) -> bytes:
     file = io.BytesIO()
-    style = {"svg.fonttype": "none", "svg.hashsalt": which[0], "text.parse_math": False}
-    with rc_context(style), warnings.catch_warnings():
+    with (
+        rc_context({"svg.fonttype": "none", "svg.hashsalt": which[0], "text.parse_math": False}),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(5.4 * len(which), 2.9), layout="constrained")
         for index, measure in enumerate(which, 1):

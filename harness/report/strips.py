@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from harness.diagnosis.sweep_record import Output
-from harness.scoring.text import align
+from harness.scoring.text import align, normalise
 
 Stretch = tuple[str, int]  # a kind of text, and its length
 
@@ -35,7 +35,7 @@ def stretches(reference: str | None, output: Output) -> list[Stretch]:
     spans = align(reference, text[:cut] + text[end:])
     shortest = min(_SHORTEST_MATCH, len(reference))
     found: list[Stretch] = []
-    read = 0
+    before = len(normalise(text[:cut]))
     for correct, run in groupby(
         spans, lambda s: s.kind == "correct" and len(s.reference) >= shortest
     ):
@@ -43,8 +43,8 @@ def stretches(reference: str | None, output: Output) -> list[Stretch]:
             sum, zip(*((len(s.reference), len(s.hypothesis)) for s in run), strict=True)
         )
         found.append(("correct" if correct else "wrong", got))
-        read += got
-        if read >= cut:
+        before -= got
+        if before <= 0:
             found += looping
             looping = []
         found.append(("missing", wanted - got))

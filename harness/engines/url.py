@@ -6,7 +6,7 @@ from harness.core.engine import Setup
 from harness.core.errors import UsageError, unknown_name
 from harness.engines.base import Engine
 from harness.engines.http.credentials import api_key
-from harness.engines.http.engine import BODY_OPTION, HttpEngine
+from harness.engines.http.engine import BODY_OPTION, HttpEngine, find_server
 from harness.engines.http.transport import Transport
 
 
@@ -17,7 +17,7 @@ def start(setup: Setup) -> Engine:
     address = _address(setup.engine)
     transport = Transport(address, api_key(), setup.time_limit)
     try:
-        return HttpEngine(setup, address, transport)
+        return HttpEngine(setup, transport, find_server(setup, transport, address.path))
     except BaseException:
         transport.close()
         raise

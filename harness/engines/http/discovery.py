@@ -16,6 +16,7 @@ Json = dict[str, Any]
 
 CHAT = "/chat/completions"
 OLLAMA_CHAT = "/api/chat"
+IMAGE_MARKER = "<image>"
 
 _TITLES = {"MLX-VLM": dialects.MLX_VLM, "llama.cpp Python": dialects.LLAMA_CPP_PYTHON}
 _OWNERS = {
@@ -36,6 +37,7 @@ class Server:
     context: int | None = None
     precision: str | None = None
     prefill_step: int | None = None
+    opening: str = ""  # text that starts the template, which the server shows it without
     versions: dict[str, str] = field(default_factory=dict)
 
 
@@ -154,6 +156,11 @@ def _described(server: Server, site: _Site) -> Server:
         version = props.get("build_info")
         context = _at(props, "default_generation_settings", "n_ctx", kind=int)
         precision = precision_in(_at(props, "model_path", kind=str) or "")
+        template = _at(props, "chat_template", kind=str) or ""
+        if "bos_token" in template:
+            server = replace(server, opening=_at(props, "bos_token", kind=str) or "")
+        if IMAGE_MARKER not in template:  # its prompt could not be put in the model's own terms
+            server = replace(server, dialect=replace(server.dialect, shows=()))
     elif name == dialects.VLLM.name:
         version = site.page("/version").get("version")
     elif name in (dialects.MLX_VLM.name, dialects.LLAMA_CPP_PYTHON.name):

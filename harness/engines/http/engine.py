@@ -1,49 +1,49 @@
 """An engine that is reached over HTTP."""
 
 import re
-from dataclasses import replace
 from typing import Any
-
-import httpx
 
 from harness.core.engine import EngineInfo, RequestError, Setup, Wire
 from harness.core.errors import UsageError, unknown_name
-from harness.core.generation import Generation, Probe, Trace
+from harness.core.generation import Generation, Probe
 from harness.core.request import Request
 from harness.engines.base import Engine, StartError
-from harness.engines.http.bodies import Json, chat_body, settings
+from harness.engines.http.bodies import chat_body, settings
 from harness.engines.http.credentials import hidden, hidden_in_answer, hidden_in_data
 from harness.engines.http.dialects import DIALECTS, Dialect
-from harness.engines.http.discovery import discover, is_name_of
+from harness.engines.http.discovery import Server, discover, is_name_of
 from harness.engines.http.replies import ReplyReader
-from harness.engines.http.transport import BASE_SIZE_LIMIT, Transport, as_object
+from harness.engines.http.shown import trace
+from harness.engines.http.transport import BASE_SIZE_LIMIT, Transport
 
 BODY_OPTION = "body."
 # Several times what any server spends on one streamed token, or on one of its alternatives.
 _BYTES_A_TOKEN = 2048
 
 
+def find_server(
+    setup: Setup,
+    transport: Transport,
+    path: str = "",
+    *,
+    dialect: Dialect | None = None,
+    model: str | None = None,
+) -> Server:
+    """`dialect` and `model` are found out where they are not given."""
+    dialect = _named_dialect(setup) or dialect
+    try:
+        return discover(transport, path, setup.card, dialect=dialect, model=model)
+    except RequestError as error:
+        raise StartError(f"No answer from {setup.engine}: {error}") from None
+    except UsageError as error:
+        raise UsageError(hidden(str(error), transport.key)) from None
+
+
 class HttpEngine(Engine):
-    def __init__(
-        self,
-        setup: Setup,
-        address: httpx.URL,
-        transport: Transport,
-        *,
-        dialect: Dialect | None = None,
-        model: str | None = None,
-    ) -> None:
-        """`dialect` and `model` are found out where they are not given."""
+    def __init__(self, setup: Setup, transport: Transport, server: Server) -> None:
         self._card = setup.card
         self._transport = transport
         self._extra = prefixed(setup, BODY_OPTION)
-        dialect = _named_dialect(setup) or dialect
-        try:
-            server = discover(transport, address.path, setup.card, dialect=dialect, model=model)
-        except RequestError as error:
-            raise StartError(f"No answer from {setup.engine}: {error}") from None
-        except UsageError as error:
-            raise UsageError(hidden(str(error), transport.key)) from None
         self._server = server
         wire = Wire(
             dialect=server.dialect.name,
@@ -84,31 +84,12 @@ class HttpEngine(Engine):
                 raise RequestError(error.failure.replace(kind="refused")) from None
             raise
         answer = answer.replace(sent=sent, notes=(*answer.notes, *notes))
-        return hidden_in_answer(answer, self._transport.key).replace(trace=self._trace(body, probe))
+        # Asked after the answer, so that it cannot disturb the history under test.
+        shown = trace(self._transport, server, body, probe.observe)
+        return hidden_in_answer(answer, self._transport.key).replace(trace=shown)
 
     def close(self) -> None:
         self._transport.close()
-
-    def _trace(self, body: Json, probe: Probe) -> Trace:
-        """Asked after the answer, so that it cannot disturb the history under test."""
-        trace, wanted = Trace(), set(probe.observe) & set(self._server.dialect.shows)
-        chat = {"model": body["model"], "messages": body["messages"]}
-        if "prompt" in wanted:
-            prompt = self._shown("/apply-template", chat).get("prompt")
-            if isinstance(prompt, str):
-                trace = replace(trace, prompt=hidden_in_data(prompt, self._transport.key))
-        if "prompt_ids" in wanted:
-            ids = self._shown("/tokenize", chat).get("tokens")
-            if isinstance(ids, list) and all(isinstance(token, int) for token in ids):
-                trace = replace(trace, prompt_ids=ids)
-        return trace
-
-    def _shown(self, path: str, chat: Json) -> Json:
-        try:
-            with self._transport.post(self._server.root + path, chat) as reply:
-                return as_object(reply.read())
-        except RequestError:
-            return {}  # a proxy may pass on the chat route alone; the answer still stands
 
 
 def prefixed(setup: Setup, prefix: str) -> dict[str, Any]:

@@ -17,7 +17,8 @@ from harness.core.request import Request
 from harness.engines.base import StartError
 from harness.engines.http.credentials import hidden
 from harness.engines.http.dialects import Dialect
-from harness.engines.http.engine import BODY_OPTION, HttpEngine, prefixed
+from harness.engines.http.discovery import Server
+from harness.engines.http.engine import BODY_OPTION, HttpEngine, find_server, prefixed
 from harness.engines.http.transport import Transport, is_loopback
 from harness.engines.process import Launch, Process
 from harness.workers.protocol import encode
@@ -26,6 +27,9 @@ HOST = "127.0.0.1"
 ENV_OPTION = "env."
 MODULE_WORKER = "module_server:Worker"
 _POLL_SECONDS = 0.02
+_LOADING_POLL_SECONDS = 0.1
+
+_servers: dict[str, Server] = {}
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,7 @@ class LocalServer(HttpEngine):
         self._transport = Transport(address, recipe.key, setup.time_limit)
         try:
             self._wait_until_ready(setup, port)
-            super().__init__(
-                setup, address, self._transport, dialect=recipe.dialect, model=recipe.model
-            )
+            super().__init__(setup, self._transport, _found(setup, recipe, self._transport))
         except BaseException as error:
             if isinstance(error, StartError):
                 error.log = self._log()
@@ -110,6 +112,8 @@ class LocalServer(HttpEngine):
                 last = self._log().rpartition("\n")[2]
                 ending = self._process.ending()
                 raise StartError(f"{setup.engine} {ending} before it served a request: {last}")
+            if not _is_listening(port):
+                continue
             with contextlib.suppress(RequestError):
                 status, health = self._transport.look_up("/health")
                 if failures := health.get("preload_failures"):
@@ -118,6 +122,7 @@ class LocalServer(HttpEngine):
                 # Any other status will do: a server need not have this route.
                 if status != 503 and not health.get("preload_in_progress"):
                     return
+            time.sleep(_LOADING_POLL_SECONDS)
         raise StartError(
             f"{setup.engine} was not ready on {HOST}:{port} within {setup.time_limit:g} s. "
             "Check that it listens there, or raise time_limit."
@@ -190,6 +195,20 @@ def _run(setup: Setup, recipe: Recipe, port: int) -> Process:
     with contextlib.suppress(OSError):  # if it has died already, its log says why
         process.channel.sendall(encode({"op": "start", "setup": {"arguments": arguments}}))
     return process
+
+
+def _found(setup: Setup, recipe: Recipe, transport: Transport) -> Server:
+    # A Python server takes longer to write its schema than a twin takes to answer.
+    key = repr((setup.fingerprint(), recipe.versions))
+    if key not in _servers or not recipe.versions:
+        _servers[key] = find_server(setup, transport, dialect=recipe.dialect, model=recipe.model)
+    return _servers[key]
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        return probe.connect_ex((HOST, port)) == 0
 
 
 def _free_port() -> int:

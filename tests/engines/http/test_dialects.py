@@ -184,3 +184,14 @@ def test_a_refusal_sent_as_a_500_is_known_by_its_dialect(server):
     server.reply = lambda call: call.send(500, {"error": {"message": "1 validation error: top_p"}})
     assert server.ask(ASK, dialect="llama-cpp-python").kind == "refused"
     assert server.ask(ASK, dialect="openai").kind == "crashed"
+
+
+def test_llama_servers_prompt_is_shown_in_the_models_own_terms(server):
+    server.pages = {"/props": {"chat_template": "{{ bos_token }}<image>", "bos_token": "<s>"}}
+    server.reply = lambda call: (
+        call.send(200, {"prompt": "User: <__media_x7__>Hi"})
+        if call.path == "/apply-template"
+        else call.answer()
+    )
+    answer = server.ask(ASK, Probe(observe=("prompt",)), dialect="llama-server")
+    assert answer.trace.prompt == "<s>User: <image>Hi"

@@ -3,11 +3,13 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
+from harness.core.cards import card_names
 from harness.core.settings import Matrix, read_settings
 from harness.runs import store
 from harness.runs.baselines import Baseline, find_baseline
@@ -89,25 +91,37 @@ def to_frame(*runs: Run) -> "pd.DataFrame":
 
 
 def prepare(
-    flags: Matrix, config: Path | None, baseline: Path | None = None
+    flags: Matrix,
+    config: Path | None,
+    baseline: Path | None = None,
+    *,
+    choices: Choices | None = None,
+    time_limit: float | None = None,
 ) -> tuple[Plan, Baseline | None]:
     """The plan of the settings as `flags` change it, and its baseline."""
     settings, base = read_settings(config)
     # Paths in the settings start from their folder, and those in `flags` from the current one.
     flags = flags.replace(
-        models=[str(Path(m).resolve()) if Path(m).exists() else m for m in flags.models],
+        models=[
+            m if m in card_names() or not Path(m).exists() else str(Path(m).resolve())
+            for m in flags.models
+        ],
         datasets=[str(Path(path).expanduser().resolve()) for path in flags.datasets],
+        mmproj=flags.mmproj and str(Path(flags.mmproj).resolve()),
     )
     # The listed skips and the kept reproductions belong to the matrix as it is written.
     whole = not chooses(flags)
-    settings = settings.replace(strict_skips=settings.strict_skips and whole)
+    settings = settings.replace(
+        time_limit=time_limit or settings.time_limit, strict_skips=settings.strict_skips and whole
+    )
     extra = []
     if whole and settings.reproductions:
         from harness.search.replay import reproduction_scenario
 
         extra.append(reproduction_scenario([base / path for path in settings.reproductions]))
     accepted = find_baseline(baseline, base / settings.baseline if settings.baseline else None)
-    return make_plan(select(settings, flags), Choices(settings), base, extra), accepted
+    choices = replace(choices or Choices(), settings=settings)
+    return make_plan(select(settings, flags), choices, base, extra), accepted
 
 
 def _names(value: str | Sequence[str]) -> tuple[str, ...]:

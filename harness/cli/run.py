@@ -57,45 +57,32 @@ def run(
     ] = False,
 ) -> None:
     """Run scenarios on an engine, write a report, and gate on the result."""
-    from harness.core.settings import Matrix, read_settings
+    from harness.api import prepare
+    from harness.core.settings import Matrix
     from harness.engines.base import StartError
     from harness.report import write_run
     from harness.report.terminal import Progress, print_run
-    from harness.runs.baselines import find_baseline
     from harness.runs.execute import Execution
-    from harness.runs.plan import Choices, chooses, make_plan, select
+    from harness.runs.plan import Choices
 
-    settings, base = read_settings(config)
     flags = Matrix(
         engines=tuple(engine or ()),
-        models=tuple(
-            str(Path(m).resolve()) if base != Path() and Path(m).exists() else m
-            for m in model or ()
-        ),
+        models=tuple(model or ()),
         scenarios=tuple(scenario or ()),
-        datasets=(str(dataset.resolve() if base != Path() else dataset),) if dataset else (),
+        datasets=(str(dataset),) if dataset else (),
         against=against,
-        mmproj=str(mmproj.resolve()) if mmproj else None,
+        mmproj=str(mmproj) if mmproj else None,
         options=options.engine_options(engine_option),
         against_options=options.engine_options(against_option, "--against-option"),
         columns=options.pairs("--column", column),
         dpi=dpi,
     )
-    # The listed skips and the kept reproductions belong to the matrix as it is written.
-    whole = not chooses(flags)
-    settings = settings.replace(
-        time_limit=time_limit or settings.time_limit, strict_skips=settings.strict_skips and whole
-    )
-    kept = [base / path for path in settings.reproductions if whole]
+    if check and not scenario and flags.engines + flags.models:
+        # An id starts with its scenario, which need not be among the default ones.
+        flags = flags.replace(scenarios=("all",))
     part = _shard(shard)
-    accepted = find_baseline(baseline, base / settings.baseline if settings.baseline else None)
-    choices = Choices(settings, seed, thorough, tuple(check or ()))
-    extra = []
-    if kept:
-        from harness.search.replay import reproduction_scenario
-
-        extra.append(reproduction_scenario(kept))
-    plan = make_plan(select(settings, flags), choices, base, extra)
+    choices = Choices(seed=seed, thorough=thorough, checks=tuple(check or ()))
+    plan, accepted = prepare(flags, config, baseline, choices=choices, time_limit=time_limit)
 
     stopped: BaseException | None = None
     with Execution(plan, out or DEFAULT_OUT, shard=part, resume=resume) as execution:

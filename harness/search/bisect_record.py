@@ -3,7 +3,7 @@
 from typing import Literal
 
 from harness.core.check import Check, Status
-from harness.core.engine import Setup
+from harness.core.engine import EngineInfo, Setup
 from harness.core.record import Record
 
 BISECT_FILE = "bisect.json"
@@ -26,7 +26,9 @@ class Trial(Record):
     reason: str  # one sentence
     attempts: tuple[Status, ...] = ()  # every time that the check was made here, in order
     check: Check | None = None  # an attempt that agrees with `side`; its evidence has the outputs
+    answers: bool = True  # False if even a plain first request got no answer
     versions: dict[str, str] = {}
+    info: EngineInfo | None = None
     log: str = ""  # of a failed build or start
 
 

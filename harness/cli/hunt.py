@@ -1,0 +1,47 @@
+"""harness hunt"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from harness.cli import options
+from harness.cli.one_scenario import run_scenario
+
+DEFAULT_OUT = Path("reports/hunt")
+
+
+def hunt(
+    engine: options.EngineName = "mlx",
+    model: options.ModelName = "smolvlm-500m",
+    budget: Annotated[
+        float, Option(min=0, help="Seconds to find a fault, and as many again to shrink it.")
+    ] = 120,
+    histories: Annotated[
+        int | None, Option(min=1, help="Stop after this many histories without a fault.")
+    ] = None,
+    seed: options.Seed = 0,
+    out: options.Out = None,
+    mmproj: options.Mmproj = None,
+    engine_option: options.EngineOptions = None,
+    time_limit: options.TimeLimit = None,
+) -> None:
+    """Search for a history of requests that changes an answer, and shrink it to a reproduction."""
+    from harness.report.terminal import Screen
+    from harness.runs.plan import Choices, Target
+    from harness.search.hunt import Budget, hunt_scenario
+    from harness.search.reproduction import Reproduction
+    from harness.search.save import REPRODUCTION_FOLDER, remove_reproduction, save_reproduction
+
+    setup = options.make_setup(engine, model, mmproj, engine_option, time_limit)
+    out = out or DEFAULT_OUT
+    scenario = hunt_scenario(Budget(budget, histories), options.note)
+    run = run_scenario(scenario, Target(setup, None, False), Choices(seed=seed), out)
+    [check], folder = run.checks, out / REPRODUCTION_FOLDER
+    if check.status == "fail":
+        save_reproduction(Reproduction.of(run, check), folder)
+        Screen().line("Reproduction: ", str(folder))
+    else:
+        remove_reproduction(folder)  # an earlier hunt's would pass for this one's
+    assert run.verdict
+    raise Exit(run.verdict.exit_status)

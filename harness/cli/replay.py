@@ -1,0 +1,145 @@
+"""harness replay"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from harness.cli import options
+from harness.cli.one_scenario import run_scenario
+from harness.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from harness.core.engine import Setup
+    from harness.search.reproduction import Reproduction
+
+DEFAULT_OUT = Path("reports/replay")
+
+
+def replay(
+    file: Annotated[Path, Argument(help="A reproduction, a run, or an OpenAI request body.")],
+    check: Annotated[
+        str | None, Option(metavar="ID", help="The check of a run. [default: all that failed]")
+    ] = None,
+    engine: Annotated[
+        str | None, Option(help=f"{options.ENGINE_HELP} [default: as recorded, or mlx]")
+    ] = None,
+    model: Annotated[
+        str | None, Option(help=f"{options.MODEL_HELP} [default: as recorded, or smolvlm-500m]")
+    ] = None,
+    against: Annotated[
+        str | None, Option(help="The reference engine, or none. [default: as recorded]")
+    ] = None,
+    save: Annotated[
+        Path | None, Option(metavar="DIR", help="Save the check there as a reproduction.")
+    ] = None,
+    tries: Annotated[int, Option(min=1, help="Attempts, for a fault that shows sometimes.")] = 1,
+    out: options.Out = None,
+    mmproj: options.Mmproj = None,
+    engine_option: options.EngineOptions = None,
+    time_limit: options.TimeLimit = None,
+) -> None:
+    """Send a failed check's requests again, on any engine, or check a request from a bug report."""
+    from harness.cases.bodies import read_body
+    from harness.core.cards import DEFAULT_MODEL
+    from harness.engines.registry import DEFAULT_ENGINE
+    from harness.runs.plan import Choices, Target
+    from harness.runs.record import Run
+    from harness.search.pasted import pasted_scenario
+    from harness.search.replay import replay_scenario
+    from harness.search.replay_source import chosen_checks, read_source
+    from harness.search.reproduction import Reproduction
+
+    source, recorded = read_source(file), []
+    if check and not isinstance(source, Run):
+        raise UsageError(f"--check chooses among a run's checks, and {file} is no run. Remove it.")
+    if source is None:
+        request, notes = read_body(file)
+        for note in notes:
+            options.note(note)
+        engine, model = engine or DEFAULT_ENGINE, model or DEFAULT_MODEL
+        setup = options.make_setup(engine, model, mmproj, engine_option)
+        scenario = pasted_scenario(request)
+    else:
+        if isinstance(source, Run):
+            checks = chosen_checks(source, check, engine, model)
+            recorded = [Reproduction.of(source, one) for one in checks]
+        else:
+            recorded = [source]
+        setup = _setup(recorded[0].tested.setup, engine, model, mmproj, engine_option)
+        if save:
+            _save(recorded, save)
+        named = {one.check.id.removeprefix("replay/"): _loaded(one) for one in recorded}
+        scenario = replay_scenario(named, tries)
+
+    setup = setup.replace(time_limit=time_limit or setup.time_limit)
+    reference = _reference(setup, against, recorded[0].tested.reference if recorded else None)
+    choices = Choices(seed=recorded[0].seed if recorded else 0)
+    run = run_scenario(scenario, Target(setup, reference, True), choices, out or DEFAULT_OUT)
+    if save and not recorded:
+        failed = [one for one in run.checks if one.status == "fail"]
+        if failed:
+            _save([Reproduction.of(run, failed[0])], save)
+        else:
+            options.note("No check failed, so no reproduction was saved.")
+    assert run.verdict
+    raise Exit(run.verdict.exit_status)
+
+
+def _setup(
+    recorded: "Setup",
+    engine: str | None,
+    model: str | None,
+    mmproj: Path | None,
+    engine_option: list[str] | None,
+) -> "Setup":
+    """The recorded setup, as the flags change it."""
+    from harness.core.cards import find_card
+    from harness.engines.registry import check_name
+    from harness.search.replay_source import refuse_unless_named
+
+    setup = recorded.replace(engine=engine or recorded.engine)
+    if engine_option or setup.name != recorded.name:
+        setup = setup.replace(options=options.engine_options(engine_option))
+    if setup.engine != recorded.engine:
+        setup = setup.replace(pins={})
+    # A report names the model as the run did, which need not be a name that can be looked up.
+    if model and model != recorded.card.name:
+        setup = setup.replace(card=find_card(model, mmproj=mmproj, served=setup.is_server))
+    refuse_unless_named(setup, engine=bool(engine), model=bool(model), options=bool(engine_option))
+    check_name(setup)
+    return setup
+
+
+def _reference(setup: "Setup", against: str | None, recorded: "Setup | None") -> "Setup | None":
+    from harness.engines.registry import check_name
+    from harness.runs.plan import NO_REFERENCE
+    from harness.search.replay_source import chooses_code
+
+    if against is None:
+        usable = recorded and not chooses_code(recorded)
+        return recorded.replace(card=setup.card) if recorded and usable else None
+    if against == NO_REFERENCE:
+        return None
+    reference = setup.replace(engine=against, options={}, pins={}, role="reference")
+    check_name(reference)
+    return reference
+
+
+def _loaded(reproduction: "Reproduction") -> "Reproduction":
+    """Read its images before --out is cleared. A run keeps none for a check that passed."""
+    images = (i for one in reproduction.check.evidence.exchanges for i in one.request.images)
+    at_hand = all(image.data or (image.path and image.path.is_file()) for image in images)
+    is_failure = reproduction.check.status in ("fail", "known")
+    return reproduction.in_memory() if at_hand or is_failure else reproduction
+
+
+def _save(reproductions: "list[Reproduction]", folder: Path) -> None:
+    from harness.report.terminal import Screen
+    from harness.search.save import save_reproduction
+
+    if len(reproductions) > 1:
+        ids = ", ".join(one.check.id for one in reproductions[:10])
+        raise UsageError(f"--save takes one check, and several failed. Choose with --check: {ids}.")
+    save_reproduction(reproductions[0], folder)
+    Screen().line("Reproduction: ", str(folder))

@@ -1,0 +1,80 @@
+"""A bisect's folder: its record, the images that it shows, and a reproduction of the fault."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from harness.core.errors import UsageError
+from harness.core.files import unwritable, write_atomically
+from harness.core.stored import read_json
+from harness.runs.record import Tested
+from harness.runs.store import IMAGES_FOLDER, keep_images, new_run, thumbnail
+from harness.search.bisect_record import BISECT_FILE, Bisection
+from harness.search.examine import Question
+from harness.search.line import Line
+from harness.search.reproduction import Reproduction
+from harness.search.save import REPRODUCTION_FOLDER, remove_reproduction, save_reproduction
+
+
+@contextmanager
+def bisect_folder(out: Path) -> Iterator[None]:
+    """Make the folder, and keep any other bisect or run out of it."""
+    lock = FileLock(out / ".lock")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UsageError(f"Another command is writing to {out}. Choose another --out.") from None
+    except (FileExistsError, NotADirectoryError):
+        raise UsageError(f"--out {out} is not a folder. Choose another.") from None
+    except OSError as error:
+        raise unwritable(out, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def starting_point(new: Bisection, out: Path, *, restart: bool) -> Bisection:
+    """The folder's unfinished bisect of the same question, or else `new`, in a cleared folder."""
+    file = out / BISECT_FILE
+    if file.exists() and not restart:
+        saved = read_json(file, Bisection, "bisect", images=out.resolve() / IMAGES_FOLDER)
+        if saved.outcome == "unfinished" and saved.trials:
+            if saved.question != new.question:
+                raise UsageError(
+                    f"{out} holds an unfinished bisect of another question ({saved.over}, "
+                    f"{saved.check}). Choose another --out, or discard it with --restart."
+                )
+            return saved
+    if file.exists():
+        remove_reproduction(out / REPRODUCTION_FOLDER)
+        for name in (BISECT_FILE, "index.html"):
+            (out / name).unlink(missing_ok=True)
+    return new
+
+
+def save_bisection(bisection: Bisection, out: Path) -> Bisection:
+    """The record as it was written: once it is finished, with thumbnails."""
+    digests = keep_images([trial.check for trial in bisection.trials if trial.check], out, {})
+    if bisection.outcome != "unfinished":
+        made = [thumbnail(out / IMAGES_FOLDER / digest) for digest in digests]
+        bisection = bisection.replace(thumbnails={k: v for one in made for k, v in one.items()})
+    write_atomically(out / BISECT_FILE, bisection.model_dump_json())
+    return bisection
+
+
+def save_fault(bisection: Bisection, line: Line, question: Question, out: Path) -> Path | None:
+    """Save the bad side of the first change as a reproduction, and say where."""
+    sides = (side for change in bisection.transitions for side in (change.before, change.after))
+    bad = next((side for side in sides if side.side == "bad"), None)
+    if not (bad and bad.check and bad.check.evidence.exchanges):
+        return None
+    folder = (out / REPRODUCTION_FOLDER).resolve()  # the engine may run in another folder
+    with line.at(bad.revision) as setup:
+        run = new_run([Tested(setup=setup, info=bad.info, reference=question.reference)])
+        run = run.replace(seed=question.seed, thresholds=question.thresholds)
+        save_reproduction(Reproduction.of(run, bad.check), folder)
+    return out / REPRODUCTION_FOLDER

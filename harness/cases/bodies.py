@@ -27,6 +27,8 @@ def read_body(path: Path) -> tuple[Request, tuple[str, ...]]:
             return parse_pasted(_body(file.read()), folder=path.parent)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
+    except RecursionError as error:
+        raise UsageError(f"{path} is nested too deeply to read.") from error
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 

@@ -24,6 +24,9 @@ def read_folder(folder: Path, columns: Columns, dpi: int, problems: Problems) ->
             for path in found
             for case in read_table(path, columns, dpi, problems)
         ]
+    for path in files:
+        if path.suffix.lower() in (".csv", ".tsv", ".jsonl", *tables.SPREADSHEETS):
+            problems.note(path, "It is not read as a table of cases. Give its path to learn why.")
     texts, cases = text_files(files), []
     stems = Counter(comparable(stem(path.name)) for path in pictures)
     for path in pictures:

@@ -29,6 +29,8 @@ class Problems:
             yield
         except UsageError as error:
             self.add(where, error)
+        except RecursionError:
+            self.add(where, "It is nested too deeply to read.")
         except OSError as error:
             self.add(where, f"Cannot read it: {error.strerror or error}.")
 

@@ -4,6 +4,7 @@ import ast
 import re
 from collections import Counter
 from contextlib import suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +44,10 @@ def read_table(path: Path, columns: Columns, dpi: int, problems: Problems) -> li
 
 class _Table:
     def __init__(self, path: Path, columns: Columns, dpi: int, problems: Problems) -> None:
-        self._path, self._columns, self._dpi, self._problems = path, columns, dpi, problems
+        self._path, self._columns, self._problems = path, columns, problems
         self._finder = Finder(path)
+        # Neighbouring rows often name pages of one large PDF.
+        self._open = lru_cache(maxsize=1)(partial(Document, dpi=dpi))
         self._cases: dict[str, Case] = {}
         self._places: dict[str, str] = {}
         self._uses: Counter[str] = Counter()
@@ -157,7 +160,7 @@ class _Table:
             is_address = images.is_url(source) or source.startswith("file://")
             content = images.fetch(source) if is_address else self._finder.find(source.strip())
         try:
-            document = Document(content, dpi=self._dpi)
+            document = self._open(content)
             if document.pages == 1:  # a page column may only say where a scan came from
                 return document.page(1, name=name)
             if not page:

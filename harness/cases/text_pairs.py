@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.cases import tables
+from harness.cases import limits, tables
 from harness.cases.columns import Columns, as_text
 from harness.cases.paths import TEXT_SUFFIXES, comparable, listing, stem, text_files
 from harness.cases.problems import Problems
@@ -17,6 +17,13 @@ class Pair:
     name: str
     reference: str
     hypothesis: str
+
+    def __post_init__(self) -> None:
+        if min(len(self.reference), len(self.hypothesis)) > limits.MAX_ALIGNED:
+            raise UsageError(
+                f"Both texts of {self.name!r} are over the limit of {limits.MAX_ALIGNED:,} "
+                "characters. Score them page by page."
+            )
 
 
 @dataclass(frozen=True)

@@ -224,6 +224,12 @@ def test_a_broken_file_is_refused_with_its_cause(folder, name, content, cause):
         load_dataset(save(folder / name, content))
 
 
+def test_a_table_that_a_folder_does_not_use_is_named(folder, caplog):
+    save(folder / "labels.csv", "pics/a.png,no header\n")
+    assert len(load_dataset(folder)) == 3
+    assert "labels.csv" in caplog.text
+
+
 def test_a_text_file_without_its_image_is_a_problem(folder):
     save(folder / "pics" / "d.gt.txt", "lost")
     with pytest.raises(UsageError, match=r"d\.gt\.txt: No image"):

@@ -77,6 +77,12 @@ def test_what_has_no_partner_is_listed(tmp_path):
         run("odd.csv", "odd.csv")
 
 
+def test_texts_too_long_to_align_are_refused(tmp_path):
+    (tmp_path / "book.txt").write_text("x" * 1_000_001)
+    with pytest.raises(UsageError, match="page by page"):
+        run("book.txt", "book.txt")
+
+
 def test_two_files_are_scored_without_any_engine_library():
     words = ["score", "--reference", "truth/a.gt.txt", "--hypothesis", "truth/a.txt", "--json"]
     command = [sys.executable, "-X", "importtime", "-c", "from harness.cli import main; main()"]

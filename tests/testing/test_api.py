@@ -2,6 +2,8 @@ import pandas as pd
 import pytest
 
 import harness
+from harness.checkpoints.weights import checkpoint
+from harness.core.cards import find_card
 from harness.core.files import bundled
 
 
@@ -15,7 +17,7 @@ def test_a_run_becomes_a_data_frame_and_loads_again(tmp_path, monkeypatch):
     page = bundled("datasets") / "codes" / "A.png"
     (tmp_path / "t.csv").write_text(f"name,scan,text,max_tokens\nfirst,{page},TIGER,4\n")
     run = harness.run(
-        model="tiny-idefics3",
+        model=str(checkpoint(find_card("tiny-idefics3"))),  # as a folder, so that it is scored
         scenario=["load", "ocr"],
         dataset="t.csv",
         columns={"image": "scan"},

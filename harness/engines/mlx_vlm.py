@@ -94,6 +94,7 @@ def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[
     source = Checkpoint(folder)
     dependencies = {**found.versions, PACKAGE: ""} if found.checkout else found.versions
     model = (source.config.get("model_type"), source.image_config.get("image_processor_type"))
-    key = installer.digest(found.python, sorted(dependencies.items()), model)
+    script = Path(mlx_vlm_survey.__file__).read_text()
+    key = installer.digest(script, found.python, sorted(dependencies.items()), model)
     survey = json.loads((cached("surveys", key, run) / "survey.json").read_text())
     return survey["failure"], tuple(survey["libraries"])

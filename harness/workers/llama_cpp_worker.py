@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import inspect
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import llama_cpp
@@ -24,6 +26,7 @@ Json = dict[str, Any]
 # Room for a prompt a little over two prefill steps of 2,048. Every start clears the whole cache.
 CONTEXT = 5120
 _RANDOM_SEED = 2**32 - 1
+_M_PERTURB = -6
 _PRECISIONS = {"0": "f32", "1": "f16", "7": "q8_0", "15": "q4_k_m", "32": "bfloat16"}
 # Every error is a ValueError here, so only its words tell a refusal from a crash.
 _REFUSAL = re.compile(r"exceeds? (n_ctx|context window)|Failed to create bitmap")
@@ -40,7 +43,8 @@ class LlamaCpp(protocol.Worker):
             handler = self._verbatim = llama_cpp_prompt.verbatim_handler(self._mmproj)
             driven = "Given the exact prompt, from the model's own chat template."
         else:
-            handler = _stock_handler(setup["chat_handler"], self._mmproj)
+            with _zeroed_allocations() if setup["card"]["twin"] else nullcontext():
+                handler = _stock_handler(setup["chat_handler"], self._mmproj)
             driven = f"Driven through its stock {type(handler).__name__}."
         settings = _constructor_settings(setup["constructor"], logits_all=not self._exact)
         self._llama = llama = llama_cpp.Llama(setup["model"], chat_handler=handler, **settings)
@@ -161,6 +165,18 @@ def _stock_handler(name: str | None, mmproj: str) -> Any:
             f"This release has no chat handler {name!r}. Choose from {', '.join(handlers)}."
         )
     return handlers[name](clip_model_path=mmproj)
+
+
+@contextmanager
+def _zeroed_allocations() -> Iterator[None]:
+    """A real model's buffers are large, so they start as new pages of zeros. A twin's come from
+    the heap, where an engine that forgets to clear one would have no right first answer."""
+    configure = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+    configure(_M_PERTURB, 0xFF)  # glibc then fills what it allocates with the complement
+    try:
+        yield
+    finally:
+        configure(_M_PERTURB, 0)
 
 
 def _constructor_settings(options: Json, *, logits_all: bool) -> Json:

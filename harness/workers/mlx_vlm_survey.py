@@ -27,9 +27,9 @@ def survey(folder: str, trust_remote_code: bool) -> dict[str, object]:
     libraries = [
         name
         for name in sys.modules
-        if not name.startswith(("_", "mlx_", "mlx.", "transformers_modules"))
-        and ("." not in name or name.startswith("transformers."))
-        and name not in sys.stdlib_module_names
+        if not name.startswith(("_", "mlx_", "cython_", "transformers_modules"))
+        and (name.count(".") <= 1 or name.startswith("transformers."))
+        and name.partition(".")[0] not in sys.stdlib_module_names
     ]
     return {"failure": failure, "libraries": libraries}
 

@@ -79,10 +79,13 @@ def _ended_early(subject: Subject, history: list[Exchange]) -> Finding:
 
 def _after_other_sampling(subject: Subject) -> Finding:
     request = about(subject, "A")
-    other = request.sampled(temperature=1.5, seed=7, repetition_penalty=3.0, max_tokens=5)
-    details = ["sampled, with a penalty", "image A, greedy again"] * 2
-    history = play(subject, [other, request] * 2, details)
-    return consistent(subject, history, "Sampling values end with their request", unjudged=(0, 2))
+    hot = request.sampled(temperature=1.5, seed=7, max_tokens=5)
+    penalised = request.sampled(repetition_penalty=3.0)
+    turns = [(hot, "sampled"), (request, "image A, greedy again")]
+    turns += [(penalised, "with a penalty"), (penalised, "with the penalty again")]
+    turns += [(request, "image A, with no penalty again")]
+    history = play(subject, [request for request, _ in turns], [detail for _, detail in turns])
+    return consistent(subject, history, "Sampling values end with their request", unjudged=(0,))
 
 
 def _other_sizes(subject: Subject) -> Finding:

@@ -1,6 +1,7 @@
 """What matters in a run, most urgent first. Every kind of output is written from this."""
 
 import hashlib
+import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -8,9 +9,12 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Literal
 
+from harness.core.cards import card_names
 from harness.core.check import Check
+from harness.core.engine import split_engine
 from harness.report.wording import shell, shown_path
 from harness.runs.record import RUN_FILE, Change, Run, Verdict
+from harness.search.replay_source import chooses_code
 
 Group = Literal["blocking", "error", "known", "skip", "pass"]
 
@@ -21,6 +25,7 @@ GROUPS: dict[Group, str] = {
     "skip": "Skipped",
     "pass": "Passed",
 }
+_ONE_OFF = ("hunt", "replay")  # scenarios whose runs make no baseline
 _UNJUDGED = Verdict(outcome="not judged", headline="The gate has not judged this run.")
 
 
@@ -113,21 +118,34 @@ class Outline:
         check = entry.check
         if not (self.run_file and check and check.evidence.exchanges):
             return None
-        which = ["--engine", check.engine, "--model", check.model] if self.several else []
-        return shell(["harness", "replay", self.run_file, "--check", check.id, *which])
+        setup = self.run.tested_by(check).setup
+        words = ["harness", "replay", self.run_file, "--check", check.id]
+        # A replay runs a command, or calls an address, only if its own flags name it.
+        untrusted = chooses_code(setup) or setup.card.trust_remote_code
+        if self.several or untrusted:
+            words += ["--engine", check.engine, "--model", check.model]
+        for key, value in setup.options.items() if untrusted else ():
+            words += ["--engine-option", f"{key}={json.dumps(value, ensure_ascii=False)}"]
+        return shell(words)
 
     def advice(self) -> list[Advice]:
         """What to do next."""
         advice = []
-        blocking = self.groups["blocking"]
+        blocking, errors = self.groups["blocking"], self.groups["error"]
         if command := next(filter(None, map(self.replay, blocking)), None):
-            advice.append(Advice("See the first failure again, or try it on a fix.", command))
-        if self.groups["error"]:
+            text = "See it again. Add --save DIR for a reproduction to attach to an issue."
+            advice.append(Advice(text, command))
+        if command := self._bisect(blocking[0]) if blocking else None:
+            advice.append(Advice("Another release passes. Find the one that changed it.", command))
+        if any(e.check and e.check.score and e.check.score.repeats for e in blocking):
+            text = "To learn what ends a loop, run harness sweep --param repetition_penalty on it."
+            advice.append(Advice(text))
+        if errors:
             text = "Some checks could not be made. Remove the cause that each names, and run again."
             advice.append(Advice(text))
         if not self.run.complete:
             advice.append(Advice("The run is unfinished. Repeat its command with --resume."))
-        if blocking and self.run_file and not self.groups["error"]:
+        elif self.run_file and not errors and any(e.scenario not in _ONE_OFF for e in blocking):
             text = (
                 "If the change is intended, make this run the baseline."
                 if self.verdict.baseline
@@ -135,6 +153,19 @@ class Outline:
             )
             advice.append(Advice(text, shell(["harness", "accept", self.run_file])))
         return advice
+
+    def _bisect(self, failed: Entry) -> str | None:
+        name, bad = split_engine(failed.engine)
+        for entry in self.groups["pass"]:
+            other, good = split_engine(entry.engine)
+            releases = all(version and version[0].isdigit() for version in (good, bad))
+            same = (other, entry.model, entry.name) == (name, failed.model, failed.name)
+            if releases and same and failed.model in card_names():
+                subject = ["--engine", name, "--model", failed.model, "--check", failed.name]
+                return shell(
+                    ["harness", "bisect", *subject, "--good", f"{good}", "--bad", f"{bad}"]
+                )
+        return None
 
 
 def _entries(run: Run, verdict: Verdict) -> list[Entry]:

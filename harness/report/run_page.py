@@ -13,7 +13,8 @@ from harness.scoring.text import total
 
 # Every check gets a row and a link. These bound the rest, so that a page of 10,000 cases opens.
 _MOST_ON_TOP = 8
-_MOST_WITH_EVIDENCE = 300
+_MOST_FAILURES_WITH_EVIDENCE = 200
+_MOST_OTHERS_WITH_EVIDENCE = 100
 _MOST_SCORES = 25
 
 _CER_EDGES = (0.0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
@@ -34,11 +35,12 @@ class Scores:
 
 
 def run_html(outline: Outline) -> str:
-    by_urgency = outline.urgent + [
-        entry for group in ("known", "pass", "skip") for entry in outline.groups[group]
-    ]
     scores = _scores(outline)
-    detailed = by_urgency[:_MOST_WITH_EVIDENCE] + [e for one in scores for e, _ in one.worst]
+    detailed = [
+        *(outline.urgent + outline.groups["known"])[:_MOST_FAILURES_WITH_EVIDENCE],
+        *(outline.groups["pass"] + outline.groups["skip"])[:_MOST_OTHERS_WITH_EVIDENCE],
+        *(entry for one in scores for entry, _ in one.worst),
+    ]
     return render(
         "run.html",
         {
@@ -51,9 +53,19 @@ def run_html(outline: Outline) -> str:
             "detailed": {entry.anchor for entry in detailed},
             "scenarios": list(dict.fromkeys(entry.scenario for entry in outline.entries)),
             "subjects": list(dict.fromkeys((e.engine, e.model) for e in outline.entries)),
+            "overview": _overview(outline),
             "scores": scores,
         },
     )
+
+
+def _overview(outline: Outline) -> dict[tuple[str, str, str], Entry]:
+    """For each engine, model and scenario, the check that most needs a look."""
+    found: dict[tuple[str, str, str], Entry] = {}
+    for group in ("blocking", "error", "known", "pass", "skip"):
+        for entry in outline.groups[group]:
+            found.setdefault((entry.engine, entry.model, entry.scenario), entry)
+    return found
 
 
 def _scores(outline: Outline) -> list[Scores]:

@@ -2,7 +2,7 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 QUIET = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -21,7 +21,11 @@ def browser():
 
 @pytest.fixture(scope="module")
 def tab(browser):
-    return browser.new_page()
+    page = browser.new_page()
+    # Generous, so that a busy machine fails no test.
+    page.set_default_timeout(120_000)
+    expect.set_options(timeout=60_000)
+    return page
 
 
 @pytest.fixture

@@ -184,4 +184,11 @@ def test_one_case_among_ten_thousand_can_be_found(view):
     expect(page.locator(".top li")).to_have_count(9)
     page.locator("#search").fill("page-09871")
     expect(page.locator("#matches")).to_have_text("1 matching")
-    expect(page.locator(".check:not([hidden]) > summary code")).to_have_text("ocr/page-09871")
+    expect(page.locator(".check:not([hidden]) .name code")).to_have_text("ocr/page-09871")
+
+
+def test_several_engines_get_an_overview_and_a_filter(view):
+    page = view(write_run, run_of(swapped(), check("swap/image-first", engine="llama-cpp")))
+    expect(page.locator(".overview .badge")).to_have_text(["fail", "pass"])
+    page.get_by_label("Engine and model").select_option(label="llama-cpp on tiny")
+    expect(page.locator(".check:visible .badge")).to_have_text("pass")

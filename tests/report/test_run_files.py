@@ -145,3 +145,19 @@ def test_a_late_difference_in_a_long_text_is_still_shown():
     _, pieces = diff(f"{long} left", f"{long} right", exact=True)
     assert changed(pieces) == ["right"]
     assert sum(len(piece.text) for piece in pieces) < 2000
+
+
+def test_a_release_that_passes_leads_to_a_bisect():
+    def on(version, status):
+        return check("repeat/x", status, engine=f"mlx-vlm@{version}", model="tiny-llava-next")
+
+    advice = Outline(run_of(on("0.4.0", "fail"), on("0.6.0", "pass")), None).advice()
+    assert [step.command for step in advice] == [
+        "harness bisect --engine mlx-vlm --model tiny-llava-next --check repeat/x"
+        " --good 0.6.0 --bad 0.4.0"
+    ]
+
+
+def test_the_replay_command_names_an_engine_that_a_file_may_not_choose():
+    outline = Outline(run_of(swapped("cmd:serve --port {port}")), Path("out"))
+    assert "--engine 'cmd:serve --port {port}'" in outline.replay(outline.entries[0])

@@ -65,7 +65,7 @@ function clearFilters() {
 
 function reveal(hash) {
   const target = byId(hash.slice(1));
-  if (!target?.matches("details")) return;
+  if (!target?.matches(".check")) return;
   if (target.closest("[hidden]")) clearFilters();
   for (let at = target; at; at = at.parentElement.closest("details")) at.open = true;
   target.scrollIntoView();
@@ -76,7 +76,7 @@ addEventListener("hashchange", () => reveal(location.hash));
 reveal(location.hash);
 
 function move(step) {
-  const rows = all("main :is(.group, .group[open] > .check):not([hidden]) > summary");
+  const rows = all("main :is(.group, .group[open] > .check):not([hidden]) > :first-child");
   const here = document.activeElement.closest(".check, .group")?.firstElementChild;
   rows[Math.max(0, rows.indexOf(here) + step)]?.focus();
 }

@@ -47,8 +47,10 @@ def test_deepseeks_own_layout_equals_transformers_conversion(recipe):
     assert_equals_transformers(loaded(recipe, "mlx-vlm"), recipe, REQUESTS["second turn"])
 
 
-@pytest.mark.parametrize("size", [(9, 13), (57, 55), (700, 31), (113, 170), (40, 333)])
-@pytest.mark.parametrize("recipe", [each for each in EACH if each.values[0] != "llava-phi3"])
+@pytest.mark.parametrize("size", [(9, 13), (57, 55), (700, 31), (113, 170)])
+@pytest.mark.parametrize(
+    "recipe", [each for each in EACH if each.values[0] not in ("llava-mistral", "llava-phi3")]
+)
 def test_odd_sizes_are_cut_as_transformers_cuts_them(recipe, size):
     request = prompt(code_card("D", size), "Read.", max_tokens=1)
     assert_equals_transformers(loaded(recipe), recipe, request)

@@ -5,14 +5,14 @@ from typing import Any
 from harness.checkpoints.twins import parts
 from harness.checkpoints.twins.vocabulary import byte_level
 
-IMAGE, PATCH = 64, 16
+IMAGE, PATCH = 384, 96  # mlx-vlm resizes to 384 whatever the config says
 MARKER = "<image_placeholder>"
 BOS, EOS = "<|begin_of_sentence|>", "<|end_of_sentence|>"
 # Windows that do not divide the 10x10 patches, and a grid that must be resized to 16x16.
 SAM: dict[str, Any] = {
     "model_type": "sam_vision_model",
-    "image_size": 160,
-    "patch_size": PATCH,
+    "image_size": 480,
+    "patch_size": 48,
     "hidden_size": parts.VISION_WIDTH,
     "mlp_dim": 4 * parts.VISION_WIDTH,
     "num_attention_heads": parts.VISION_HEADS,
@@ -102,8 +102,9 @@ def _twin(
 
 def _sam(weights: parts.Weights, stem: str) -> None:
     encoder = f"{stem}_model.vision_encoder"
-    width, channels, side = SAM["hidden_size"], SAM["output_channels"], SAM["image_size"] // PATCH
-    weights.patches(f"{encoder}.patch_embed.projection", width, 3, PATCH, PATCH)
+    width, channels, patch = SAM["hidden_size"], SAM["output_channels"], SAM["patch_size"]
+    side = SAM["image_size"] // patch
+    weights.patches(f"{encoder}.patch_embed.projection", width, 3, patch, patch)
     weights.normal(f"{encoder}.pos_embed", 1, side, side, width, spread=parts.POSITION_SPREAD)
     for index in range(SAM["num_hidden_layers"]):
         layer = f"{encoder}.layers.{index}"

@@ -113,11 +113,11 @@ class DoubleBos(Faulty):
 
 @fault("silent-truncation", "long prompts and positions", "long")
 class SilentTruncation(Faulty):
-    """A prompt of over 1,024 tokens loses text from its middle, without a word."""
+    """A prompt of over 2,048 tokens loses text from its middle, without a word."""
 
     def prompt(self, request: Request, inject: Trace = _NOTHING) -> Prompt:
         prompt = super().prompt(request, inject)
-        first, end = 512, len(prompt.ids) - 512
+        first, end = 1024, len(prompt.ids) - 1024
         if end <= first or any(((first <= at) & (at < end)).any() for at in prompt.slots):
             return prompt
         return _with_ids(prompt, prompt.ids[:first] + prompt.ids[end:], first)

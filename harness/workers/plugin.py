@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
+from harness.checkpoints.weights import checkpoint
 from harness.core.engine import EngineInfo, RequestError, Setup, unsupported
 from harness.core.errors import UsageError
 from harness.core.generation import Generation, Probe, Trace
@@ -23,6 +25,10 @@ class Plugin:
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
+
+    def checkpoint(self) -> Path:
+        """The model as a local folder in Hugging Face's layout: downloaded, or a twin."""
+        return checkpoint(self.setup.card)
 
     def generate(self, request: Request, probe: Probe) -> Generation:
         """`probe` asks only for what `info` declares, so most plug-ins can ignore it."""

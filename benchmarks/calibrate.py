@@ -65,7 +65,8 @@ HELD_OUT = (
     ),
 )
 TWINS = ("idefics3", "llava", "llava-next", "deepseek-vl", "qwen3-vl", "glm-ocr")
-_GGUF_TWINS = ("idefics3", "llava")
+# Rounding never moves the vision features this far, so such a pair must not set a tolerance.
+UNHEALTHY = 0.2
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def main() -> int:
     parser.add_argument("models", choices=("real", "twin"))
     parser.add_argument("precisions", nargs="*", default=list(VARIANTS))
     parser.add_argument("--save", action="store_true", help=f"write {CALIBRATION_FILE.name}")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.precisions) - set(VARIANTS):
         parser.error(f"unknown precision {unknown.pop()!r}; choose from {', '.join(VARIANTS)}")
 
@@ -107,7 +108,7 @@ def main() -> int:
         figures = {"calibration": found, "allowed": limit, "held out": held_out}
         listed = "; ".join(f"{name} {describe(noise)}" for name, noise in figures.items())
         print(f"{precision}: {listed}{'; ALARM' * alarm}", flush=True)
-        if arguments.save:
+        if arguments.save and not alarm:
             save(arguments.models, precision, found)
     return 1 if alarms else 0
 
@@ -115,7 +116,8 @@ def main() -> int:
 def cards(models: str, variant: Variant) -> list[Card]:
     if models == "real":
         return [find_card(DEFAULT_MODEL).replace(longest_edge=EDGE)]
-    twins = _GGUF_TWINS if variant.engine == "llama-cpp" else TWINS
+    # llama.cpp does not prepare LLaVA's images as transformers does, so that is no healthy pair.
+    twins = TWINS[:1] if variant.engine == "llama-cpp" else TWINS
     return [
         find_card(f"tiny-{name}").replace(longest_edge=EDGE if name == "idefics3" else None)
         for name in twins
@@ -135,11 +137,14 @@ def measure(card: Card, variant: Variant) -> Iterator[Noise]:
         for request, answer in zip(requests, wanted, strict=True):
             probe = Probe(observe=("features", "logits"), force=answer.token_ids)
             got = driver.ask(request, probe=probe).answer.trace
-            yield Noise(
+            noise = Noise(
                 kl=divergences(answer.trace.logits, got.logits).mean(),
                 gap=shifts(answer.trace.logits, got.logits).max(),
                 features=relative_error(got.features, answer.trace.features),
             )
+            if noise.features > UNHEALTHY:
+                sys.exit(f"{variant.engine} on {card.name} is no healthy pair: {describe(noise)}")
+            yield noise
 
 
 def authority(card: Card, requests: list[Request]) -> list[Generation]:

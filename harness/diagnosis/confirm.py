@@ -29,7 +29,7 @@ def confirm(
     def retry(side: Side, request: Request, inject: Trace, target: Logits) -> float | None:
         if not side.can_score:
             return None
-        probe = Probe(observe=("logits",), force=ids, one_pass=side is reference, inject=inject)
+        probe = Probe(observe=("logits",), force=ids, one_pass=side.one_pass, inject=inject)
         answer = side.ask(request, f"{side.name}, without the cause", probe).generation
         return float(divergences(target, answer.trace.logits).mean()) if answer else None
 

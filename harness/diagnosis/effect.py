@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.request import DEFAULT_PENALTY_WINDOW, Request
 from harness.diagnosis.parameters import Values, apply
-from harness.diagnosis.penalties import NEUTRAL, Reach, plausible_reaches, threshold
+from harness.diagnosis.penalties import NEUTRAL, plausible_reaches, threshold
 from harness.diagnosis.reach import Measured, measure_reach
 from harness.diagnosis.response import logits_probe, repeats_itself, unchanged, with_logits
 from harness.diagnosis.sweep_record import Effect, Output, Threshold, Value, shown
@@ -117,7 +117,8 @@ def _threshold(study: Study, control: Exchange, measured: Measured | None) -> Th
     reaches = plausible_reaches(sampling.penalty_window, sampling.penalize_prompt)
     if measured:
         window = measured.most or sampling.penalty_window or 0
-        reaches = [Reach(window, measured.prompt_counts)]
+        counts = measured.prompt_counts
+        reaches = plausible_reaches(window, sampling.penalize_prompt if counts is None else counts)
     # Where the reach is not known, "under" is under every reading of it, and "over" over all.
     found = [one for r in reaches if math.isfinite((one := threshold(answer, name, r))[0])]
     if not found:
@@ -188,7 +189,7 @@ def _prompt_counting(study: Study) -> Effect:
         measure_reach(study.ask, apply(study.request, {"penalize_prompt": value}), study.tokens)
         for value in (False, True)
     )
-    if off is None or on is None:
+    if off is None or on is None or on.prompt_counts is None:
         return study.effect(
             "unknown", "The engine's answers do not show whether the prompt counts."
         )
@@ -213,10 +214,11 @@ def _with_details(study: Study, effect: Effect, measured: Measured | None) -> Ef
     window = DEFAULT_PENALTY_WINDOW if asked is None else asked
     if measured:
         size = f"{measured.least}" if measured.most else f"at least {measured.least}"
-        counts = "counts" if measured.prompt_counts else "does not count"
+        counts = {True: "counts", False: "does not count", None: "is mostly out of its reach"}
         details.append(
             f"Measured from its answers, the engine's window is {size} tokens "
-            f"({window or 'the whole history'} asked for), and the prompt {counts}."
+            f"({window or 'the whole history'} asked for), and the prompt "
+            f"{counts[measured.prompt_counts]}."
         )
     period = _period(study)
     if period:

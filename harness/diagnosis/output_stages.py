@@ -6,10 +6,11 @@ from harness.core.request import Request, user
 from harness.core.text import quoted
 from harness.diagnosis.input_stages import Outcome, shared_start
 from harness.diagnosis.logits import gaps
-from harness.diagnosis.penalties import Answer, first_wrong_choice, plausible_reaches
-from harness.diagnosis.response import with_logits
+from harness.diagnosis.penalties import Answer
+from harness.diagnosis.response import misapplied_at, with_logits, wrong_start
 from harness.diagnosis.sides import Difference, Scored, Side, same_text, score_under
 from harness.diagnosis.tokens import Tokens, piece
+from harness.diagnosis.tolerances import rounding
 
 # With no image it costs little, and any model repeats a token in answering.
 _REPETITIVE = "Write the word red ten times, with commas between."
@@ -28,10 +29,11 @@ def compare_sampler(
     """Whether the subject picks the best token, with no penalty and with these."""
     logits, ids = ours.answer.trace.logits, ours.answer.token_ids
     shows_choices = with_logits(ours) is not None
+    own_slack = rounding(subject.info.precision)
     if logits is not None and ids:
         below = gaps(logits, ids)
-        if below.max() > slack:
-            step = int((below > slack).argmax())
+        if below.max() > own_slack:
+            step = int((below > own_slack).argmax())
             detail = (
                 f"greedy token {step + 1}, {quoted(piece(tokens, ids[step]))}, lies "
                 f"{below[step]:.2g} below the best of {subject.name}'s own logits"
@@ -48,9 +50,8 @@ def compare_sampler(
         if answer is None:
             continue
         seen = True
-        wrong = [first_wrong_choice(answer, penalty, r, slack) for r in plausible_reaches()]
-        if None not in wrong:
-            step = max(step for step in wrong if step is not None)
+        step = misapplied_at(answer, penalty, own_slack if shows_choices else slack)
+        if step is not None:
             return True, _wrong_penalty(subject, asked, answer, step, tokens)
     return seen, None
 
@@ -123,9 +124,7 @@ def _wrong_penalty(
         claim = Claim(kind="different_text", of=0, other=1)
         detail += ", and answers as it does with no penalty"
         return Difference("sampler", detail, exchanges=(asked, control), claims=(claim,))
-    # The text up to the wrong token is what a correct engine cannot say.
-    spoken = tokens.decode(answer.ids[: step + 1], special=False) if tokens else asked.text
-    claim = Claim(kind="lacks", of=0, value=spoken.strip().rstrip("\ufffd"))
+    claim = Claim(kind="lacks", of=0, value=wrong_start(asked, answer, step, tokens))
     return Difference("sampler", detail, exchanges=(asked,), claims=(claim,))
 
 

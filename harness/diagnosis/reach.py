@@ -16,6 +16,7 @@ from harness.diagnosis.tokens import Tokens
 _WORDS = ("moon", "salt", "rain", "wind", "iron", "door", "hill", "stone", "river", "glass")
 # Divided by the penalty, the filler still leads a model's own logits, which stay under about 30.
 _BIASES, _PENALTY = (100.0, 75.0, 70.0), 2.5
+_TEMPLATE_END = 19  # tokens that a template may put between the witness and the answer
 _LONGEST = 256  # tokens; a longer window is reported as at least this
 
 
@@ -23,7 +24,7 @@ _LONGEST = 256  # tokens; a longer window is reported as at least this
 class Measured:
     least: int
     most: int | None  # None if the window outlasts the probe
-    prompt_counts: bool
+    prompt_counts: bool | None  # None if the window is too short to tell
 
 
 def measure_reach(
@@ -64,4 +65,4 @@ def measure_reach(
     if len(times) == 1:
         return Measured(len(spoken) - 1 - times[0], None, prompt_counts)
     size = times[1] - times[0] - 1
-    return Measured(size, size, prompt_counts)
+    return Measured(size, size, prompt_counts if prompt_counts or size > _TEMPLATE_END else None)

@@ -4,8 +4,8 @@ import re
 
 from harness.core.engine import EngineInfo
 from harness.core.generation import Exchange, Probe
-from harness.diagnosis.input_stages import shared_start
 from harness.diagnosis.penalties import Answer, first_wrong_choice, plausible_reaches
+from harness.diagnosis.tokens import Tokens
 from harness.scoring.loops import find_loop
 
 _NEARBY = 8  # words, which is within the shortest window that any engine has
@@ -24,17 +24,16 @@ def with_logits(exchange: Exchange) -> Answer | None:
     return Answer(trace.prompt_ids, ids, trace.logits)
 
 
-def overdue(control: Exchange, penalised: Exchange, slack: float) -> int | None:
-    """A step that the penalty must change, by the control's logits, and that it left as it was."""
-    answer, sampling = with_logits(control), penalised.request.sampling
-    if answer is None:
-        return None
-    reaches = plausible_reaches(sampling.penalty_window, sampling.penalize_prompt)
-    steps = [first_wrong_choice(answer, sampling.repetition_penalty, r, slack) for r in reaches]
-    if None in steps:
-        return None
-    due = max(step for step in steps if step is not None)
-    return due if shared_start(answer.ids, penalised.answer.token_ids or ()) > due else None
+def misapplied_at(answer: Answer, penalty: float, slack: float) -> int | None:
+    """The step by which every usual reading of the penalty has been contradicted, if any."""
+    steps = [first_wrong_choice(answer, penalty, reach, slack) for reach in plausible_reaches()]
+    return None if None in steps else max(step for step in steps if step is not None)
+
+
+def wrong_start(exchange: Exchange, answer: Answer, step: int, tokens: Tokens | None) -> str:
+    """The text up to a wrongly chosen token, which a correct engine therefore cannot say."""
+    text = tokens.decode(answer.ids[: step + 1], special=False) if tokens else exchange.text
+    return text.rstrip("\ufffd").strip()
 
 
 def unchanged(control: Exchange, other: Exchange) -> bool:

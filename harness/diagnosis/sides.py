@@ -9,6 +9,7 @@ from harness.core.generation import Exchange, Observable, Probe
 from harness.core.request import Request
 from harness.diagnosis.logits import Logits
 from harness.diagnosis.tokens import Tokens
+from harness.engines.driver import Driver
 
 AUTHORITY = "transformers"  # where engines disagree about an architecture
 
@@ -18,6 +19,7 @@ class Side:
     name: str
     info: EngineInfo
     ask: Callable[[Request, str, Probe], Exchange]
+    one_pass: bool = False  # a reference may leave its decode path, and the subject may not
 
     @property
     def can_score(self) -> bool:
@@ -47,6 +49,10 @@ class Scored:
     exchange: Exchange  # the judge's
     ids: tuple[int, ...]
     logits: Logits
+
+
+def reference_side(driver: Driver, name: str) -> Side:
+    return Side(name, driver.info, driver.ask, one_pass=True)
 
 
 def score_under(
@@ -94,7 +100,7 @@ def _ended(ids: tuple[int, ...], tokens: Tokens | None) -> tuple[int, ...]:
 def _force(
     judge: Side, request: Request, ids: tuple[int, ...], observe: tuple[Observable, ...]
 ) -> Scored:
-    probe = Probe(observe=observe, force=ids, one_pass=True)
+    probe = Probe(observe=observe, force=ids, one_pass=judge.one_pass)
     longer = request.sampled(max_tokens=max(len(ids), request.sampling.max_tokens))
     exchange = judge.ask(longer, f"{judge.name}, given the same tokens", probe)
     return Scored(exchange, ids, exchange.answer.trace.logits)

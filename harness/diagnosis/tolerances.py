@@ -40,6 +40,15 @@ def tolerance(card: Card, *precisions: str | None) -> Noise:
     return worst(each)
 
 
+def rounding(precision: str | None) -> float:
+    """In logits: how far below its own best an engine's choice may lie.
+
+    Quantised weights do not matter here, but 16-bit logits near 20 are 0.125 apart.
+    """
+    in_float32 = re.fullmatch(r"float32|f32|f16|q\d\w*", precision or "")
+    return 0.01 if in_float32 else 0.25
+
+
 def worst(noises: list[Noise]) -> Noise:
     return Noise(
         kl=max(noise.kl for noise in noises),
@@ -61,6 +70,8 @@ def _for_one(card: Card, precision: str | None) -> Noise:
     table = _calibration().twin if card.twin else _calibration().real
     name = (precision or "unknown").lower()
     stand_in = table.get(name) or table.get(_nearest(name))
+    if card.twin and precision is None:  # nobody publishes a quantised twin
+        stand_in = table["bfloat16"]
     measured = [stand_in] if stand_in else list(table.values())
     if name.endswith("bit"):  # calibrated in float32, and run in 16 bits on a GPU
         measured.append(table["bfloat16"])

@@ -6,7 +6,7 @@ from harness.core.case import Case
 from harness.core.check import Evidence, Status
 from harness.diagnosis.case_requests import case_request
 from harness.diagnosis.comparison import Conclusion, compare
-from harness.diagnosis.sides import Side
+from harness.diagnosis.sides import Side, reference_side
 from harness.engines.base import StartError
 from harness.scenarios.base import Finding, Planned, Scenario, Subject, first_line
 
@@ -29,7 +29,7 @@ def _crosscheck(subject: Subject, case: Case) -> Finding:
     request = request.sampled(max_tokens=min(request.sampling.max_tokens, MOST_TOKENS))
     ours, theirs = driver.setup.engine, reference.setup.engine
     try:
-        judge = Side("the reference" if theirs == ours else theirs, reference.info, reference.ask)
+        judge = reference_side(reference, "the reference" if theirs == ours else theirs)
     except StartError as error:
         reason = f"The reference, {theirs}, is unusable: {first_line(str(error))}"
         facts = {"conclusion": "the reference is unusable"}

@@ -13,7 +13,7 @@ from harness.core.score import Score
 from harness.core.text import quoted
 from harness.diagnosis.case_requests import transcription
 from harness.diagnosis.logits import gaps
-from harness.diagnosis.sides import AUTHORITY, Side, score_under
+from harness.diagnosis.sides import AUTHORITY, reference_side, score_under
 from harness.diagnosis.tokens import find_tokens
 from harness.diagnosis.tolerances import tolerance
 from harness.engines.base import StartError
@@ -188,7 +188,7 @@ class _Page:
         reference, sampling = self.subject.reference, self.request.sampling
         if reference is None or sampling != Sampling(max_tokens=sampling.max_tokens):
             return False
-        judge = Side(reference.setup.engine, reference.info, reference.ask)
+        judge = reference_side(reference, reference.setup.engine)
         try:
             tokens = find_tokens(self.subject.card, loaded_here=judge.can_score)
             scored = score_under(judge, ours, tokens) if judge.can_score else None

@@ -9,8 +9,16 @@ from harness.core.generation import Exchange
 from harness.core.request import Sampling
 from harness.core.score import Score
 from harness.diagnosis.case_requests import case_request
-from harness.diagnosis.response import logits_probe, overdue, repeats_itself, unchanged
-from harness.diagnosis.tolerances import tolerance
+from harness.diagnosis.response import (
+    logits_probe,
+    misapplied_at,
+    repeats_itself,
+    unchanged,
+    with_logits,
+    wrong_start,
+)
+from harness.diagnosis.tokens import find_tokens
+from harness.diagnosis.tolerances import rounding
 from harness.scenarios.base import Finding, Planned, Scenario, Subject, broken
 from harness.scenarios.ocr import inputs_digest, score_answer
 
@@ -26,7 +34,7 @@ def _sweep(subject: Subject, case: Case) -> Finding:
     driver, asked = subject.driver, case_request(subject.card, case, MAX_TOKENS)
     sampling = Sampling(max_tokens=min(asked.sampling.max_tokens, MAX_TOKENS))
     request = asked.replace(sampling=sampling, stream=False)
-    control = driver.ask(request, "no penalty", logits_probe(driver.info))
+    control = driver.ask(request, "no penalty")
     answers = {1.0: control}
     scores = {1.0: score_answer(subject, case, control)}
     for value in (1.02, MILD, 1.3, EXTREME) if subject.cheap else (MILD, EXTREME):
@@ -46,15 +54,10 @@ def _sweep(subject: Subject, case: Case) -> Finding:
 
 def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float, Score]) -> Finding:
     control, extreme = answers[1.0], answers[EXTREME]
-    slack = tolerance(subject.card, subject.driver.info.precision).gap
-    late = [
-        (value, step)
-        for value, answer in answers.items()
-        if value > 1 and (step := overdue(control, answer, slack)) is not None
-    ]
+    wrong = next(filter(None, (_misapplied(subject, one) for one in answers.values())), None)
     everything = Evidence(exchanges=tuple(answers.values()))
     if unchanged(control, extreme):
-        if not (late or repeats_itself(control.text)):
+        if not (wrong or repeats_itself(control.text)):
             return Finding("skip", "The answer repeats nothing for a penalty to act on", everything)
         if unchanged(control, _penalised(subject, control, UTMOST)):
             reason = (
@@ -62,8 +65,8 @@ def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float,
                 "the same as with no penalty, although it repeats itself"
             )
             return broken(reason, "different_text", extreme, control)
-    if late:
-        return _weaker_than_asked(subject, control, *late[-1])
+    if wrong:
+        return wrong
     if subject.cheap and not unchanged(control, subject.driver.ask(control.request, "again")):
         reason = "The engine answers one greedy request in two ways, so a change proves nothing"
         return Finding("skip", reason, everything)
@@ -77,19 +80,27 @@ def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float,
     return Finding("pass", reason, everything)
 
 
-def _weaker_than_asked(subject: Subject, control: Exchange, value: float, step: int) -> Finding:
-    # Cut where the change is due, the two answers show the fault with no logits.
-    short = subject.driver.ask(control.request.sampled(max_tokens=step + 1), "no penalty")
+def _misapplied(subject: Subject, exchange: Exchange) -> Finding | None:
+    answer, value = with_logits(exchange), exchange.request.sampling.repetition_penalty
+    if answer is None or value == 1:
+        return None
+    step = misapplied_at(answer, value, rounding(subject.driver.info.precision))
+    if step is None:
+        return None
+    unmoved = answer.ids[step] == answer.logits[step].argmax()
     reason = (
-        f"repetition_penalty is applied, but more weakly than asked: by the engine's own logits "
-        f"{value:g} must change token {step + 1}, and it does not"
+        f"repetition_penalty is applied, but {'more weakly than' if unmoved else 'not as'} asked: "
+        f"by the engine's own logits, token {step + 1} is not the best one at {value:g}"
     )
-    return broken(reason, "different_text", _penalised(subject, short, value), short)
+    start = wrong_start(exchange, answer, step, find_tokens(subject.card))
+    return broken(reason, "lacks", exchange, value=start)
 
 
 def _penalised(subject: Subject, control: Exchange, value: float) -> Exchange:
     request = control.request.sampled(repetition_penalty=value)
-    return subject.driver.ask(request, f"repetition_penalty {value:g}")
+    return subject.driver.ask(
+        request, f"repetition_penalty {value:g}", logits_probe(subject.driver.info)
+    )
 
 
 def _table(answers: dict[float, Exchange], scores: dict[float, Score]) -> Table:

@@ -29,10 +29,10 @@ _WANTS_TORCH = re.compile(r"torch", re.IGNORECASE)
 
 class Options(Record):
     as_installed: bool = False  # with neither the float32 copy nor the fast BLAS
-    caches: bool = True  # the default of the next three
+    caches: bool = True  # the default of the next two
     prompt_cache: bool | None = None
-    prefix_cache: bool | None = None
     vision_cache: bool | None = None
+    prefix_cache: bool = False  # its other prompt cache, which the first would shadow
     # The rest go to `generate`, if they are set.
     prefill_step_size: int | None = Field(default=None, ge=1)
     max_kv_size: int | None = Field(default=None, ge=1)
@@ -44,6 +44,7 @@ class Options(Record):
 def start(setup: Setup) -> Engine:
     options = read_options(setup, Options)
     given = options.model_dump(exclude_none=True, exclude={"as_installed", "caches"})
+    given.setdefault("prompt_cache", options.caches and not options.prefix_cache)
     caches = [name for name in _CACHES if given.pop(name, options.caches)]
 
     def start_in(found: Environment, folder: Path) -> Engine:

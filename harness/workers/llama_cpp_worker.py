@@ -25,6 +25,7 @@ Json = dict[str, Any]
 
 # Room for a prompt a little over two prefill steps of 2,048. Every start clears the whole cache.
 CONTEXT = 5120
+STEP = 512  # the engine's default n_batch
 _RANDOM_SEED = 2**32 - 1
 _M_PERTURB = -6
 _PRECISIONS = {"0": "f32", "1": "f16", "7": "q8_0", "15": "q4_k_m", "32": "bfloat16"}
@@ -51,7 +52,8 @@ class LlamaCpp(protocol.Worker):
         if hasattr(handler, "_init_mtmd_context"):
             handler._init_mtmd_context(llama)  # or a bad mmproj would look like a request's crash
         self._handler, self._settings = handler, settings
-        self._window, self._batch = llama.last_n_tokens_size, llama.n_batch
+        self._window, self._longest_step = llama.last_n_tokens_size, llama.n_batch
+        self._usual_step = min(setup["constructor"].get("n_batch", STEP), llama.n_batch)
         self._template = llama_cpp_prompt.Template(llama)
         ids = ["prompt_ids"] if self._template.image_id is not None else []
         self.info = {
@@ -59,7 +61,7 @@ class LlamaCpp(protocol.Worker):
             "shows": ["prompt", *ids, "image_tokens", "features", "logits"],
             "accepts": ["prompt"] * llama_cpp_prompt.can_be_exact() + [*ids, "features"],
             "precision": _precision(llama.metadata.get("general.file_type", ""), settings),
-            "prefill_step": llama.n_batch,
+            "prefill_step": self._usual_step,
             "context": min(llama.n_ctx(), llama._model.n_ctx_train()),
             "notes": [driven, f"Llama({', '.join(f'{k}={v!r}' for k, v in settings.items())})"],
         }
@@ -135,10 +137,10 @@ class LlamaCpp(protocol.Worker):
         return int(self._window if window is None else window or self._llama.n_ctx())
 
     def _step(self, request: Json) -> int:
-        step = int(request["prefill_step"] or self._batch)
-        if step > self._batch:
+        step = int(min(request["prefill_step"] or self._usual_step, self._llama.n_ctx()))
+        if step > self._longest_step:
             raise protocol.UnsupportedError(
-                f"A prefill step of {step} is over the engine's n_batch of {self._batch}"
+                f"A prefill step of {step} is over the engine's n_batch of {self._longest_step}"
             )
         return step
 
@@ -185,8 +187,14 @@ def _constructor_settings(options: Json, *, logits_all: bool) -> Json:
     for name in options.keys() - known.keys():
         raise protocol.RefusedError(f"This release has no option {name!r}. Remove it.")
     threads = _threads()
-    defaults = {"n_ctx": CONTEXT, "n_threads": threads, "n_threads_batch": threads}
-    return {**defaults, "logits_all": logits_all, **options}
+    # Room for a request's own prefill step. Other requests go in the engine's usual one.
+    sizes = {"n_ctx": CONTEXT, "n_batch": CONTEXT}
+    return {
+        **sizes,
+        "n_threads": threads,
+        "n_threads_batch": threads,
+        "logits_all": logits_all,
+    } | options
 
 
 def _threads() -> int:

@@ -1,0 +1,57 @@
+"""`harness doctor`: what is usable, what is missing, and what the caches hold."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def doctor(
+    sections: Annotated[
+        list[str] | None,
+        Argument(metavar="[SECTION]...", help="Cache sections to list in full, or to clear."),
+    ] = None,
+    clear: Annotated[
+        bool, Option("--clear", help="Empty the named cache sections, or all of them.")
+    ] = False,
+) -> None:
+    """Show what is usable, what is missing and how to fix it, and what the caches hold."""
+    from rich.filesize import decimal
+
+    from harness.core.errors import unknown_name
+    from harness.core.files import cache_root
+    from harness.engines import health
+    from harness.report.terminal import Screen
+
+    screen, named = Screen(), sections or []
+    for name in named:
+        if name not in health.SECTIONS:
+            raise unknown_name("cache section", name, health.SECTIONS)
+    if clear:
+        held = _total()
+        health.clear_cache(named)
+        screen.line(f"Removed {decimal(held - _total())} from {cache_root()}.")
+        return
+    cached = health.cache_sections()
+    if named:
+        entries = [
+            (s.name, *entry) for s in cached if s.name in named for entry in s.entries.items()
+        ]
+        screen.table(("Section", "Entry", "Size"), [(s, e, decimal(n)) for s, e, n in entries])
+        return
+    rows = [(f.subject, "usable" if f.usable else "missing", f.detail) for f in health.examine()]
+    screen.table(("For", "State", "Found, or the fix"), rows)
+    screen.line()
+    screen.line(f"Cache: {cache_root()}. Downloaded models are in Hugging Face's own: hf cache ls")
+    screen.table(
+        ("Section", "Entries", "Size", "Holds"),
+        [
+            (s.name, str(len(s.entries)), decimal(sum(s.entries.values())), health.SECTIONS[s.name])
+            for s in cached
+        ],
+    )
+
+
+def _total() -> int:
+    from harness.engines.health import cache_sections
+
+    return sum(sum(section.entries.values()) for section in cache_sections())

@@ -16,7 +16,7 @@ from harness.checkpoints.gguf_vocabulary import add_vocabulary
 from harness.stack.checkpoint import Checkpoint
 
 # Mistral is Llama to llama.cpp, and so is Phi-3 once its fused layers are cut apart.
-_ARCHITECTURES = {"llama": "llama", "mistral": "llama", "phi3": "llama", "qwen2": "qwen2"}
+_TEXT_MODELS = ("llama", "mistral", "phi3")
 _NAMES = {
     "embed_tokens": "token_embd",
     "norm": "output_norm",
@@ -38,7 +38,7 @@ _NAMES = {
 def export_text(checkpoint: Checkpoint, precision: str, path: Path) -> None:
     config = checkpoint.config.get("text_config", {})
     kind = config.get("model_type", "llama")
-    if kind not in _ARCHITECTURES:
+    if kind not in _TEXT_MODELS:
         raise not_exported(f"the text model {kind!r}")
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     if (scaling := rope.get("rope_type", rope.get("type", "default"))) != "default":
@@ -60,11 +60,10 @@ def export_text(checkpoint: Checkpoint, precision: str, path: Path) -> None:
         _cut(
             tensors, f"blk.{layer}.ffn_{{}}.weight", "gate_up", {"gate": mlp_width, "up": mlp_width}
         )
-    if _ARCHITECTURES[kind] == "llama":
-        for name in [name for name in tensors if re.search(r"attn_[qk]\.", name)]:
-            tensors[name] = _interleaved(tensors[name], head_width)
+    for name in [name for name in tensors if re.search(r"attn_[qk]\.", name)]:
+        tensors[name] = _interleaved(tensors[name], head_width)
 
-    writer = gguf.GGUFWriter(None, _ARCHITECTURES[kind])
+    writer = gguf.GGUFWriter(None, "llama")
     writer.add_file_type(FILE_TYPES[precision])
     writer.add_context_length(config.get("max_position_embeddings", 2048))
     writer.add_embedding_length(width)

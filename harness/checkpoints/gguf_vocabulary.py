@@ -68,8 +68,6 @@ def _splitting_rule(tokenizer: dict[str, Any]) -> str:
     pattern = steps[0]["pattern"].get("Regex", "") if kinds == ["Split", "ByteLevel"] else ""
     if r"|\p{N}{1,3}|" in pattern:
         return "llama-bpe" if tokenizer["model"].get("ignore_merges") else "dbrx"
-    if r"|\p{N}|" in pattern:
-        return "qwen2"
     raise not_exported(f"the pre-tokenizer {kinds}")
 
 

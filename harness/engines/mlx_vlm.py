@@ -24,7 +24,8 @@ from harness.workers import mlx_vlm_survey
 
 PACKAGE = "mlx-vlm"
 _CACHES = ("prompt_cache", "prefix_cache", "vision_cache")
-_WANTS_TORCH = re.compile(r"torch", re.IGNORECASE)
+# Some releases of transformers do not recognise an image processor that needs torchvision.
+_WANTS_TORCH = re.compile(r"torch|Unrecognized image processor", re.IGNORECASE)
 
 
 class Options(Record):

@@ -41,7 +41,8 @@ class Dialect:
     penalizes_prompt: bool | None = None  # likewise
     seeds: int = 2**63
     penalty_note: str = ""
-    refusal: str | None = None  # a pattern for the refusals that it sends as a 500
+    # Patterns for what it sends as a 500 though it is no crash.
+    not_crashes: dict[str, Literal["refused", "unreachable"]] = field(default_factory=dict)
 
     def narrowed(self, documented: Collection[str]) -> "Dialect":
         """As one release speaks it, given the fields in that release's schema."""
@@ -71,6 +72,7 @@ MLX_VLM = Dialect(
             f"{p}_context_size" for p in ("repetition", "frequency", "presence")
         )
     },
+    not_crashes={"Failed to load model": "unreachable"},  # it loads a model when first asked
 )
 LLAMA_SERVER = Dialect(
     "llama-server",
@@ -90,7 +92,7 @@ LLAMA_CPP_PYTHON = Dialect(
     penalizes_prompt=False,
     seeds=2**31,
     penalty_note="The penalty window is the server's last_n_tokens_size, over the output alone.",
-    refusal=r"\d+ validation errors?:|exceeds? (n_ctx|context window)",
+    not_crashes={r"\d+ validation errors?:|exceeds? (n_ctx|context window)": "refused"},
 )
 OLLAMA = Dialect(
     "ollama",

@@ -79,9 +79,9 @@ class HttpEngine(Engine):
             with self._transport.post(server.route, body, size_limit) as reply:
                 answer = reader.stream(reply) if body["stream"] else reader.whole(reply)
         except RequestError as error:
-            refusal = server.dialect.refusal
-            if refusal and error.failure.kind == "crashed" and re.search(refusal, str(error)):
-                raise RequestError(error.failure.replace(kind="refused")) from None
+            for pattern, kind in server.dialect.not_crashes.items():
+                if error.failure.kind == "crashed" and re.search(pattern, str(error)):
+                    raise RequestError(error.failure.replace(kind=kind)) from None
             raise
         answer = answer.replace(sent=sent, notes=(*answer.notes, *notes))
         # Asked after the answer, so that it cannot disturb the history under test.

@@ -195,3 +195,8 @@ def test_llama_servers_prompt_is_shown_in_the_models_own_terms(server):
     )
     answer = server.ask(ASK, Probe(observe=("prompt",)), dialect="llama-server")
     assert answer.trace.prompt == "<s>User: <image>Hi"
+
+
+def test_a_model_that_never_loaded_has_not_crashed(server):
+    server.reply = lambda call: call.send(500, {"detail": "Failed to load model: no such folder"})
+    assert server.ask(ASK, dialect="mlx-vlm").kind == "unreachable"

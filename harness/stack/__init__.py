@@ -9,12 +9,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.core.request import Image, prompt
+from harness.cases.images import image
+from harness.core.request import prompt
 from harness.stack import blas
 
 if TYPE_CHECKING:
-    import PIL.Image
-
     from harness.stack.model import Model
 
 __all__ = ["image", "load", "prompt"]
@@ -38,10 +37,3 @@ def load(
 
     parts = load_parts(source, revision=revision, dtype=dtype, trust_remote_code=trust_remote_code)
     return Model(parts, PromptCache() if prompt_cache else None)
-
-
-def image(source: str | Path | bytes | PIL.Image.Image) -> Image:
-    """An image for a request, from a path, a URL, a data URI, bytes or a PIL image."""
-    from harness.cases.images import fetch
-
-    return Image.of(fetch(source))

@@ -95,7 +95,7 @@ def _placed(subject: Subject, what: str, one: Request, other: Request) -> Findin
 
 
 def _told_apart(subject: Subject, what: str, one: Exchange, other: Exchange) -> Finding:
-    different = differ(one, other)
+    different = differ(subject, one, other)
     if different is None and subject.card.twin:
         # A twin's longer answers always part if it saw the difference.
         one, other = (

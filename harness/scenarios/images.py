@@ -10,10 +10,18 @@ import PIL.Image
 from PIL.ExifTags import Base as Exif
 
 from harness.cases.images import open_upright
-from harness.core.generation import Exchange
 from harness.core.request import Image
 from harness.core.text import quoted
-from harness.scenarios.base import Finding, Planned, Scenario, Subject, broken, held, unanswered
+from harness.scenarios.base import (
+    Finding,
+    Planned,
+    Scenario,
+    Subject,
+    broken,
+    first_line,
+    held,
+    unanswered,
+)
 from harness.scenarios.consistency import Ask, isolated
 from harness.scenarios.margins import differ, mismatch, revealing
 from harness.scenarios.requests import about, card, corrupt
@@ -48,6 +56,7 @@ def _sixteen_bit(grey: Picture) -> Picture:
     return PIL.Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
 
 
+_OPTIONAL = ("webp", "tiff")  # an engine need not read these
 # For each form: how to reduce a picture to what the form can hold, and how to save that.
 _LOSSLESS: dict[str, tuple[Callable[[Picture], Picture], Callable[[Picture], Image]]] = {
     "opaque-alpha": (lambda p: p, lambda p: _file(p.convert("RGBA"), "opaque-alpha.png")),
@@ -66,14 +75,16 @@ def _lossless(subject: Subject, form: str, ask: Ask) -> Finding:
     plain = ask(about(subject, _file(picture.convert("RGB"), "rgb.png")), "the plain RGB file")
     image = save(picture)
     variant = ask(about(subject, image), f"the {form} file")
-    if plain.generation and _declined(variant) and not image.name.endswith(".png"):
-        return Finding("skip", f"The engine does not read {form} files")
+    # A library has no way to refuse but to raise, and many servers pass that on as a 500.
+    lack = variant.failure
+    if plain.generation and lack and lack.kind in ("refused", "crashed") and form in _OPTIONAL:
+        return Finding("skip", f"The engine does not read {form} files: {first_line(lack.message)}")
     reason = (
-        f"A {form} file is answered {quoted(variant.text)}, "
+        f"The {form} file is answered {quoted(variant.text)}, "
         f"but the same pixels as plain RGB {quoted(plain.text)}"
     )
     return mismatch(subject, plain, variant, reason) or held(
-        f"A {form} file is answered as plain RGB is", plain, variant
+        f"The {form} file is answered as plain RGB is", plain, variant
     )
 
 
@@ -107,9 +118,9 @@ def _exif_rotation(subject: Subject) -> Finding:
     )
     without = subject.driver.fresh(untagged, "a sideways JPEG")
     with_tag = subject.driver.fresh(tagged, "the same JPEG, with a tag that turns it upright")
-    if differ(without, with_tag):
+    if differ(subject, without, with_tag):
         return held("The EXIF orientation is applied", without, with_tag)
-    if not differ(without, subject.driver.fresh(upright, "an upright JPEG")):
+    if not differ(subject, without, subject.driver.fresh(upright, "an upright JPEG")):
         return Finding("skip", "The model answers alike whichever way up the image is")
     reason = (
         "EXIF rotation is ignored: a photo that viewers show upright is answered as if sideways"
@@ -138,14 +149,11 @@ def _corrupt(subject: Subject) -> Finding:
     if exchange.failure.kind in ("unreachable", "unsupported"):
         return unanswered(subject, [exchange])
     if survived and exchange.failure.kind != "hung":
-        return held("A corrupt image gets an error, and the engine lives on", exchange)
+        return held(
+            f"A corrupt image gets an error: {first_line(exchange.failure.message)}", exchange
+        )
     reason = f"A corrupt image brings the engine down: {exchange.failure.message}"
     return broken(reason, "survives", exchange)
-
-
-def _declined(exchange: Exchange) -> bool:
-    """A library has no way to refuse but to raise, and many servers pass that on as a 500."""
-    return exchange.failure is not None and exchange.failure.kind in ("refused", "crashed")
 
 
 SCENARIO = Scenario("images", plan)

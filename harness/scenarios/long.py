@@ -23,6 +23,8 @@ def plan(subject: Subject) -> Iterator[Planned]:
         yield "under-step", partial(_around_step, subject, -40, image_last=False)
         # The image starts before the first chunk's end and finishes after it.
         yield "image-across-step", partial(_around_step, subject, 0, image_last=True)
+        # Many engines cut a prompt here without a word, whatever their prefill step.
+        yield "over-2048", partial(_around_step, subject, 600, image_last=False, mark=USUAL_STEP)
 
 
 def _request(
@@ -46,7 +48,10 @@ def _small_steps(subject: Subject) -> Finding:
     return held("Prefill in small chunks gives the answer of one chunk", whole, chunked)
 
 
-def _around_step(subject: Subject, beyond: int, *, image_last: bool) -> Finding:
+def _around_step(
+    subject: Subject, beyond: int, *, image_last: bool, mark: int | None = None
+) -> Finding:
+    """A prompt that ends `beyond` tokens after the mark, which is the engine's step by default."""
     driver = subject.driver
     step = driver.info.prefill_step or USUAL_STEP
     bare, sample = (
@@ -58,9 +63,9 @@ def _around_step(subject: Subject, beyond: int, *, image_last: bool) -> Finding:
         return Finding(
             "skip", "The engine does not count prompt tokens, so no length can be aimed at"
         )
-    target = step + (fixed // 2 if image_last else beyond)
+    target = (mark or step) + (fixed // 2 if image_last else beyond)
     if target * 1.1 + answer_length(subject) > (driver.info.context or 2 * target):
-        return Finding("skip", f"The context of {driver.info.context} tokens ends before the step")
+        return Finding("skip", f"The context of {driver.info.context} tokens ends before {target}")
     words = max(round((target - fixed) * SAMPLE_WORDS / (counted - fixed)), 1)
 
     def ask(label: str, what: str, prefill_step: int | None = None) -> Exchange:
@@ -80,7 +85,7 @@ def _around_step(subject: Subject, beyond: int, *, image_last: bool) -> Finding:
         if failure := mismatch(subject, whole, long, f"{reason}: one chunk gives another answer"):
             return failure
     other = ask("B", "image B")
-    if differ(long, other) is False:
+    if differ(subject, long, other) is False:
         reason = f"In a prompt of {read} tokens the image makes no difference"
         return broken(reason, "different_text", other, long)
     return held(f"A prompt of {read} tokens is read whole (the step is {step})", long, other)

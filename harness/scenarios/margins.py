@@ -71,8 +71,8 @@ def revealing(subject: Subject, request: Request) -> Request:
     return request.replace(logprobs=CANDIDATES) if has_logprobs else request
 
 
-def differ(one: Exchange, other: Exchange) -> bool | None:
-    """Whether the model saw different inputs. None if equal text is all there is to go by."""
+def differ(subject: Subject, one: Exchange, other: Exchange) -> bool | None:
+    """Whether the model saw different inputs. None where equal text does not settle it."""
     if one.text != other.text:
         return True
     ours, theirs = (
@@ -80,7 +80,13 @@ def differ(one: Exchange, other: Exchange) -> bool | None:
         for exchange in (one, other)
     )
     # Certain tokens round to zero whatever the input was.
-    return ours != theirs if any(logprob < -0.01 for logprob in ours) else None
+    if not any(logprob < -0.01 for logprob in ours):
+        return None
+    if ours == theirs or subject.driver.info.restartable:
+        return ours != theirs
+    # A warm cache moves the numbers a little even when the input is the same.
+    shift = max((abs(one - other) for one, other in zip(ours, theirs, strict=False)), default=0)
+    return True if shift > _COARSE_TIE_MARGIN else None
 
 
 def _ascii(text: str) -> str:

@@ -252,6 +252,7 @@ BROKEN = {
     "long/small-steps": (drifting(256), "chunks of 16 tokens changes the answer"),
     "long/over-step": (drifting(256), "past the prefill step of 256"),
     "long/under-step": (reading(lambda _, tokens: tokens[:128]), "A long prompt is cut"),
+    "long/over-2048": (reading(lambda _, tokens: tokens[:2048]), "A long prompt is cut"),
     "long/image-across-step": (
         reading(lambda _, tokens: tokens if len(tokens) < 256 else sorted(map(len, tokens))),
         "the image makes no difference",

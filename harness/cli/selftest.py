@@ -9,7 +9,7 @@ from harness.core.errors import UsageError
 
 if TYPE_CHECKING:
     from harness.faults import Fault
-    from harness.search.selftest import Testbed
+    from harness.search.selftest import Catch, Testbed
 
 FAULTY_MODEL = "tiny-idefics3"
 
@@ -42,20 +42,20 @@ def selftest(
     from harness.faults import FAULTS, find_fault
     from harness.report.terminal import Screen
     from harness.report.wording import counted
-    from harness.scenarios import NAMES
-    from harness.search.selftest import Testbed, quick_faults, scenarios_for
+    from harness.search.selftest import Testbed, quick_faults
 
     if healthy:
         twins = [model] if model else [name for name in card_names() if find_card(name).twin]
         beds = [Testbed(twins[n % len(twins)], against, n) for n in range(seed, seed + healthy)]
-        alarms = sum(_run_healthy(bed, list(NAMES)) for bed in beds)
+        alarms = sum(_run_healthy(bed) for bed in beds)
         missed, summary = 0, counted(healthy, "healthy run")
     else:
         bed = Testbed(model or FAULTY_MODEL, against, seed)
         faults = quick_faults(seed) if quick else [find_fault(name) for name in fault or FAULTS]
-        missed = _run_faults(faults, bed, every_scenario)
-        # A scenario that fails everything would catch every fault.
-        alarms = _run_healthy(bed, [name for one in faults for name in scenarios_for(one)])
+        catches = _run_faults(faults, bed, every_scenario)
+        missed = sum(one.miss is not None for one in catches)
+        # A check that always fails would catch every fault.
+        alarms = _run_healthy(bed, {check.id for one in catches for check in one.failures})
         summary = f"{len(faults) - missed} of {counted(len(faults), 'fault')} caught"
     screen = Screen()
     screen.line()
@@ -63,12 +63,12 @@ def selftest(
     raise Exit(1 if missed or alarms else 0)
 
 
-def _run_faults(faults: "list[Fault]", bed: "Testbed", every_scenario: bool) -> int:
-    """Print a row for each fault as it is judged. Returns how many were missed."""
+def _run_faults(faults: "list[Fault]", bed: "Testbed", every_scenario: bool) -> "list[Catch]":
+    """Print a row for each fault as it is judged."""
     from harness.report.terminal import Screen
     from harness.search.selftest import catch
 
-    screen, missed, kind = Screen(), 0, ""
+    screen, catches, kind = Screen(), [], ""
     width = max(len(fault.name) for fault in faults)
     for fault in faults:
         found = catch(fault, bed, every_scenario=every_scenario)
@@ -78,17 +78,17 @@ def _run_faults(faults: "list[Fault]", bed: "Testbed", every_scenario: bool) -> 
         stage = f" (stage: {found.stage})" if found.stage else ""
         outcome = f"{found.miss} {fault.description}" if found.miss else f"by {by}{stage}"
         screen.status("missed" if found.miss else "caught", fault.name.ljust(width), outcome, 6)
-        missed += found.miss is not None
+        catches.append(found)
     screen.line()
-    return missed
+    return catches
 
 
-def _run_healthy(bed: "Testbed", scenarios: list[str]) -> int:
+def _run_healthy(bed: "Testbed", ids: set[str] | None = None) -> int:
     """Print the run's row and its false alarms. Returns how many there were."""
     from harness.report.terminal import Screen
     from harness.search.selftest import alarms, healthy_checks
 
-    screen, checks = Screen(), healthy_checks(bed, scenarios)
+    screen, checks = Screen(), healthy_checks(bed, ids)
     raised = alarms(checks)
     passed = sum(check.status == "pass" for check in checks)
     counts = f"{passed} passed, {len(checks) - passed - len(raised)} skipped"

@@ -51,13 +51,9 @@ def quick_faults(seed: int) -> list[Fault]:
     return [pick([fault for fault in FAULTS.values() if fault.kind == kind]) for kind in kinds]
 
 
-def scenarios_for(fault: Fault) -> list[str]:
-    return list(dict.fromkeys([fault.scenario, *(["crosscheck"] if fault.stage else [])]))
-
-
 def catch(fault: Fault, bed: Testbed, *, every_scenario: bool = False) -> Catch:
     """Run the scenarios that are meant for the fault, and the others until one catches it."""
-    meant = scenarios_for(fault)
+    meant = [fault.scenario, *(["crosscheck"] if fault.stage else [])]
     row = Matrix(engines=("planted",), options={"fault": fault.name})
     failures: list[Check] = []
     errors = []
@@ -74,10 +70,10 @@ def catch(fault: Fault, bed: Testbed, *, every_scenario: bool = False) -> Catch:
     return Catch(fault, tuple(failures), tuple(errors))
 
 
-def healthy_checks(bed: Testbed, scenarios: Collection[str] = NAMES) -> list[Check]:
+def healthy_checks(bed: Testbed, ids: Collection[str] | None = None) -> list[Check]:
+    """The checks with these ids, or all of every scenario, on the stack with no fault."""
     with _subject(Matrix(), bed) as (subject, units):
-        names = (name for name in NAMES if name in scenarios)
-        return [check for name in names for check in _checks(subject, units, name)]
+        return [check for name in NAMES for check in _checks(subject, units, name, ids)]
 
 
 def alarms(checks: Sequence[Check]) -> list[Check]:
@@ -101,10 +97,13 @@ def _subject(row: Matrix, bed: Testbed) -> Iterator[tuple[Subject, Sequence[Unit
         yield Subject(driver, reference, seed=bed.seed), plan.units
 
 
-def _checks(subject: Subject, units: Sequence[Unit], scenario: str) -> Iterator[Check]:
+def _checks(
+    subject: Subject, units: Sequence[Unit], scenario: str, ids: Collection[str] | None = None
+) -> Iterator[Check]:
     """One at a time, so that a caller can stop at the first failure."""
     subject.driver.close()  # as in a run, no scenario inherits another's process
     for unit in units:
         if unit.scenario.name == scenario:
             for planned in unit.scenario.checks(subject, unit.case):
-                yield make_check(subject, scenario, planned)
+                if ids is None or f"{scenario}/{planned[0]}" in ids:
+                    yield make_check(subject, scenario, planned)

@@ -1,20 +1,27 @@
 """The `transformers` engine: the authority on what an architecture computes."""
 
+from typing import Literal
+
 from harness.checkpoints.weights import checkpoint
 from harness.core.engine import Setup
-from harness.core.errors import missing_extra, unknown_name
-from harness.engines.base import Engine, check_options
+from harness.core.errors import missing_extra
+from harness.core.record import Record
+from harness.engines.base import Engine
 from harness.engines.environments import environment, is_installed
+from harness.engines.options import read_options
 from harness.engines.process import Launch
 from harness.engines.worker import WorkerEngine
 
-_DTYPES = ("float32", "bfloat16", "float16")
+
+class Options(Record):
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+    device: str = "cpu"
+    attn_implementation: str | None = None
+    image_backend: Literal["pil", "torchvision"] | None = None
 
 
 def start(setup: Setup) -> Engine:
-    check_options(setup, ("dtype", "device", "attn_implementation", "image_backend"))
-    if (dtype := str(setup.options.get("dtype", "float32"))) not in _DTYPES:
-        raise unknown_name("dtype", dtype, _DTYPES)
+    options = read_options(setup, Options)
     if setup.version is None and not is_installed("torch"):
         raise missing_extra("reference", "The transformers engine")
     folder = checkpoint(setup.card)
@@ -25,4 +32,5 @@ def start(setup: Setup) -> Engine:
         preload=("torch",) if found.checkout else ("transformers_worker",),
         env=found.env,
     )
-    return found.recorded(WorkerEngine(setup, launch, {"folder": str(folder)}))
+    extras = {"folder": str(folder), "options": options.model_dump()}
+    return found.recorded(WorkerEngine(setup, launch, extras))

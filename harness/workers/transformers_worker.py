@@ -33,13 +33,13 @@ class Worker(protocol.Worker):
         transformers.logging.disable_progress_bar()
         folder, options = Path(setup["folder"]), setup["options"]
         trust = {"trust_remote_code": setup["card"]["trust_remote_code"]}
-        dtype = options.get("dtype", "float32")
+        dtype = options["dtype"]
         self.model: PreTrainedModel = AutoModelForImageTextToText.from_pretrained(
-            folder, attn_implementation=options.get("attn_implementation"), **trust, **_dtype(dtype)
-        ).to(options.get("device", "cpu"))
+            folder, attn_implementation=options["attn_implementation"], **trust, **_dtype(dtype)
+        ).to(options["device"])
         # The two backends resize a little differently, and which is the default depends on what
         # else is installed. A reference must not.
-        backend = options.get("image_backend", "pil" if setup["role"] == "reference" else None)
+        backend = options["image_backend"] or ("pil" if setup["role"] == "reference" else None)
         notes: list[str] = []
         self.processor = transformers_inputs.load_processor(folder, trust, _backend(backend), notes)
         config = self.model.config
@@ -100,7 +100,7 @@ class Worker(protocol.Worker):
     ) -> tuple[Json, Any]:
         length, sampling = inputs["input_ids"].shape[1], request["sampling"]
         if force:
-            settings = {"do_sample": False, "max_new_tokens": len(force), "eos_token_id": -1}
+            settings: Json = {"do_sample": False, "max_new_tokens": len(force), "eos_token_id": -1}
             processors, notes = [_forcing(force, length)], list[str]()
         else:
             settings, processors, notes = _translate(sampling, length)
@@ -108,7 +108,9 @@ class Worker(protocol.Worker):
         chunks: list[str] = []
         arrivals: list[float] = []
         streamer = TextStreamer(self.tokenizer, skip_prompt=True, skip_special_tokens=True)
-        streamer.on_finalized_text = lambda text, stream_end=False: text and chunks.append(text)
+        streamer.on_finalized_text = lambda text, stream_end=False: chunks.extend(
+            [text] if text else []
+        )
 
         def is_abandoned(ids: Any, scores: Any, **_: Any) -> Any:
             arrivals.append(time.perf_counter())
@@ -128,7 +130,7 @@ class Worker(protocol.Worker):
             return_dict_in_generate=True,
         )
         tokens = output.sequences[0, length:].tolist()
-        generation = {
+        generation: Json = {
             "token_ids": tokens,
             "first_token_seconds": arrivals[0] - began,
             "sent": {} if force else {**settings, "seed": sampling["seed"]},

@@ -143,6 +143,6 @@ def test_watching_finds_the_positions_that_qwen_keeps_on_its_model(engine):
         qwen.close()
 
 
-def test_a_mistyped_dtype_names_the_nearest():
-    with pytest.raises(UsageError, match="Did you mean float32"):
+def test_a_mistyped_dtype_names_the_choices():
+    with pytest.raises(UsageError, match="flaot32.*float32"):
         started("idefics3", dtype="flaot32")

@@ -1,0 +1,44 @@
+"""A second real model: tied embeddings, another tokenizer, and markup in its answers."""
+
+import numpy as np
+import pytest
+
+import harness
+from harness import stack
+from harness.cases.datasets import bundled_cases
+from harness.checkpoints.weights import checkpoint
+from harness.core.cards import find_card
+from harness.core.request import prompt
+from tests.families.reference import EVERYTHING, Reference
+
+pytestmark = pytest.mark.weights
+CARD = find_card("granite-docling")
+
+
+def test_the_stack_equals_transformers_on_a_page():
+    folder = checkpoint(CARD)
+    [page] = (case for case in bundled_cases() if case.name == "clean")
+    request = prompt(*page.images, CARD.prompt, max_tokens=64)
+    actual = stack.load(folder, dtype="float32").generate(request, EVERYTHING)
+    expected = Reference(folder).answer(request)
+    assert actual.trace.prompt_ids == expected.prompt_ids
+    np.testing.assert_array_equal(actual.trace.pixels, expected.pixels)
+    assert (actual.token_ids, actual.text) == (expected.tokens, expected.text)
+    both = np.array([actual.trace.logits, expected.logits], np.float64)
+    ours, theirs = both - np.logaddexp.reduce(both, axis=-1, keepdims=True)
+    divergence = (np.exp(theirs) * (theirs - ours)).sum(-1).mean()
+    print(f"{len(ours)} tokens, mean KL {divergence:.1e}")
+    assert divergence < 1e-5
+
+
+def test_it_passes_ocr_once_its_tags_are_removed(tmp_path):
+    settings = tmp_path / "harness.toml"
+    settings.write_text("format = 1\n")
+    run = harness.run(model=CARD.name, scenario="ocr", config=settings)
+    checks = {check.id: check for check in run.checks}
+    print(*(f"{check.id}: {check.reason}" for check in run.checks), sep="\n")
+    assert {check.status for check in run.checks} == {"pass"}
+    clean = checks["ocr/clean"]
+    assert "<loc_" in clean.evidence.exchanges[0].text
+    assert "<" not in clean.evidence.actual
+    assert clean.score.cer <= CARD.max_cer

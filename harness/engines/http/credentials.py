@@ -16,7 +16,8 @@ DISTINCT_KEY_LENGTH = 8
 
 _SECRET_NAME = r"(?:(?:api|access|auth|hf)[-_]?(?:key|token)|password|secret)"
 _IN_URL = re.compile(
-    rf"://[^/\s]*@|[?&](?:{_SECRET_NAME}|key|token|sig|signature)=", flags=re.IGNORECASE
+    rf"://(?:[^/\s]*|[^/\s]*:\S*)@|[?&](?:{_SECRET_NAME}|key|token|sig|signature)=",
+    flags=re.IGNORECASE,
 )
 _IN_COMMAND = re.compile(
     rf"(?:{_SECRET_NAME}=|--{_SECRET_NAME}\s+)['\"]?[^\s'\"{{$]", re.IGNORECASE
@@ -38,7 +39,9 @@ def authorization(key: str) -> dict[str, str]:
 
 def refuse_credentials(setup: Setup) -> None:
     """The engine's name and options are written into every run and report."""
-    written = " ".join([setup.engine, *(f"{k}={v}" for k, v in setup.options.items())])
+    # LM Studio's customary key is also its dialect's name.
+    options = [f"{name}={value}" for name, value in setup.options.items() if name != "dialect"]
+    written = " ".join([setup.engine, *options])
     key = _secret(api_key())
     if (
         _IN_URL.search(written)

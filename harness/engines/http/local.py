@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -53,6 +54,7 @@ class LocalServer(HttpEngine):
     def __init__(self, setup: Setup, recipe: Recipe) -> None:
         port = _free_port()
         address = httpx.URL(scheme="http", host=HOST, port=port)
+        self._explaining = threading.Lock()  # overlapping requests fail together
         self._process = _run(setup, recipe, port)
         self._transport = Transport(address, recipe.key, setup.time_limit)
         try:
@@ -76,7 +78,8 @@ class LocalServer(HttpEngine):
         try:
             return super().generate(request, probe)
         except RequestError as error:
-            raise RequestError(self._explained(error.failure)) from None
+            with self._explaining:
+                raise RequestError(self._explained(error.failure)) from None
 
     def alive(self) -> bool:
         return self._process.exit_status() is None

@@ -79,6 +79,8 @@ class Transport:
         """The status of a GET, and the JSON object in its reply if there is one."""
         limit = min(self._time_limit, LOOKUP_SECONDS)
         with self._call(path, None, limit, 4 * BASE_SIZE_LIMIT) as (response, reply):
+            if response.status_code == 429:  # a missing page would make it another kind of server
+                raise self._status_failure(response, reply)
             return response.status_code, as_object(reply.read())
 
     @contextmanager

@@ -13,7 +13,8 @@ USAGE = {"prompt_tokens": 7, "completion_tokens": 2}
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         page = self.server.pages.get(self.path)
-        self.send(404, {"error": "not found"}) if page is None else self.send(200, page)
+        status = self.server.missing if page is None else 200
+        self.send(status, page or {}, headers={"Retry-After": "0"})
 
     def do_POST(self):
         self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -56,6 +57,7 @@ class ScriptedServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.pages, self.calls, self.reply = {}, [], Handler.answer
+        self.missing = 404
         self.abandoned, self.over = threading.Event(), threading.Event()
 
     def start(self, path="/v1", model="m", time_limit=60, **options):

@@ -47,6 +47,7 @@ def test_a_redirect_is_not_followed(server):
     ("engine", "options"),
     [
         ("http://me:hunter2@127.0.0.1:1/v1", {}),
+        ("http://me:a/hunter2@127.0.0.1:1/v1", {}),
         ("http://127.0.0.1:1/v1?api_key=hunter2", {}),
         ("cmd:serve --api-key hunter2 --port {port}", {}),
         ("cmd:HF_TOKEN=hunter2 serve {port}", {}),

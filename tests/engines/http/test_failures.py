@@ -79,6 +79,12 @@ def test_a_retry_does_not_hide_a_crash(server):
     assert "429" in failure.message
 
 
+def test_a_server_too_busy_to_say_what_it_is_is_not_guessed_at(server):
+    server.missing = 429
+    with pytest.raises(StartError, match="HTTP 429"):
+        server.start()
+
+
 @pytest.mark.parametrize(("wait", "calls"), [("0", 4), ("3600", 1)])
 def test_retries_are_bounded(server, wait, calls):
     server.reply = lambda call: call.send(429, {}, headers={"Retry-After": wait})

@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -21,7 +22,8 @@ from harness.engines.base import Engine
 from harness.engines.releases import find_release, releases
 
 OURS = "vlm-harness"
-_MODULES = {"llama-cpp-python": "llama_cpp", OURS: "harness"}
+COMPILED = "llama-cpp-python"
+_MODULES = {COMPILED: "llama_cpp", OURS: "harness"}
 _RECORDED = ("mlx", "mlx-lm", "transformers", "torch", "torchvision", "numpy", "pillow")
 _AS_OF = "as-of"  # a file in an environment, holding the date of its dependencies
 _VERSIONS = """
@@ -72,7 +74,7 @@ def environment(
         found = _checkout(package, path, extras, torch)
     elif path:
         found = Environment(path)
-    elif setup.version is None and is_installed(package):
+    elif _is_at_hand(package, setup.version):
         found = Environment(Path(sys.executable))
     else:
         found = _release(package, setup.version or _newest(package), extras, torch)
@@ -109,6 +111,13 @@ def named_path(setup: Setup) -> Path | None:
     return None
 
 
+def _is_at_hand(package: str, version: str | None) -> bool:
+    if not is_installed(package):
+        return False
+    # Compiling the installed release again would take minutes, and change nothing that matters.
+    return version is None or (package == COMPILED and version == metadata.version(package))
+
+
 def _module(package: str) -> str:
     return _MODULES.get(package, package.replace("-", "_"))
 
@@ -126,9 +135,9 @@ def _newest(package: str) -> str:
 
 def _release(package: str, version: str, extras: tuple[str, ...], torch: bool) -> Environment:
     version = version.removeprefix("v")
-    if package == "llama-cpp-python":
+    if package == COMPILED:
         extras = ("server",)  # small, and it saves a second environment
-    flags = os.environ.get("CMAKE_ARGS") if package == "llama-cpp-python" else None
+    flags = os.environ.get("CMAKE_ARGS") if package == COMPILED else None
     parts = [package, version, *extras, *["torch"] * torch]
     name = installer.safe("-".join([*parts, installer.digest(flags)] if flags else parts))
     if not (cache_root() / installer.SECTION / f"{name}-{installer.PYTHON}").exists():
@@ -144,7 +153,7 @@ def _release(package: str, version: str, extras: tuple[str, ...], torch: bool) -
 def _checkout(package: str, checkout: Path, extras: tuple[str, ...], torch: bool) -> Environment:
     root = checkouts.import_root(checkout, package, _module(package))
     versions = {package: checkouts.describe(checkout)}
-    if package == "llama-cpp-python":
+    if package == COMPILED:
         return Environment(checkouts.compiled(checkout, package, extras), versions=versions)
     required = [] if package == OURS else checkouts.requirements(checkout, extras)
     if required:
@@ -212,7 +221,7 @@ def _versions(python: Path, search_path: str | None, *names: str) -> dict[str, s
     env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
     if search_path:
         env["PYTHONPATH"] = search_path
-    beside = ("numpy",) if "llama-cpp-python" in names else _RECORDED
+    beside = ("numpy",) if COMPILED in names else _RECORDED
     try:
         command = [str(python), "-c", _VERSIONS, *names, *beside]
         done = subprocess.run(command, capture_output=True, env=env, timeout=120, input=b"")

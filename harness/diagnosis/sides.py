@@ -112,11 +112,8 @@ def _surely_spelled(scored: Scored, text: str, tokens: Tokens) -> int:
         best = int(row.argmax())
         if best == token:
             continue
-        spelled = tokens.decode([*scored.ids[:step], best]).strip()
-        rest = text.strip().removeprefix(spelled)
-        # A shorter token that happens to begin ours, such as a bare space, is no other spelling.
-        ours = tokens.decode(scored.ids[: step + 1]).strip()
-        at_end = token in tokens.ends
-        if text.strip().startswith(spelled) and (len(spelled) > len(ours) or (at_end and not rest)):
+        spelled, wanted = tokens.decode([*scored.ids[:step], best]).lstrip(), text.lstrip()
+        # A server may strip the space with which the answer ended.
+        if wanted.startswith(spelled) or wanted.rstrip() == spelled.rstrip():
             return step
     return len(scored.ids)

@@ -144,6 +144,10 @@ def _top_of(repo: Path) -> Path:
 
 def _clone(repo: Path, commit: str, tree: Path) -> None:
     _git(repo, "clone", "--quiet", "--shared", "--no-checkout", str(repo), str(tree))
+    if _git(repo, "config", "--bool", "remote.origin.promisor", check=False) == "true":
+        # A partial clone lacks old files, and fetching them into it would write to it.
+        _git(tree, "config", "remote.origin.url", _git(repo, "remote", "get-url", "origin"))
+        _git(tree, "config", "remote.origin.promisor", "true")
     _git(tree, "checkout", "--quiet", "--detach", commit)
     for entry in _git(tree, "ls-tree", "-r", "-z", commit).split("\0"):
         fields, _, path = entry.partition("\t")

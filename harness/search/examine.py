@@ -19,6 +19,7 @@ from harness.runs.record import Run
 from harness.scenarios.base import Planned, Scenario, Subject, first_line, make_check
 from harness.search.bisect_record import Revision
 from harness.search.line import Line
+from harness.search.worse import as_failure
 
 DEFAULT_TRIES = 3
 
@@ -69,7 +70,9 @@ class Examined:
         for change in verdict.changes if verdict else ():
             if change.kind == "worse" and change.check:
                 reason = change.reason.replace("in the baseline", "at the good end")
-                checks[change.check] = checks[change.check].replace(status="fail", reason=reason)
+                checks[change.check] = as_failure(
+                    checks[change.check], change.replace(reason=reason), thresholds
+                )
         return replace(self, checks=checks)
 
 

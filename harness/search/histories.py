@@ -71,10 +71,13 @@ def histories(*, streams: bool) -> st.SearchStrategy[tuple[Move, ...]]:
 
     moves = st.builds(
         Move,
-        subject=st.sampled_from([*"AAABBCCDE", "text only", "corrupt"]),
+        # The simplest move is none at all, so shrinking drops a request before it tidies one.
+        subject=st.sampled_from(["", *"AAABBCCDE", "text only", "corrupt"]),
         name=sometimes("named image.png"),
         layout=sometimes("text first", *_REPLIES, "system prompt"),
         sampling=sometimes(*_SAMPLINGS),
         delivery=sometimes("streamed", "cancelled") if streams else st.just(""),
     )
-    return st.lists(moves, min_size=2, max_size=MAX_REQUESTS).map(tuple)
+    return st.lists(moves, min_size=2, max_size=MAX_REQUESTS).map(
+        lambda drawn: tuple(move for move in drawn if move.subject)
+    )

@@ -73,7 +73,7 @@ class _Hunt:
         # What was seen of a history holds for its beginnings, and for whatever follows a fault.
         if any(moves[:length] in self._failing for length in range(1, len(moves) + 1)):
             return True
-        if any(clean[: len(moves)] == moves for clean in self._clean):
+        if len(moves) < 2 or any(clean[: len(moves)] == moves for clean in self._clean):
             return False
         enough = not self._first and len(self._clean) == self._budget.histories
         if enough or (time.monotonic() > self._deadline and (self._clean or self._first)):
@@ -128,8 +128,8 @@ class _Hunt:
         for moves in sorted(latest_first, key=len):
             if (confirmed := self._confirm(self._failing[moves])).status == "fail":
                 finding, found = confirmed, len(next(iter(self._failing)))
-                ending = "" if shrunk else ", when the time ran out"
-                facts["Shrunk"] = f"from {found} requests to {len(moves)}{ending}"
+                ending = "" if shrunk else ", which ran out of time"
+                facts["Requests"] = f"{found} when found, {len(moves)} after shrinking{ending}"
                 break
         evidence = finding.evidence.replace(facts=finding.evidence.facts | facts)
         return Finding(finding.status, finding.reason, evidence)

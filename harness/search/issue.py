@@ -1,5 +1,7 @@
 """A reproduction as Markdown, ready to paste into an issue."""
 
+from pathlib import Path
+
 from harness.core import markdown
 from harness.core.generation import Exchange
 from harness.core.request import Request
@@ -35,7 +37,8 @@ def issue_markdown(reproduction: Reproduction, needs: list[str]) -> str:
         if text is not None:
             blocks += [f"#### {title}", markdown.block(_cut(text))]
     if evidence.log:
-        blocks += ["#### The end of the engine's log", markdown.block(evidence.log[-2500:])]
+        log = evidence.log.replace(f"{Path.home()}/", "~/")[-2500:]  # an issue is public
+        blocks += ["#### The end of the engine's log", markdown.block(log)]
     install = install_command(tested)
     commands = [*([install] if install else []), f"python {SCRIPT_FILE}"]
     versions = (tested.info.versions if tested.info else {}) | tested.setup.pins

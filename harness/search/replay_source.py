@@ -10,6 +10,7 @@ from harness.core.errors import UsageError, unknown_name
 from harness.runs.record import RUN_FILE, Run
 from harness.runs.store import load_run
 from harness.search.reproduction import REPRODUCTION_FILE, Reproduction, read_reproduction
+from harness.search.worse import as_failure
 
 # Our records begin with their format, and no chat body does.
 _RECORD = re.compile(rb'\s*\{\s*"format"\s*:\s*\d')
@@ -41,14 +42,20 @@ def chosen_checks(
 
     `engine` and `model` choose among them where they match, and else say what to replay on.
     """
+    changes = run.verdict.changes if run.verdict else ()
+    worse = {(c.engine, c.model, c.check): c for c in changes if c.kind == "worse"}
+    judged = [
+        as_failure(c, change, run.thresholds)
+        if (change := worse.get((c.engine, c.model, c.id)))
+        else c
+        for c in run.checks
+    ]
     if wanted:
-        checks = [check for check in run.checks if check.id == wanted]
+        checks = [check for check in judged if check.id == wanted]
         if not checks:
             raise unknown_name("check", wanted, {check.id for check in run.checks})
     else:
-        changes = run.verdict.changes if run.verdict else ()
-        worse = {(c.engine, c.model, c.check) for c in changes if c.blocks}
-        checks = [c for c in run.checks if c.status == "fail" or (c.engine, c.model, c.id) in worse]
+        checks = [check for check in judged if check.status == "fail"]
         if not checks:
             raise UsageError("No check of that run failed. Name one with --check.")
     checks = [check for check in checks if check.engine == engine] or checks

@@ -185,6 +185,13 @@ def _split(name: str) -> tuple[set[str], str]:
     """A part's imports from the standard library, and all that follows them."""
     source = Path(script.__file__).with_name(f"{name}.py").read_text()
     nodes = [n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)]
-    lines = {ast.unparse(node) for node in nodes}
+    # One name a line, so that the parts' imports merge without repeats.
+    lines = {
+        f"from {node.module} import {one.name}"
+        if isinstance(node, ast.ImportFrom)
+        else f"import {one.name}"
+        for node in nodes
+        for one in node.names
+    }
     kept = {line for line in lines if not line.startswith(("from harness", "from __future__"))}
     return kept, "\n".join(source.splitlines()[nodes[-1].end_lineno :]).strip()

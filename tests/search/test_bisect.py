@@ -196,6 +196,37 @@ def test_a_submodule_is_taken_from_the_users_copy_at_its_pinned_commit(repo, tmp
         assert Path("vendor/faults").read_text() == "leak"
 
 
+def test_a_partial_clone_is_completed_in_our_copy_and_not_in_the_users(repo, tmp_path):
+    old, new = repo.commits("old", "new")
+    repo.git("config", "uploadpack.allowFilter", "true")
+    repo.git("clone", "-q", "--filter=blob:none", repo.folder.as_uri(), tmp_path / "partial")
+    repo.folder = tmp_path / "partial"
+    untouched, line = repo.files(), repo.line(old, new)
+    with line.at(line.good):
+        assert Path("faults").read_text() == "old"
+    assert repo.files() == untouched
+
+
+def test_the_command_writes_a_report_and_a_reproduction(repo, command):
+    commits = repo.commits("", "aborts", "aborts")
+    asked = ["--engine", ENGINE, "--model", "scripted", "--repo", repo.folder, "--build", BUILD]
+    asked += ["--good", commits[0], "--bad", "HEAD", "--check", "repeat/same-request", "--tries", 1]
+    status, printed = command("bisect", *asked, "--out", "out")
+    assert status == 0
+    assert f"the first bad commit is {commits[1][:8]}" in printed
+    assert "exited with status 9" in Path("out/index.html").read_text()
+    assert "server.py" in Path("out/reproduction/reproduce.py").read_text()
+
+    saved = Bisection.model_validate_json(Path("out/bisect.json").read_text())
+    Path("out/bisect.json").write_text(saved.replace(outcome="unfinished").model_dump_json())
+    with pytest.raises(UsageError, match="unfinished bisect of another question"):
+        command("bisect", *asked, "--out", "out", "--seed", 1)
+    status, printed = command("bisect", *asked, "--out", "out")
+    assert "Resuming, with 3 revisions" in printed
+    assert ": passed" not in printed
+    assert f"the first bad commit is {commits[1][:8]}" in printed
+
+
 def test_an_interrupted_bisect_resumes_without_repeating_an_attempt(repo):
     commits = repo.commits("", "", "", "leak", "leak", "leak")
     line, question = repo.line(commits[0], commits[-1]), Question(SMALL, tries=1)

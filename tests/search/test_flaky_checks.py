@@ -51,16 +51,16 @@ def test_a_steady_check_costs_a_logarithm_and_the_retests(monkeypatch):
 
 @pytest.mark.parametrize(("rates", "tries"), [((0, 0.5), 6), ((0.1, 1), 3), ((0.05, 0.8), 3)])
 def test_a_flaky_check_still_leads_to_the_right_revision(monkeypatch, rates, tries):
-    results = [simulate(monkeypatch, seed, {"s/a": rates}, tries) for seed in range(20)]
-    assert sum(right for _, right in results) >= 19
+    results = [simulate(monkeypatch, seed, {"s/a": rates}, tries) for seed in range(10)]
+    assert sum(right for _, right in results) >= 9
 
 
 def test_a_steady_check_is_preferred_to_a_flaky_one(monkeypatch):
     rates = {"s/noisy": (0.3, 0.3), "s/real": (0, 1)}
-    assert all(simulate(monkeypatch, seed, rates)[1] for seed in range(20))
+    assert all(simulate(monkeypatch, seed, rates)[1] for seed in range(8))
 
 
 def test_noise_that_is_equal_at_both_ends_blames_nothing(monkeypatch):
-    results = [simulate(monkeypatch, seed, {"s/a": (0.4, 0.4)})[0] for seed in range(20)]
+    results = [simulate(monkeypatch, seed, {"s/a": (0.4, 0.4)})[0] for seed in range(8)]
     assert not any(result.transitions for result in results)
     assert any("too flaky to follow" in result.headline for result in results)

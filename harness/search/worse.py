@@ -1,0 +1,25 @@
+"""A check that passes by itself but scores worse than before, as a failure with a claim."""
+
+from harness.core.check import Check, Claim
+from harness.core.settings import Thresholds
+from harness.runs.record import Change
+from harness.scoring.text import score
+
+
+def as_failure(check: Check, change: Change, thresholds: Thresholds) -> Check:
+    """The claim holds for the earlier text, so a reproduction needs no baseline."""
+    new, evidence = check.score, check.evidence
+    if check.status != "pass" or new is None:
+        return check
+    old = score(change.before or "", evidence.expected)
+    if new.loop and not old.repeats:
+        most = max(new.loop.copies - new.repeats, 2)
+        claim = Claim(kind="copies", of=0, passage=new.loop.passage, value=most)
+    elif new.cer is not None and new.cer > (old.cer or 0.0) + thresholds.cer_jump:
+        claim = Claim(kind="cer", of=0, value=round((old.cer or 0.0) + thresholds.cer_jump, 4))
+    else:
+        claim = Claim(kind="finish_reason", of=0, value="stop")
+    claims = (claim,) if evidence.exchanges else ()
+    return check.replace(
+        status="fail", reason=change.reason, evidence=evidence.replace(claims=claims)
+    )

@@ -28,7 +28,7 @@ class Layout:
 
 # Whether the default model loops on "dense" depends on its exact pixels: check after any change.
 LAYOUTS = {
-    "clean": Layout(),
+    "clean": Layout(letter=28),
     "scan": Layout(letter=24, scanned=True),
     "receipt": Layout(letter=28, margin=72),
     "dense": Layout(size=(1000, 1000), letter=19, margin=60),

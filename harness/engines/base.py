@@ -2,11 +2,11 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from harness.core.engine import EngineInfo, RequestError, Setup
-from harness.core.errors import UnavailableError, unknown_name
+from harness.core.engine import EngineInfo, RequestError
+from harness.core.errors import UnavailableError
 from harness.core.generation import Failure, Generation, Probe
 from harness.core.request import Request
 
@@ -66,9 +66,3 @@ class Engine(ABC):
 
     def sweep(self, requests: Sequence[Request]) -> list[Outcome]:
         return [self.attempt(request, Probe()) for request in requests]
-
-
-def check_options(setup: Setup, valid: Iterable[str]) -> None:
-    names = set(valid)
-    for key in setup.options.keys() - names:
-        raise unknown_name(f"{setup.name} option", key, names)

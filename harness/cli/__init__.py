@@ -44,7 +44,8 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
         """
 
     for name in names:
-        app.command(name)(getattr(import_module(f"harness.cli.{name}"), name))
+        command = getattr(import_module(f"harness.cli.{name}"), name)
+        app.command(name, short_help=command.__doc__.partition("\n")[0])(command)
     return app
 
 

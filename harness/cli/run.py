@@ -15,13 +15,15 @@ GIT_BISECT_SKIP = 125
 
 def run(
     engine: Annotated[
-        list[str] | None, Option(help=f"{options.ENGINE_HELP} [default: mlx]")
+        list[str] | None, Option(metavar="NAME", help=f"{options.ENGINE_HELP} [default: mlx]")
     ] = None,
     model: Annotated[
-        list[str] | None, Option(help=f"{options.MODEL_HELP} [default: smolvlm-500m]")
+        list[str] | None,
+        Option(metavar="NAME", help=f"{options.MODEL_HELP} [default: smolvlm-500m]"),
     ] = None,
     scenario: Annotated[
-        list[str] | None, Option(help="A scenario's name, or all. [default: the first six]")
+        list[str] | None,
+        Option(metavar="NAME", help="A scenario's name, or all. [default: the first six]"),
     ] = None,
     dataset: options.Dataset = None,
     against: Annotated[

@@ -144,5 +144,5 @@ def test_watching_finds_the_positions_that_qwen_keeps_on_its_model(engine):
 
 
 def test_a_mistyped_dtype_names_the_choices():
-    with pytest.raises(UsageError, match="flaot32.*float32"):
+    with pytest.raises(UsageError, match=r"flaot32.*float32"):
         started("idefics3", dtype="flaot32")

@@ -27,14 +27,30 @@ class Listed(Record):
     reason: str = Field(min_length=1)
     engine: str = "*"
     model: str = "*"
+    against: str = "*"
+    stage: str = "*"  # of a failed cross-check, so that a fault at another stage still blocks
 
-    def covers(self, check: Check) -> bool:
-        engines = (check.engine, split_engine(check.engine)[0])
+    def covers(self, check: Check, against: str) -> bool:
+        def names(engine: str, pattern: str) -> bool:
+            return fnmatchcase(engine, pattern) or fnmatchcase(split_engine(engine)[0], pattern)
+
         return (
-            fnmatchcase(check.id, self.check)
+            (check.id == self.check or fnmatchcase(check.id, self.check))
             and fnmatchcase(check.model, self.model)
-            and any(fnmatchcase(engine, self.engine) for engine in engines)
+            and names(check.engine, self.engine)
+            and names(against, self.against)
+            and (check.status != "fail" or fnmatchcase(check.evidence.stage or "", self.stage))
         )
+
+
+# The default run's reference has this fault, which must not turn a user's first run red.
+ONE_TILE = Listed(
+    check="crosscheck/one-tile",
+    engine="mlx",
+    against="llama-cpp",
+    stage="image tokens",
+    reason="llama.cpp encodes an image that fits one tile twice; transformers encodes it once.",
+)
 
 
 class Matrix(Record):

@@ -10,10 +10,10 @@ from harness.core.engine import EngineInfo
 from harness.core.errors import HarnessError
 from harness.core.generation import Exchange
 from harness.core.record import Record
-from harness.core.settings import Settings
+from harness.core.settings import ONE_TILE
 from harness.engines.base import StartError, StartRefusedError
 from harness.engines.driver import Driver
-from harness.runs.plan import Target, Unit
+from harness.runs.plan import NO_REFERENCE, Target, Unit
 from harness.scenarios.base import Finding, Planned, Subject, first_line, make_check
 
 
@@ -44,7 +44,7 @@ class Workbench:
             seed=unit.choices.seed,
             thorough=unit.choices.thorough,
         )
-        checks = [_listed(check, unit.choices.settings) for check in _checks(subject, unit)]
+        checks = [_listed(check, unit) for check in _checks(subject, unit)]
         return Result(
             unit=number,
             checks=tuple(checks),
@@ -119,14 +119,18 @@ def _guarded(subject: Subject, scenario: str, planned: Planned) -> Check:
         return make_check(subject, scenario, (planned[0], lambda: finding))
 
 
-def _listed(check: Check, settings: Settings) -> Check:
+def _listed(check: Check, unit: Unit) -> Check:
+    settings, reference = unit.choices.settings, unit.target.reference
+    against = reference.engine if reference else NO_REFERENCE
     if check.status == "skip":
-        if settings.strict_skips and not any(entry.covers(check) for entry in settings.skips):
+        if settings.strict_skips and not any(
+            entry.covers(check, against) for entry in settings.skips
+        ):
             reason = f"{check.reason} harness.toml does not list this skip."
             return check.replace(status="error", reason=reason)
         return check
-    for entry in settings.known:
-        if entry.covers(check) and check.status != "error":
+    for entry in (*settings.known, *[ONE_TILE] * (check.status == "fail")):
+        if entry.covers(check, against) and check.status != "error":
             status = "known" if check.status == "fail" else check.status
             return check.replace(status=status, listed=entry.reason)
     return check

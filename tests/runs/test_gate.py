@@ -1,8 +1,9 @@
 import pytest
 
-from harness.core.check import Check
+from harness.core.check import Check, Evidence
 from harness.core.errors import UsageError
 from harness.core.score import Edits, Score
+from harness.core.settings import ONE_TILE
 from harness.runs.baselines import accept
 from harness.runs.gate import gate
 from harness.runs.record import Run
@@ -105,3 +106,12 @@ def test_accepting_some_scenarios_keeps_the_rest_of_the_baseline(tmp_path):
 def test_a_run_with_an_error_is_no_baseline(tmp_path):
     with pytest.raises(UsageError, match="could not be made"):
         accept(Run(checks=[check(), check("ocr/b", "error")]), tmp_path / "baseline.json")
+
+
+def test_a_known_failure_does_not_cover_another_stage_or_reference():
+    def failing(stage):
+        return check("crosscheck/one-tile", "fail").replace(evidence=Evidence(stage=stage))
+
+    assert ONE_TILE.covers(failing("image tokens"), "llama-cpp@0.3.38")
+    assert not ONE_TILE.covers(failing("prompt"), "llama-cpp")
+    assert not ONE_TILE.covers(failing("image tokens"), "transformers")

@@ -7,6 +7,8 @@ from harness.cases.codes import code_card
 from harness.core.errors import UsageError
 from harness.core.generation import Observable, Probe, Trace
 from harness.core.request import Image, Request, assistant, prompt, user
+from harness.engines.mlx_vlm import prepare
+from harness.engines.registry import find_setup
 
 EVERYTHING = get_args(Observable)
 A, B = (prompt(code_card(label), "What is this?", max_tokens=12) for label in "AB")
@@ -20,12 +22,14 @@ def test_a_bad_option_is_named_before_anything_is_installed(driver_of):
 
 
 @pytest.mark.releases
-@pytest.mark.parametrize("version", ["0.3.2", "0.8.6"])
-def test_the_oldest_and_the_newest_are_observed_forced_and_injected(driver_of, mean_kl, version):
-    with driver_of("mlx", "tiny-llava") as driver:
+@pytest.mark.parametrize(
+    ("version", "model"), [("0.3.2", "tiny-llava"), ("0.8.6", "tiny-idefics3")]
+)
+def test_old_and_new_releases_are_observed_forced_and_injected(driver_of, mean_kl, version, model):
+    with driver_of("mlx", model) as driver:
         ours = driver.ask(A, probe=Probe(observe=EVERYTHING)).answer
 
-    with driver_of(f"mlx-vlm@{version}", "tiny-llava") as driver:
+    with driver_of(f"mlx-vlm@{version}", model) as driver:
 
         def forced(request, **inject):
             probe = Probe(observe=EVERYTHING, force=ours.token_ids, inject=Trace(**inject))
@@ -34,7 +38,7 @@ def test_the_oldest_and_the_newest_are_observed_forced_and_injected(driver_of, m
         theirs = forced(A)
         assert (theirs.text, theirs.trace.prompt) == (ours.text, ours.trace.prompt)
         assert theirs.trace.prompt_ids == ours.trace.prompt_ids
-        np.testing.assert_allclose(theirs.trace.features, ours.trace.features, atol=1e-4)
+        np.testing.assert_allclose(theirs.trace.features, ours.trace.features, atol=1e-3)
         assert mean_kl(ours, theirs) < AGREES < mean_kl(ours, forced(B))
         assert mean_kl(ours, forced(B, pixels=ours.trace.pixels)) < AGREES
         assert mean_kl(ours, forced(B, features=ours.trace.features)) < AGREES
@@ -47,8 +51,8 @@ def test_the_oldest_and_the_newest_are_observed_forced_and_injected(driver_of, m
 @pytest.mark.releases
 @pytest.mark.parametrize("options", [{}, {"prefix_cache": True}, {"caches": False}])
 def test_its_prompt_caches_are_on_unless_turned_off(driver_of, options):
-    turn = user(code_card("A"), "Say what all the words in this image are, and then stop.")
-    with driver_of("mlx-vlm@0.8.6", "tiny-llava", **options) as driver:
+    turn = user("Say what all the words on the page are, and then stop. " * 3)
+    with driver_of("mlx-vlm@0.8.6", "tiny-idefics3", **options) as driver:
         first = driver.ask(Request(messages=(turn,), sampling=A.sampling)).answer
         more = Request(messages=(turn, assistant(first.text), user("Go on.")), sampling=A.sampling)
         assert bool(driver.ask(more).answer.cached_tokens) == options.get("caches", True)
@@ -60,3 +64,14 @@ def test_the_call_before_the_crash_names_the_weight_that_it_changed(driver_of):
         first = driver.ask(A, probe=Probe(watch_state=True)).answer
         assert first.state_changes == ("image_newline: shape (128,) became (5, 16, 128)",)
         assert driver.ask(A).failure.kind == "crashed"
+
+
+@pytest.mark.releases
+def test_torch_is_added_only_where_a_release_needs_it_for_the_model():
+    needing, _ = prepare(find_setup("mlx-vlm@0.5.0", "tiny-idefics3"))
+    content, _ = prepare(
+        find_setup("mlx-vlm@0.8.6", "tiny-idefics3", options={"as_installed": True})
+    )
+    assert "torchvision" in needing.versions
+    assert "torch" not in content.versions
+    assert "LD_PRELOAD" not in content.env

@@ -120,10 +120,10 @@ def _threshold(study: Study, control: Exchange, measured: Measured | None) -> Th
         counts = measured.prompt_counts
         reaches = plausible_reaches(window, sampling.penalize_prompt if counts is None else counts)
     # Where the reach is not known, "under" is under every reading of it, and "over" over all.
-    found = [one for r in reaches if math.isfinite((one := threshold(answer, name, r))[0])]
-    if not found:
-        return None
+    found = [threshold(answer, name, reach) for reach in reaches]
     (lowest, _), (value, step) = min(found), max(found)
+    if math.isinf(value):
+        return None
     nudge = _NUDGES.get(study.driver.info.precision or "", _COARSE_NUDGE)
     under = max(NEUTRAL[name], lowest - nudge * max(lowest, 1))
     over = value + nudge * max(value, 1)

@@ -49,7 +49,7 @@ def read_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
 
 def write(writer: Any, path: Path, tensors: dict[str, tuple[Tensor, str]]) -> None:
     """Write the writer's settings, then each tensor as "f16" or "f32"."""
-    types = {"f16": np.dtype(np.float16), "f32": np.dtype(np.float32)}
+    types: dict[str, np.dtype[Any]] = {"f16": np.dtype(np.float16), "f32": np.dtype(np.float32)}
     for name, (tensor, precision) in tensors.items():
         size = int(np.prod(tensor.shape)) * types[precision].itemsize
         writer.add_tensor_info(name, tensor.shape, types[precision], size)

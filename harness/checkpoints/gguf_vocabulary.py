@@ -39,7 +39,7 @@ def add_vocabulary(writer: Any, checkpoint: Checkpoint, size: int) -> None:
     writer.add_token_types(types)
 
     settings = checkpoint.read("special_tokens_map.json") | checkpoint.read("tokenizer_config.json")
-    special = {}
+    special: dict[str, Any] = {}
     for role in ("bos", "eos", "unk", "pad"):
         named = settings.get(f"{role}_token")
         special[role] = named["content"] if isinstance(named, dict) else named

@@ -30,8 +30,8 @@ def virtual_environment(name: str, fill: Callable[[Path], object]) -> Path:
 
     def build(folder: Path) -> None:
         print(f"Building the environment {name}, once.", file=sys.stderr)
-        create = [uv(), "venv", "--quiet", "--allow-existing", "--python", sys.executable, folder]
-        run(create, f"create {folder}")
+        create = [uv(), "venv", "--quiet", "--allow-existing", "--python", sys.executable]
+        run([*create, folder], f"create {folder}")
         fill(folder / "bin" / "python")
 
     return cached(SECTION, f"{name}-{PYTHON}", build, movable=False) / "bin" / "python"
@@ -91,7 +91,7 @@ def share_torch(python: Path) -> None:
     def fill(shared: Path) -> None:
         # pip, unlike uv, takes them from the wheel folders and constraints in pip's settings.
         install(shared, ["pip"])
-        pip = [shared, "-m", "pip", "install", "--no-compile", "torch", "torchvision"]
+        pip = [str(shared), "-m", "pip", "install", "--no-compile", "torch", "torchvision"]
         run(pip, "install torch and torchvision")
         run([shared, "-c", "import torchvision"], "import torchvision")
 

@@ -86,7 +86,7 @@ def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[
 
     def run(work: Path) -> None:
         trust = str(setup.card.trust_remote_code)
-        command = [found.python, mlx_vlm_survey.__file__, folder, trust]
+        command = [str(found.python), mlx_vlm_survey.__file__, str(folder), trust]
         output = installer.run(
             command, f"load {setup.card.name} in {setup.engine}", found.env, setup.time_limit
         )

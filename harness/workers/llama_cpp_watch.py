@@ -44,7 +44,7 @@ class Watch:
 
     @contextmanager
     def attached(self) -> Iterator[None]:
-        wrappers = [
+        wrappers: list[observing.Wrapping] = [
             (self._llama, "generate", self._generate),
             (self._llama, "sample", self._sample),
         ]

@@ -261,7 +261,7 @@ def _reported_steps(choice: Json) -> list[Json]:
             "chosen": {"text": token, "logprob": float(logprob)},
             "top": [
                 {"text": text, "logprob": float(top[text])}
-                for text in sorted(top, key=top.get, reverse=True)
+                for text in sorted(top, key=top.__getitem__, reverse=True)
             ],
         }
         for token, logprob, top in entries

@@ -45,7 +45,7 @@ class Watch:
 
     @contextmanager
     def attached(self) -> Iterator[None]:
-        wrappers = [(GENERATION, "generate_step", self._generate_step)]
+        wrappers: list[observing.Wrapping] = [(GENERATION, "generate_step", self._generate_step)]
         if self.looks_inside:
             # On the classes, because a module would keep an attribute among its weights.
             wrappers.append((type(self._model.language_model), "__call__", self._language_model))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 Json = dict[str, Any]
+Wrapping = tuple[Any, str, Callable[..., Any]]  # the arguments of `wrapped`
 
 DEFAULT_PENALTY_WINDOW = 64
 

@@ -109,7 +109,7 @@ def make_plan(
                             "List them in one matrix entry, which tells them apart."
                         )
     # A target's units stand together, so that they share its fresh answers.
-    order = {key: index for index, key in enumerate(targets)}
+    order: dict[tuple[str, ...], int] = {key: index for index, key in enumerate(targets)}
     return Plan(tuple(sorted(units.values(), key=lambda u: order[_key(u)[:2]])), choices)
 
 

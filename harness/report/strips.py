@@ -11,6 +11,7 @@ Stretch = tuple[str, int]  # a kind of text, and its length
 
 _CELLS = 100
 _SHORTEST_MATCH = 5  # characters; an alignment finds shorter ones in any two texts
+_SHORTEST_LONE_MATCH = 15  # where most of the reference is lost, whole words match by chance
 _LONGEST = 1.5  # of the reference's length, so that one long loop does not squash every strip
 
 
@@ -33,7 +34,8 @@ def stretches(reference: str | None, output: Output) -> list[Stretch]:
     if reference is None:
         return [("unscored", cut), *looping, ("unscored", len(text) - end)]
     spans = align(reference, text[:cut] + text[end:])
-    shortest = min(_SHORTEST_MATCH, len(reference))
+    alike = 2 * sum(len(s.reference) for s in spans if s.kind == "correct") > len(reference)
+    shortest = min(_SHORTEST_MATCH if alike else _SHORTEST_LONE_MATCH, len(reference))
     found: list[Stretch] = []
     before = len(normalise(text[:cut]))
     for correct, run in groupby(

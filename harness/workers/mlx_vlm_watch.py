@@ -37,7 +37,7 @@ class Watch:
         self._logits: list[Any] = []
         self._own_images = 0
         named = (getattr(model.config, f"image_token_{name}", None) for name in ("id", "index"))
-        self._image_ids = [token for token in named if token is not None]
+        self.image_ids = [token for token in named if token is not None and token >= 0]
         # Whether the request needs the prompt computed from its start.
         self.looks_inside = bool(probe["observe"]) or any(
             value is not None for value in (probe["force"], *probe["inject"].values())
@@ -128,7 +128,7 @@ class Watch:
             self.seen["features"] = rows[positions[0] : positions[-1] + 1 + extra]
 
     def _is_image(self, ids: Any) -> Any:
-        return np.isin(np.array(ids).reshape(-1), self._image_ids)
+        return np.isin(np.array(ids).reshape(-1), self.image_ids)
 
 
 def _rows(embeddings: Any) -> Any:

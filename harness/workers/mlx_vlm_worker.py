@@ -31,6 +31,7 @@ _CACHES = {
     "prefix_cache": ("apc_manager", "mlx_vlm.apc", "APCManager"),
     "vision_cache": ("vision_cache", "mlx_vlm.vision_cache", "VisionFeatureCache"),
 }
+_MARKER = "<image>"
 _NEUTRAL: Json = {
     "top_k": 0,
     "min_p": 0.0,
@@ -79,17 +80,17 @@ class MlxVlm(protocol.Worker):
         sent = self._sampling(request, probe["force"])
         stops = self._tokenizer.stopping_criteria
         watch = mlx_vlm_watch.Watch(self._model, stops, probe, bool(request["logprobs"]))
-        with self._files(request) as paths, watch.attached():
-            prompt = probe["inject"]["prompt"] or self._prompt(request, paths)
-            watch.seen["prompt"] = prompt if isinstance(prompt, str) else None
+        with self._files(request) as paths, watch.attached(), _refusals():
+            prompt = self._prompt(request, paths)
+            if watch.looks_inside and isinstance(prompt, str):
+                # Some of its templates write <image> for a token that the model spells otherwise.
+                spelled = self._tokenizer.decode(watch.image_ids[:1]) or _MARKER
+                spelled = _MARKER if spelled in prompt or _MARKER not in prompt else spelled
+                prompt = (probe["inject"]["prompt"] or prompt).replace(spelled, _MARKER)
+                watch.seen["prompt"] = prompt.replace(_MARKER, spelled)
             caches = {} if watch.looks_inside else self._caches
             mx.random.seed(request["sampling"]["seed"])
-            try:
-                fields, last = self._answer(request, prompt, paths, {**sent, **caches})
-            except ValueError as error:
-                if "Failed to load image" in str(error):
-                    raise protocol.RefusedError(str(error)) from error
-                raise
+            fields, last = self._answer(request, prompt, paths, {**sent, **caches})
         ids = watch.token_ids
         if request["logprobs"]:
             count, spell = request["logprobs"], lambda token: self._tokenizer.decode([token])
@@ -191,6 +192,19 @@ class MlxVlm(protocol.Worker):
             yield paths
         finally:
             shutil.rmtree(self._folder)
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    """Every error is a ValueError here, so only its words tell a refusal from a crash."""
+    try:
+        yield
+    except ValueError as error:
+        if "Failed to load image" in str(error):
+            raise protocol.RefusedError(str(error)) from error
+        if "does not support multi-image" in str(error):
+            raise protocol.UnsupportedError(str(error)) from error
+        raise
 
 
 def _make_caches(wanted: list[str]) -> Json:

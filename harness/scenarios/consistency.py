@@ -81,6 +81,8 @@ def judge(subject: Subject, history: Sequence[Exchange], index: int) -> Finding 
     else:
         usual = "a fresh process says" if subject.driver.info.restartable else "another order gave"
         reason = f"{exchange.label} said {quoted(exchange.text)} where {usual} {quoted(fresh.text)}"
+    if cached := exchange.answer.cached_tokens:
+        reason += f"; {cached} of its prompt tokens came from a cache"
     evidence = Evidence(
         exchanges=(fresh, *context),
         focus=index + 1,

@@ -1,6 +1,7 @@
 """Making checks at one revision."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -101,7 +102,9 @@ def examine(line: Line, revision: Revision, question: Question, only: str | None
             return Examined(checks, tuple(plan), info, _answers(subject, checks))
     except UnavailableError as error:
         log = error.log if isinstance(error, StartError) else ""
-        return Examined(problem=first_line(str(error)).rstrip(".") + ".", log=log)
+        # The path of a commit's clone would crowd out the cause.
+        told = re.sub(rf"@\S*{re.escape(revision.id)}/\S*", f"@{revision.name}", str(error))
+        return Examined(problem=first_line(told).rstrip(".") + ".", log=log)
 
 
 def _plan(subject: Subject, question: Question) -> Iterator[tuple[str, Planned]]:

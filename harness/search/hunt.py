@@ -139,5 +139,6 @@ class _Hunt:
         if len(self._answers) < 2:
             reason = "No two requests got different answers, so a mix-up could not be seen"
             return Finding("error", f"{reason}; raise --budget or try another model", evidence)
-        reason = f"All {self._compared} answers in {len(self._clean)} histories equal fresh ones"
+        played = f"{len(self._clean)} {'history' if len(self._clean) == 1 else 'histories'}"
+        reason = f"All {self._compared} answers in {played} equal fresh ones"
         return Finding("pass", reason, evidence)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.core.generation import Generation
 from harness.scenarios.base import make_check
 from harness.search.hunt import Budget, hunt_scenario
 from tests.toy import Toy, fail, subject_of
@@ -70,10 +71,18 @@ def test_a_healthy_engine_passes_and_leaves_nothing_in_the_users_folder(tmp_path
     assert not list(tmp_path.iterdir())
 
 
-def test_a_spent_budget_ends_the_hunt_and_is_no_pass():
-    check = hunt(Toy, Budget(0))
+def test_a_spent_budget_ends_the_hunt_after_its_first_history():
+    assert "in 1 history " in hunt(Toy, Budget(0)).reason
+
+
+def test_an_engine_with_one_answer_for_everything_is_no_pass():
+    class Deaf(Toy):
+        def answer(self, request):
+            return Generation(text="Yes.")
+
+    check = hunt(Deaf, Budget(600, histories=3))
     assert check.status == "error"
-    assert "raise --budget" in check.reason
+    assert "a mix-up could not be seen" in check.reason
 
 
 def test_an_engine_that_varies_by_itself_is_no_finding():

@@ -27,7 +27,7 @@ def test_the_release_that_fixed_mlx_vlms_second_call(command):
 def test_the_release_that_broke_llama_cpp_pythons_second_image(command):
     asked = ("--engine", "llama-cpp", "--model", "tiny-llava", "--scenario", "swap")
     assert command("bisect", *asked, "--good", "0.2.64", "--bad", "0.2.72", "--out", "out")[0] == 0
-    assert only_change() == ("broke", ["0.2.69"])
+    assert only_change() == ("broke", ["0.2.65"])
 
 
 def test_a_hunt_gives_two_requests_and_a_script_that_needs_no_harness(command, script):

@@ -18,6 +18,7 @@ from harness.scenarios.requests import about
 from harness.search.replay import reproduction_scenario
 from harness.search.reproduction import Reproduction
 from harness.search.save import save_reproduction
+from harness.search.script.claims import show
 from tests.toy import Toy, subject_of
 
 SERVER = Path(__file__).with_name("scripted_server.py")
@@ -132,8 +133,8 @@ def test_a_check_that_rests_on_logits_is_replayed_by_its_scenario(command):
         ("llama-cpp", "tiny-llava"),
         ("transformers", "tiny-llava"),
         ("llama-cpp-server", "tiny-idefics3"),
-        pytest.param("mlx-vlm@0.8.6", "tiny-llava", marks=pytest.mark.releases),
-        pytest.param("mlx-vlm-server@0.8.6", "tiny-llava", marks=pytest.mark.releases),
+        pytest.param("mlx-vlm@0.8.6", "tiny-llava-next", marks=pytest.mark.releases),
+        pytest.param("mlx-vlm-server@0.8.6", "tiny-llava-next", marks=pytest.mark.releases),
     ],
 )
 def test_a_script_gets_the_answers_that_the_harness_gets(engine, model, tmp_path, script):
@@ -155,7 +156,7 @@ def test_a_script_gets_the_answers_that_the_harness_gets(engine, model, tmp_path
     status, printed = script(tmp_path, python=[python])
     assert status == 1, printed
     for number, exchange in enumerate(history.exchanges, 1):
-        assert f'"request {number}" answered: {json.dumps(exchange.text)}' in printed
+        assert f'"request {number}" answered: {show(exchange.text, 300)}' in printed
     assert engine == "mlx" or "harness." not in (tmp_path / "reproduce.py").read_text().replace(
         "vlm-harness.", ""
     )

@@ -126,4 +126,5 @@ def show(value: Any, limit: int = 80) -> str:
     """On one line, with anything that could steer a terminal escaped."""
     if isinstance(value, str) and len(value) > limit:
         value = value[:limit] + "..."
-    return json.dumps(value)
+    quoted = json.dumps(value, ensure_ascii=False)
+    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in quoted)

@@ -205,6 +205,7 @@ class _Http(Port):
 
         recipe = _recipe(setup)
         command = [portable(word) for word in recipe.arguments(_PORT)]
+        portable(recipe.model or "")  # some servers load whichever folder a request names
         if recipe.launch.worker:
             command = ["<python>", "-m", *command]
         elif setup.engine == "llama-server":

@@ -41,4 +41,4 @@ def test_it_passes_ocr_once_its_tags_are_removed(tmp_path):
     clean = checks["ocr/clean"]
     assert "<loc_" in clean.evidence.exchanges[0].text
     assert "<" not in clean.evidence.actual
-    assert clean.score.cer <= CARD.max_cer
+    assert clean.score.cer == checks["ocr/scan"].score.cer == 0

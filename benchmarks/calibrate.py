@@ -28,7 +28,14 @@ from harness.core.request import Request, prompt
 from harness.core.stored import read_json
 from harness.diagnosis.input_stages import relative_error
 from harness.diagnosis.logits import divergences, shifts
-from harness.diagnosis.tolerances import CALIBRATION_FILE, Calibration, Noise, allowed, worst
+from harness.diagnosis.tolerances import (
+    CALIBRATION_FILE,
+    UNHEALTHY_FEATURES,
+    Calibration,
+    Noise,
+    allowed,
+    worst,
+)
 from harness.engines.driver import Driver
 
 # Two tiles wide, the layout on which llama.cpp and transformers make the same image tokens.
@@ -65,8 +72,6 @@ HELD_OUT = (
     ),
 )
 TWINS = ("idefics3", "llava", "llava-next", "deepseek-vl", "qwen3-vl", "glm-ocr")
-# Rounding never moves the vision features this far, so such a pair must not set a tolerance.
-UNHEALTHY = 0.2
 
 
 @dataclass(frozen=True)
@@ -116,7 +121,7 @@ def main() -> int:
 def cards(models: str, variant: Variant) -> list[Card]:
     if models == "real":
         return [find_card(DEFAULT_MODEL).replace(longest_edge=EDGE)]
-    # llama.cpp does not prepare LLaVA's images as transformers does, so that is no healthy pair.
+    # On these pages llama.cpp's LLaVA features are far from transformers': no healthy pair.
     twins = TWINS[:1] if variant.engine == "llama-cpp" else TWINS
     return [
         find_card(f"tiny-{name}").replace(longest_edge=EDGE if name == "idefics3" else None)
@@ -142,7 +147,7 @@ def measure(card: Card, variant: Variant) -> Iterator[Noise]:
                 gap=shifts(answer.trace.logits, got.logits).max(),
                 features=relative_error(got.features, answer.trace.features),
             )
-            if noise.features > UNHEALTHY:
+            if noise.features > UNHEALTHY_FEATURES:
                 sys.exit(f"{variant.engine} on {card.name} is no healthy pair: {describe(noise)}")
             yield noise
 
@@ -170,7 +175,7 @@ def quantised(card: Card, bits: int) -> Path:
     def build(folder: Path) -> None:
         import mlx.core as mx
 
-        weights = {}
+        weights: dict[str, Any] = {}
         for file in source.iterdir():
             if file.suffix == ".safetensors":
                 weights |= mx.load(str(file))

@@ -33,10 +33,10 @@ def compare_sampler(
     if logits is not None and ids:
         below = gaps(logits, ids)
         if below.max() > own_slack:
-            step = int((below > own_slack).argmax())
+            first = int((below > own_slack).argmax())
             detail = (
-                f"greedy token {step + 1}, {quoted(piece(tokens, ids[step]))}, lies "
-                f"{below[step]:.2g} below the best of {subject.name}'s own logits"
+                f"greedy token {first + 1}, {quoted(piece(tokens, ids[first]))}, lies "
+                f"{below[first]:.2g} below the best of {subject.name}'s own logits"
             )
             return True, Difference("sampler", detail)
     if not shows_choices and not reference.can_score:

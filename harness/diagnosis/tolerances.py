@@ -32,6 +32,10 @@ HEADROOM = Noise(kl=5, gap=2, features=3)
 # Another CPU or a GPU rounds differently, so no pair is held closer than this. It is a tenth of
 # the KL that one stray space in the prompt causes.
 FLOOR = Noise(kl=1e-4, gap=0.05, features=0.01)
+# Rounding does not move the vision features this far, whatever the precision.
+UNHEALTHY_FEATURES = 0.2
+# For a precision with no figures of its own, one that is no finer. Any other gets the loosest.
+_STAND_INS = {"float32": ("f16",), "f32": ("float32", "f16"), "float16": ("bfloat16",)}
 
 
 def tolerance(card: Card, *precisions: str | None) -> Noise:
@@ -68,23 +72,15 @@ def allowed(measured: Noise) -> Noise:
 
 def _for_one(card: Card, precision: str | None) -> Noise:
     table = _calibration().twin if card.twin else _calibration().real
-    name = (precision or "unknown").lower()
-    stand_in = table.get(name) or table.get(_nearest(name))
-    if card.twin and precision is None:  # nobody publishes a quantised twin
-        stand_in = table["bfloat16"]
-    measured = [stand_in] if stand_in else list(table.values())
+    # Nobody publishes a quantised twin.
+    name = (precision or ("bfloat16" if card.twin else "unknown")).lower()
+    if measured := next((table[n] for n in (name, *_STAND_INS.get(name, ())) if n in table), None):
+        limits = allowed(measured)
+    else:
+        limits = allowed(worst(list(table.values()))).replace(features=UNHEALTHY_FEATURES)
     if name.endswith("bit"):  # calibrated in float32, and run in 16 bits on a GPU
-        measured.append(table["bfloat16"])
-    limits = allowed(worst(measured))
+        limits = worst([limits, _for_one(card, "bfloat16")])
     return limits.replace(kl=card.tolerances.get(name, limits.kl))
-
-
-def _nearest(precision: str) -> str:
-    """A calibrated precision that is about as coarse. Any other gets the loosest of all."""
-    aliases = {"f32": "float32", "fp32": "float32", "float16": "bfloat16", "bf16": "bfloat16"}
-    if re.fullmatch(r"q8\w*", precision):
-        return "q8_0"
-    return aliases.get(precision, "")
 
 
 @functools.cache

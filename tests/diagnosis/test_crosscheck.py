@@ -196,4 +196,4 @@ def test_a_bundled_edge_is_dropped_for_a_model_that_has_none():
 def test_mlx_vlm_merges_llava_nexts_tiles_wrongly():
     with driver(model="tiny-llava-next", role="reference") as stack:
         found = crosscheck(ONE_TILE, driver("mlx-vlm@0.8.6", "tiny-llava-next"), stack)
-    assert (found.status, found.evidence.stage) == ("fail", "vision features")
+    assert (found.status, found.evidence.stage) == ("fail", "image tokens")

@@ -30,7 +30,9 @@ def plan(subject: Subject) -> Iterator[Planned]:
 def _request(
     subject: Subject, words: int, label: str = "A", *, image_last: bool = False
 ) -> Request:
-    filler = " ".join(random.Random(subject.seed).choices(WORDS, k=words))
+    # The sample repeats, so that its token count predicts that of any length.
+    sample = random.Random(subject.seed).choices(WORDS, k=SAMPLE_WORDS)
+    filler = " ".join(sample[index % SAMPLE_WORDS] for index in range(words))
     parts = (filler, card(subject, label)) if image_last else (card(subject, label), filler)
     return prompt(*parts, f"\n{subject.card.prompt}", max_tokens=answer_length(subject))
 

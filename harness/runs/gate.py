@@ -71,7 +71,9 @@ def _changes(
 ) -> Iterator[Change]:
     comparable = before is not None and before.inputs == check.inputs
     failed_before = comparable and before is not None and before.status in FAILING
-    if check.status == "fail" and not failed_before:
+    # A `known` failure is excused by its entry, which may cover only one stage or reference.
+    accepted = comparable and before is not None and before.status == "fail"
+    if check.status == "fail" and not accepted:
         yield _change(check, "newly failing", check.reason, before, blocks=True)
         return
     if check.status == "fail":

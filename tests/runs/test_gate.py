@@ -55,6 +55,7 @@ def test_without_a_baseline_scores_are_not_gated():
         (check(), check(status="fail"), ("failed", ["newly failing"])),
         (check(status="fail"), check(status="fail"), ("passed", ["still failing"])),
         (check(status="fail"), check(status="fail", inputs="other"), ("failed", ["newly failing"])),
+        (check(status="known"), check(status="fail"), ("failed", ["newly failing"])),
         (check(status="fail"), check(), ("passed", ["fixed"])),
         (check(status="known"), check().replace(listed="Upstream."), ("passed", ["fixed"])),
         (check(cer=0.02), check(cer=0.05), ("passed", [])),

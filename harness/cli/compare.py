@@ -16,10 +16,11 @@ def compare(
     """Say what got worse or better between two runs, and gate on it."""
     from harness.report import write_run
     from harness.report.terminal import print_changes
-    from harness.runs.baselines import find_baseline, judge
+    from harness.runs.baselines import find_baseline
+    from harness.runs.merge import merge
     from harness.runs.store import load_run, save_run
 
-    run = judge(load_run(new), find_baseline(old))
+    run = merge([load_run(new)], find_baseline(old))
     assert run.verdict
     if out:
         write_run(save_run(run, out), out)

@@ -60,7 +60,9 @@ def load_run(path: Path) -> Run:
             results.append(Result.model_validate_json(line, context={"images": images}))
         except ValidationError:
             continue  # the line that was being written
-    return gate(with_results(run, results))
+    run = with_results(run, results)
+    # A whole run could pass, and it has not met its baseline yet: it keeps its "not judged".
+    return run if run.complete else gate(run)
 
 
 def save_run(run: Run, out: Path, originals: Mapping[str, Image] | None = None) -> Run:

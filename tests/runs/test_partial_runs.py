@@ -6,7 +6,8 @@ from typer import Exit
 from harness.cli.compare import compare
 from harness.core.check import Check
 from harness.runs import store
-from harness.runs.record import Run
+from harness.runs.record import Run, Verdict
+from harness.runs.workbench import Result
 
 PASSED = Check(id="load/a", scenario="load", status="pass", reason="So.", engine="mlx", model="m")
 
@@ -18,3 +19,13 @@ def test_compare_notices_a_missing_shard(tmp_path, capsys):
         compare(tmp_path / "old", tmp_path / "new")
     assert ending.value.exit_code == 3
     assert "Shard 2 of 2 is missing" in capsys.readouterr().out
+
+
+def test_a_run_killed_after_its_last_result_is_not_judged(tmp_path):
+    verdict = Verdict(outcome="not judged", headline="Unfinished.")
+    tested = {"setup": {"engine": "mlx", "card": {"name": "m", "served": "m"}}}
+    store.save_run(Run(units=2, tested=[tested], verdict=verdict), tmp_path)
+    for unit in range(2):
+        store.append_result(Result(unit=unit, checks=[PASSED]), tmp_path)
+    run = store.load_run(tmp_path)
+    assert (run.complete, run.verdict.outcome) == (True, "not judged")

@@ -51,7 +51,7 @@ class Execution:
         ).replace(
             seed=plan.choices.seed,
             plan=plan.digest(),
-            sources=plan.sources(),
+            sources=plan.sources(out),
             units=len(plan.units),
             shards=(shard[0],),
             shard_count=shard[1],

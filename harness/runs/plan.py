@@ -66,13 +66,16 @@ class Plan:
         ]
         return _digest([asked, *engines, *work])
 
-    def sources(self) -> str:
-        """Changes when a card does, or a local file that an engine or a model comes from."""
+    def sources(self, out: Path) -> str:
+        """Changes when a card does, or a local file that an engine or a model comes from.
+
+        The run's own folder, `out`, may lie among those files.
+        """
         parts: list[object] = []
         for setup in self._setups():
             card = setup.card
             names = (card.weights, card.gguf.model, card.gguf.mmproj, setup.version)
-            parts += [card.fingerprint(), *(_files(Path(name)) for name in names if name)]
+            parts += [card.fingerprint(), *(_files(Path(name), out) for name in names if name)]
         return _digest(parts)
 
     def _setups(self) -> list[Setup]:
@@ -188,8 +191,11 @@ def _key(unit: Unit) -> tuple[str, ...]:
     return setup.engine, setup.card.name, unit.scenario.name, unit.case.name if unit.case else ""
 
 
-def _files(path: Path) -> list[tuple[str, int, int]]:
+def _files(path: Path, out: Path) -> list[tuple[str, int, int]]:
     found = [path] if path.is_file() else sorted(path.rglob("*")) if path.is_dir() else []
+    if path.resolve() in out.resolve().parents:
+        written = path / out.resolve().relative_to(path.resolve())
+        found = [file for file in found if not file.is_relative_to(written)]
     return [
         (str(file), file.stat().st_size, file.stat().st_mtime_ns)
         for file in found

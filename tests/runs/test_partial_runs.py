@@ -4,10 +4,14 @@ import pytest
 from typer import Exit
 
 from harness.cli.compare import compare
+from harness.core.cards import Card
 from harness.core.check import Check
+from harness.core.engine import Setup
 from harness.runs import store
+from harness.runs.plan import Choices, Plan, Target, Unit
 from harness.runs.record import Run, Verdict
 from harness.runs.workbench import Result
+from harness.scenarios.load import SCENARIO
 
 PASSED = Check(id="load/a", scenario="load", status="pass", reason="So.", engine="mlx", model="m")
 
@@ -29,3 +33,14 @@ def test_a_run_killed_after_its_last_result_is_not_judged(tmp_path):
         store.append_result(Result(unit=unit, checks=[PASSED]), tmp_path)
     run = store.load_run(tmp_path)
     assert (run.complete, run.verdict.outcome) == (True, "not judged")
+
+
+def test_a_run_inside_the_engines_checkout_is_no_change_to_the_engine(tmp_path):
+    setup = Setup(engine=f"mlx-vlm@{tmp_path}", card=Card(name="m", served="m"))
+    plan = Plan((Unit(Target(setup, None, False), SCENARIO, None, Choices()),), Choices())
+    out = tmp_path / "results"
+    before = plan.sources(out)
+    store.save_run(Run(), out)
+    assert plan.sources(out) == before
+    (tmp_path / "engine.py").write_text("changed = True")
+    assert plan.sources(out) != before

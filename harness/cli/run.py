@@ -66,6 +66,7 @@ def run(
     from harness.report.terminal import Progress, print_run
     from harness.runs.execute import Execution
     from harness.runs.plan import Choices
+    from harness.runs.workbench import matches
 
     flags = Matrix(
         engines=tuple(engine or ()),
@@ -106,8 +107,12 @@ def run(
         raise Exit(GIT_BISECT_SKIP)
     if isinstance(stopped, HarnessError):
         raise stopped
-    if check and not result.checks and part == (1, 1) and not stopped:
-        raise UsageError(f"No check matches --check {check[0]!r}. Ids look like swap/image-first.")
+    unmatched = [p for p in check or () if not any(matches(c.id, p) for c in result.checks)]
+    # An engine that does not start leaves one error in place of a scenario's checks.
+    if unmatched and part == (1, 1) and not stopped and not result.counts()["error"]:
+        raise UsageError(
+            f"No check matches --check {unmatched[0]!r}. Ids look like swap/image-first."
+        )
     print_run(result, execution.out)
     if stopped:
         raise stopped

@@ -88,8 +88,9 @@ def make_plan(
     """Paths in `rows` are relative to `base`. Bad names and datasets are refused here."""
     targets: dict[tuple[str, str], Target] = {}
     units: dict[tuple[str, ...], Unit] = {}
+    usual = ("all",) if choices.checks else DEFAULT
     for row in rows:
-        scenarios = [*find_scenarios(row.scenarios or DEFAULT), *extra]
+        scenarios = [*find_scenarios(row.scenarios or usual), *extra]
         row_targets = [
             _target(row, engine, _beside(base, model), base, choices.settings.time_limit)
             for engine in row.engines or [DEFAULT_ENGINE]

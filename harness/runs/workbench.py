@@ -75,7 +75,7 @@ def _checks(subject: Subject, unit: Unit) -> list[Check]:
         return [
             planned
             for planned in unit.scenario.checks(subject, unit.case)
-            if any(_matches(f"{name}/{planned[0]}", pattern) for pattern in patterns)
+            if any(matches(f"{name}/{planned[0]}", pattern) for pattern in patterns)
         ]
 
     if not (planned := wanted(subject)):
@@ -92,7 +92,7 @@ def _checks(subject: Subject, unit: Unit) -> list[Check]:
     return [_guarded(subject, name, one) for one in wanted(subject)]
 
 
-def _matches(check_id: str, pattern: str) -> bool:
+def matches(check_id: str, pattern: str) -> bool:
     return check_id == pattern or fnmatchcase(check_id, pattern)
 
 

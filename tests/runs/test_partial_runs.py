@@ -7,11 +7,13 @@ from harness.cli.compare import compare
 from harness.core.cards import Card
 from harness.core.check import Check
 from harness.core.engine import Setup
+from harness.core.settings import Matrix
 from harness.runs import store
-from harness.runs.plan import Choices, Plan, Target, Unit
+from harness.runs.plan import Choices, Plan, Target, Unit, make_plan
 from harness.runs.record import Run, Verdict
 from harness.runs.workbench import Result
 from harness.scenarios.load import SCENARIO
+from tests.runs.conftest import TOY
 
 PASSED = Check(id="load/a", scenario="load", status="pass", reason="So.", engine="mlx", model="m")
 
@@ -44,3 +46,13 @@ def test_a_run_inside_the_engines_checkout_is_no_change_to_the_engine(tmp_path):
     assert plan.sources(out) == before
     (tmp_path / "engine.py").write_text("changed = True")
     assert plan.sources(out) != before
+
+
+def test_a_check_is_looked_for_beyond_the_default_scenarios():
+    plan = make_plan([Matrix()], Choices(checks=("chat/revised",)))
+    assert "chat" in {unit.scenario.name for unit in plan.units}
+
+
+def test_a_mistyped_check_beside_a_good_one_is_refused(shell):
+    checks = ("--scenario", "load", "--check", "load/answers", "--check", "load/imge-*")
+    assert "'load/imge-*'" in shell("run", *TOY, *checks, status=2)

@@ -22,10 +22,10 @@ WEAKER = (
 def play(
     subject: Subject, requests: Sequence[Request], details: Sequence[str] = ()
 ) -> list[Exchange]:
-    """Send the requests to one new process, for as long as it lives."""
+    """Send the requests to one new process, up to the one that fails for its death."""
     with subject.driver.history() as history:
         for index, request in enumerate(requests):
-            if not history.can_take(request):
+            if not history.can_take(request) and history.exchanges[-1].failure:
                 break
             history.ask(request, numbered(index + 1, request, details[index] if details else ""))
         return history.exchanges

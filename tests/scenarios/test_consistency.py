@@ -102,3 +102,17 @@ def test_an_engine_that_is_out_of_reach_is_not_blamed():
             raise fail("unreachable", "connection refused")
 
     assert check_of(Gone, "load/answers").status == "error"
+
+
+def test_an_engine_that_dies_just_after_its_answer_fails():
+    class Dying(Toy):
+        def alive(self):
+            return not self.calls
+
+        def generate(self, request, probe):
+            if self.calls:
+                raise fail("crashed", "the process was killed by SIGSEGV")
+            return super().generate(request, probe)
+
+    check = check_of(Dying, "repeat/same-request")
+    assert (check.status, "Request 2 (image A) crashed" in check.reason) == ("fail", True)

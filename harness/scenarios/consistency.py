@@ -7,6 +7,7 @@ from harness.core.check import Claim, Evidence
 from harness.core.generation import Exchange, Probe
 from harness.core.request import Request
 from harness.core.text import quoted
+from harness.engines.driver import History
 from harness.scenarios.base import Finding, Subject, attempt, held, sentence, unanswered
 from harness.scenarios.margins import margin_between
 from harness.scenarios.requests import SIZES, describe, numbered
@@ -103,14 +104,11 @@ def isolated(subject: Subject, find: Callable[[Ask], Finding]) -> Finding:
     """
     driver = subject.driver
     asked: list[Exchange] = []
-    history: list[Exchange] = []
+    earlier: dict[History, int] = {}  # each process used, and how many requests it had had
 
     def ask_loaded(request: Request, label: str) -> Exchange:
-        nonlocal history
         shared = driver.shared(request)
-        if shared.exchanges is not history:
-            history = shared.exchanges
-            asked.clear()
+        earlier.setdefault(shared, len(shared.exchanges))
         asked.append(shared.ask(request, label))
         return asked[-1]
 
@@ -123,9 +121,11 @@ def isolated(subject: Subject, find: Callable[[Ask], Finding]) -> Finding:
     again = attempt(subject, lambda: find(driver.control))
     if again.status == "fail":
         return _steady(subject, again, again.evidence.exchanges)
-    earlier = range(len(history) - len(asked))
-    leak = consistent(subject, history, "", unjudged=earlier)
-    return leak if leak.status in ("fail", "error") else again
+    for history, count in earlier.items():
+        leak = consistent(subject, history.exchanges, "", unjudged=range(count))
+        if leak.status in ("fail", "error"):
+            return leak
+    return again
 
 
 def _steady(subject: Subject, failure: Finding, exchanges: Sequence[Exchange]) -> Finding:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from tests.toy import Toy, check_of, fail
+from tests.toy import Toy, check_of, checks_of, fail
 
 
 def tied(lead):
@@ -116,3 +116,19 @@ def test_an_engine_that_dies_just_after_its_answer_fails():
 
     check = check_of(Dying, "repeat/same-request")
     assert (check.status, "Request 2 (image A) crashed" in check.reason) == ("fail", True)
+
+
+def test_a_crash_is_not_hidden_by_the_process_that_replaces_it():
+    class DiesOnThirdCall(Toy):
+        def alive(self):
+            return self.calls < 3
+
+        def answer(self, request):
+            if self.calls == 3:
+                raise fail("crashed", "the process was killed by SIGSEGV")
+            return super().answer(request)
+
+    # The first check makes two calls, so the second loses its process on its first.
+    joined, multibyte, *_ = checks_of(DiesOnThirdCall, "stream")
+    assert (joined.status, multibyte.status) == ("pass", "fail")
+    assert "though a fresh process answers it" in multibyte.reason

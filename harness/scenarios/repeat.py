@@ -72,7 +72,7 @@ def _interrupted(subject: Subject, interruptions: dict[str, Request]) -> Finding
 
 
 def _ended_early(subject: Subject, history: list[Exchange]) -> Finding:
-    if history[-1].request.cancel_after:
+    if history[-1].request.images != corrupt(subject).images:
         return unanswered(subject, history)
     return Finding("skip", "The process does not survive a corrupt image; see images/corrupt")
 
@@ -103,6 +103,8 @@ def _memory(subject: Subject, history: list[Exchange]) -> Finding:
     if growth > limit:
         # Allocators take some calls to settle, so only growth that goes on counts.
         history = play(subject, [history[0].request] * CONFIRMING_CALLS)
+        if history[-1].failure:
+            return unanswered(subject, history)
         growth = _growth(history[len(history) // 2 :])
     if growth <= limit:
         return held(f"Memory is level over {len(history)} calls")

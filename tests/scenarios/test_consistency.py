@@ -132,3 +132,32 @@ def test_a_crash_is_not_hidden_by_the_process_that_replaces_it():
     joined, multibyte, *_ = checks_of(DiesOnThirdCall, "stream")
     assert (joined.status, multibyte.status) == ("pass", "fail")
     assert "though a fresh process answers it" in multibyte.reason
+
+
+def mortal(dies):
+    class Mortal(Toy):
+        dead = False
+
+        def alive(self):
+            return not self.dead
+
+        def memory(self):
+            return None if self.dead else self.calls * 2**30
+
+        def answer(self, request):
+            if dies(self, request):
+                self.dead = True
+                raise fail("crashed", "the process was killed by SIGKILL")
+            return super().answer(request)
+
+    return Mortal
+
+
+def test_a_process_that_a_text_only_call_kills_fails():
+    check = check_of(mortal(lambda _, request: not request.images), "repeat/after-text-only")
+    assert (check.status, "(text-only) crashed" in check.reason) == ("fail", True)
+
+
+def test_a_process_that_grows_until_it_is_killed_fails():
+    check = check_of(mortal(lambda toy, _: toy.calls > 4), "repeat/memory", thorough=False)
+    assert (check.status, "SIGKILL" in check.reason) == ("fail", True)

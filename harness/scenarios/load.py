@@ -6,7 +6,10 @@ from harness.core.generation import Exchange
 from harness.core.request import prompt
 from harness.core.text import quoted
 from harness.scenarios.base import Finding, Planned, Scenario, Subject, broken, held, unanswered
+from harness.scenarios.margins import differ, revealing
 from harness.scenarios.requests import about
+
+LONGER = 96  # tokens
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
@@ -55,6 +58,13 @@ def _image_changes_answer(subject: Subject) -> Finding:
         one, other = (_first_call(subject, label) for label in labels)
         if one.text != other.text:
             return held(f"Images {' and '.join(labels)} get different answers", one, other)
+    # A real model may open every answer alike, or have one word for every card.
+    closer = [
+        subject.driver.fresh(revealing(subject, e.request.sampled(max_tokens=LONGER)), e.label)
+        for e in (one, other)
+    ]
+    if all(exchange.generation for exchange in closer) and differ(subject, *closer):
+        return held("Images C and D change the probabilities, or a longer answer", *closer)
     reason = f"The image is ignored: different images get the same answer, {quoted(one.text)}"
     return broken(reason, "different_text", other, one)
 

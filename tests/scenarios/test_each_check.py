@@ -310,3 +310,18 @@ def test_a_leak_is_not_taken_for_an_ignored_parameter():
     check = check_of(spoiled_after(lambda *_: True), "params/top_k")
     assert check.status == "fail"
     assert "where a fresh process says" in check.reason
+
+
+def test_a_model_with_one_word_for_every_card_still_sees_them():
+    terse = reporting(lambda _, generation: generation.replace(text="Code"))
+    assert check_of(terse, "load/image-changes-answer").status == "pass"
+
+
+def test_a_model_that_opens_every_answer_alike_still_sees_the_image():
+    class Wordy(Toy):
+        info = Toy.info.replace(features=())
+
+        def logits(self, context, ids):
+            return super().logits(context if len(ids) > 30 else "", ids)
+
+    assert check_of(Wordy, "load/image-changes-answer").status == "pass"

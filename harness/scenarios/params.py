@@ -70,6 +70,8 @@ def _max_tokens(ask: Ask, request: Request) -> Finding:
         return Finding("skip", "The model's whole answer is too short to cut")
     if short.text == control.text:
         return broken("max_tokens is ignored", "different_text", short, control)
+    if short.answer.finish_reason is control.answer.finish_reason is None:
+        return held("max_tokens=3 ends the answer", control, short)
     if short.answer.finish_reason != "length":
         reason = (
             f"An answer cut by max_tokens ends with {short.answer.finish_reason!r}, not 'length'"
@@ -88,6 +90,8 @@ def _temperature(ask: Ask, request: Request) -> Finding:
     greedy = _with(ask, request)
     if sample := _stray(ask, request, greedy):
         return held(f"temperature={HOT} leaves the greedy answer", greedy, sample)
+    if (greedy.answer.completion_tokens or len(greedy.text.split())) <= 2:
+        return Finding("skip", "The model's whole answer is too short for a temperature to show")
     sample = _with(ask, request, temperature=HOT, seed=SEEDS[0])
     reason = f"temperature is ignored: {sample.label} and {len(SEEDS) - 1} more seeds are greedy"
     return broken(reason, "different_text", sample, greedy)

@@ -325,3 +325,13 @@ def test_a_model_that_opens_every_answer_alike_still_sees_the_image():
             return super().logits(context if len(ids) > 30 else "", ids)
 
     assert check_of(Wordy, "load/image-changes-answer").status == "pass"
+
+
+def test_a_one_word_answer_is_no_sign_of_an_ignored_temperature():
+    terse = reporting(lambda _, g: g.replace(text="Code", completion_tokens=None))
+    assert check_of(terse, "params/temperature").status == "skip"
+
+
+def test_max_tokens_holds_on_an_engine_with_no_finish_reason():
+    silent = reporting(lambda _, generation: generation.replace(finish_reason=None))
+    assert check_of(silent, "params/max_tokens").status == "pass"

@@ -104,11 +104,13 @@ class _MlxVlm(Port):
     _CACHES = ("prompt_cache", "prefix_cache", "vision_cache")
 
     def model(self, setup: Setup) -> Json:
-        wanted = setup.options.get("caches", True)
+        usual, prefix = setup.options.get("caches", True), setup.options.get("prefix_cache", False)
+        # As in the engine: the prompt cache would shadow the prefix cache.
+        wanted = {"prompt_cache": usual and not prefix, "vision_cache": usual} | setup.options
         return {
             "weights": checkpoint(setup.card, layout="mlx-vlm"),
             "trust_remote_code": setup.card.trust_remote_code,
-            "caches": [name for name in self._CACHES if setup.options.get(name, wanted)],
+            "caches": [name for name in self._CACHES if wanted.get(name)],
         }
 
     def request(self, request: Request) -> Json:

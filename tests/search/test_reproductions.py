@@ -15,6 +15,7 @@ from harness.runs import record
 from harness.runs.store import load_run
 from harness.scenarios.base import Subject, broken, make_check
 from harness.scenarios.requests import about
+from harness.search.ports import port_for
 from harness.search.replay import reproduction_scenario
 from harness.search.reproduction import Reproduction
 from harness.search.save import save_reproduction
@@ -160,3 +161,16 @@ def test_a_script_gets_the_answers_that_the_harness_gets(engine, model, tmp_path
     assert engine == "mlx" or "harness." not in (tmp_path / "reproduce.py").read_text().replace(
         "vlm-harness.", ""
     )
+
+
+@pytest.mark.parametrize(
+    ("options", "caches"),
+    [
+        ({}, ["prompt_cache", "vision_cache"]),
+        ({"prefix_cache": True}, ["prefix_cache", "vision_cache"]),
+        ({"caches": False, "prompt_cache": True}, ["prompt_cache"]),
+    ],
+)
+def test_a_script_gives_mlx_vlm_the_caches_that_the_run_did(options, caches):
+    setup = find_setup("mlx-vlm", "tiny-llava", options=options)
+    assert port_for(record.Tested(setup=setup)).model(setup)["caches"] == caches

@@ -99,13 +99,15 @@ class _Reader:
         if not isinstance(body, dict):
             raise UsageError("A chat body is a JSON object with a 'messages' list.")
         wants_usage(body)
+        unpenalised = False
         for name, value in body.items():
             # Ollama nests its sampling values, and so does code written for OpenAI's client.
             nested = self.lenient and name in ("options", "extra_body") and isinstance(value, dict)
             for key, item in value.items() if nested else [(name, value)]:
                 self._take(key, item)
+                unpenalised |= key == "repeat_last_n" and item in (0, "0")
         values = self.values
-        if body.get("repeat_last_n") == 0 or _nested(body).get("repeat_last_n") == 0:
+        if unpenalised:
             # To llama.cpp an empty window means no penalty; to us it means the whole history.
             values |= {"repetition_penalty": 1.0, "frequency_penalty": 0.0, "presence_penalty": 0.0}
         sampling = {name: values[name] for name in Sampling.model_fields if name in values}
@@ -159,11 +161,6 @@ class _Reader:
         if top and not wanted and not self.lenient:
             raise UsageError("top_logprobs needs logprobs to be true. Add it.")
         return max(top, 1) if wanted else 0
-
-
-def _nested(body: dict[str, Any]) -> dict[str, Any]:
-    options = body.get("options")
-    return options if isinstance(options, dict) else {}
 
 
 def _translated(given: str, name: str, value: Any) -> Any:

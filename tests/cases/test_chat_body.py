@@ -121,3 +121,11 @@ def test_any_value_gives_a_request_or_an_error_that_names_its_field(field, value
     except UsageError as error:
         outcome = str(error)
     assert field in outcome or outcome.startswith('{"messages"')
+
+
+@pytest.mark.parametrize("nest", ["options", "extra_body"])
+@pytest.mark.parametrize("window", [0, "0"])
+def test_an_empty_window_turns_the_penalty_off_wherever_it_is_written(nest, window):
+    messages = [{"role": "user", "content": "Hi"}]
+    body = {"messages": messages, nest: {"repeat_penalty": 2, "repeat_last_n": window}}
+    assert parse_pasted(body)[0].sampling.repetition_penalty == 1

@@ -7,13 +7,14 @@ from typer import Exit, Option
 
 from harness.cli import options
 from harness.cli.one_scenario import run_scenario
+from harness.core.cards import DEFAULT_MODEL
 
 DEFAULT_OUT = Path("reports/hunt")
 
 
 def hunt(
     engine: options.EngineName = "mlx",
-    model: options.ModelName = "smolvlm-500m",
+    model: options.ModelName = DEFAULT_MODEL,
     budget: Annotated[
         float, Option(min=0, help="Seconds to find a fault, and as many again to shrink it.")
     ] = 120,
@@ -30,8 +31,8 @@ def hunt(
     from harness.report.terminal import Screen
     from harness.runs.plan import Choices, Target
     from harness.search.hunt import Budget, hunt_scenario
-    from harness.search.reproduction import Reproduction
-    from harness.search.save import REPRODUCTION_FOLDER, remove_reproduction, save_reproduction
+    from harness.search.reproduction import REPRODUCTION_FOLDER, Reproduction
+    from harness.search.save import remove_reproduction, save_reproduction
 
     setup = options.make_setup(engine, model, mmproj, engine_option, time_limit)
     out = out or DEFAULT_OUT

@@ -14,7 +14,7 @@ from harness.core.check import Check
 from harness.core.engine import split_engine
 from harness.report.wording import shell, shown_path
 from harness.runs.record import RUN_FILE, Change, Run, Verdict
-from harness.search.replay_source import chooses_code
+from harness.search.replay_source import chooses_code, runs_own_code
 
 Group = Literal["blocking", "error", "known", "skip", "pass"]
 
@@ -121,7 +121,7 @@ class Outline:
         setup = self.run.tested_by(check).setup
         words = ["harness", "replay", self.run_file, "--check", check.id]
         # A replay runs a command, or calls an address, only if its own flags name it.
-        untrusted = chooses_code(setup) or setup.card.trust_remote_code
+        untrusted = chooses_code(setup) or runs_own_code(setup.card)
         if self.several or untrusted:
             words += ["--engine", check.engine, "--model", check.model]
         for key, value in setup.options.items() if untrusted else ():

@@ -14,8 +14,8 @@ from harness.runs.store import IMAGES_FOLDER, keep_images, new_run, thumbnail
 from harness.search.bisect_record import BISECT_FILE, Bisection
 from harness.search.examine import Question
 from harness.search.line import Line
-from harness.search.reproduction import Reproduction
-from harness.search.save import REPRODUCTION_FOLDER, remove_reproduction, save_reproduction
+from harness.search.reproduction import REPRODUCTION_FOLDER, Reproduction
+from harness.search.save import remove_reproduction, save_reproduction
 
 
 @contextmanager

@@ -4,12 +4,18 @@ import codecs
 import re
 from pathlib import Path
 
+from harness.core.cards import Card
 from harness.core.check import Check
 from harness.core.engine import Setup
 from harness.core.errors import UsageError, unknown_name
 from harness.runs.record import RUN_FILE, Run
 from harness.runs.store import load_run
-from harness.search.reproduction import REPRODUCTION_FILE, Reproduction, read_reproduction
+from harness.search.reproduction import (
+    REPRODUCTION_FILE,
+    REPRODUCTION_FOLDER,
+    Reproduction,
+    read_reproduction,
+)
 from harness.search.worse import as_failure
 
 # Our records begin with their format, and no chat body does.
@@ -20,7 +26,7 @@ def read_source(path: Path) -> Reproduction | Run | None:
     """None for any other file, which is then taken for a request body."""
     if path.is_dir():
         files = [path / name for name in (REPRODUCTION_FILE, RUN_FILE) if (path / name).exists()]
-        files = files or list(path.glob(f"reproduction/{REPRODUCTION_FILE}"))
+        files = files or list(path.glob(f"{REPRODUCTION_FOLDER}/{REPRODUCTION_FILE}"))
         if not files:
             raise UsageError(f"{path} holds no {REPRODUCTION_FILE} or {RUN_FILE}. Name a file.")
         path = files[0]
@@ -72,6 +78,10 @@ def chooses_code(setup: Setup) -> bool:
     return _is_a_place(setup) or _has_server_options(setup) or bool(setup.pins)
 
 
+def runs_own_code(card: Card) -> bool:
+    return card.trust_remote_code or bool(card.gguf.converter)
+
+
 def refuse_unless_named(recorded: Setup, *, engine: bool, model: bool, options: bool) -> None:
     """A reproduction may come from a stranger, so it runs no code that the user did not name."""
     card = recorded.card
@@ -80,7 +90,7 @@ def refuse_unless_named(recorded: Setup, *, engine: bool, model: bool, options: 
             f"It was made on {recorded.engine!r}, and a file is not trusted to choose a command, "
             "a path or an address. If you trust this one, give it as --engine."
         )
-    if not model and (card.trust_remote_code or card.gguf.converter):
+    if not model and runs_own_code(card):
         raise UsageError(
             f"Its model, {card.name}, runs code of its own. If you trust it, name it with --model."
         )

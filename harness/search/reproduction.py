@@ -11,6 +11,7 @@ from harness.runs.record import Run, Tested
 from harness.runs.store import IMAGES_FOLDER
 
 REPRODUCTION_FILE = "reproduction.json"
+REPRODUCTION_FOLDER = "reproduction"  # inside the --out of a hunt or a bisect
 
 
 class Reproduction(Record):

@@ -12,8 +12,6 @@ from harness.search.ports import INPUTS_FOLDER, input_file
 from harness.search.reproduction import REPRODUCTION_FILE, Reproduction
 from harness.search.standalone import MODEL_FOLDER, SCRIPT_FILE, write_script
 
-REPRODUCTION_FOLDER = "reproduction"  # inside the --out of a hunt or a bisect
-
 
 def save_reproduction(reproduction: Reproduction, folder: Path) -> None:
     """Into a new or empty folder, or in place of an earlier reproduction."""

@@ -161,3 +161,12 @@ def test_a_release_that_passes_leads_to_a_bisect():
 def test_the_replay_command_names_an_engine_that_a_file_may_not_choose():
     outline = Outline(run_of(swapped("cmd:serve --port {port}")), Path("out"))
     assert "--engine 'cmd:serve --port {port}'" in outline.replay(outline.entries[0])
+
+
+def test_the_replay_command_names_a_model_whose_converter_would_run():
+    run = run_of(swapped("llama-cpp"))
+    [tested] = run.tested
+    card = tested.card.replace(gguf=tested.card.gguf.replace(converter="llama.cpp"))
+    run = run.replace(tested=(tested.replace(setup=tested.setup.replace(card=card)),))
+    outline = Outline(run, Path("out"))
+    assert f"--model {card.name}" in outline.replay(outline.entries[0])

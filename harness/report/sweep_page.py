@@ -30,6 +30,8 @@ def write_sweep(sweep: Sweep, out_dir: Path) -> None:
 
         write_atomically(out_dir / "sweep.png", plots.png(sweep))
         drawings = [plots.svg(sweep, measure) for measure in plots.measures(sweep)]
+    else:
+        (out_dir / "sweep.png").unlink(missing_ok=True)  # an earlier one would pass for this one's
     calls = (diff, folded, shown, case_strips, heat_map, tone)
     context = {call.__name__: call for call in calls}
     page = render("sweep.html", context | {"sweep": sweep, "plots": drawings, "rows": sweep_tables})

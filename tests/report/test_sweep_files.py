@@ -60,3 +60,9 @@ def test_a_sweep_of_one_parameter_also_gives_a_picture(tmp_path):
     write_sweep(sweep_of(), tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"index.html", "sweep.csv", "sweep.png"}
     assert PIL.Image.open(tmp_path / "sweep.png").width > 1000
+
+
+def test_a_grid_leaves_no_picture_of_an_earlier_sweep(tmp_path):
+    (tmp_path / "sweep.png").write_bytes(b"earlier")
+    write_sweep(sweep_of(grid=True), tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"index.html", "sweep.csv"}

@@ -69,7 +69,6 @@ def bisect(
     from harness.cases.datasets import bundled_cases, load_dataset
     from harness.core.cards import DEFAULT_MODEL
     from harness.core.settings import read_settings
-    from harness.engines.registry import check_name
     from harness.scenarios import find_scenarios
     from harness.search.examine import Question
     from harness.search.replay import replay_scenario
@@ -101,10 +100,8 @@ def bisect(
             question = replace(question, cases=tuple(cases))
         elif dataset:
             raise UsageError("None of these scenarios reads --dataset. Add --scenario ocr.")
-    if against and against != "none":
-        reference = setup.replace(engine=against, options={}, role="reference")
-        check_name(reference)
-        question = replace(question, reference=reference)
+    if against:
+        question = replace(question, reference=options.make_reference(setup, against))
     line = _line(setup, good, bad, repo, build, dependency)
     raise Exit(_carry_out(line, question, out or DEFAULT_OUT, restart).exit_status)
 

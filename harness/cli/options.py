@@ -80,3 +80,15 @@ def make_setup(
 
     setup = find_setup(engine, model, mmproj=mmproj, options=engine_options(options))
     return setup.replace(time_limit=time_limit) if time_limit else setup
+
+
+def make_reference(setup: "Setup", against: str) -> "Setup | None":
+    """The engine that --against names, on the same model."""
+    from harness.engines.registry import check_name
+    from harness.runs.plan import NO_REFERENCE
+
+    if against == NO_REFERENCE:
+        return None
+    reference = setup.replace(engine=against, options={}, pins={}, role="reference")
+    check_name(reference)
+    return reference

@@ -112,18 +112,12 @@ def _setup(
 
 
 def _reference(setup: "Setup", against: str | None, recorded: "Setup | None") -> "Setup | None":
-    from harness.engines.registry import check_name
-    from harness.runs.plan import NO_REFERENCE
     from harness.search.replay_source import chooses_code
 
     if against is None:
         usable = recorded and not chooses_code(recorded)
         return recorded.replace(card=setup.card) if recorded and usable else None
-    if against == NO_REFERENCE:
-        return None
-    reference = setup.replace(engine=against, options={}, pins={}, role="reference")
-    check_name(reference)
-    return reference
+    return options.make_reference(setup, against)
 
 
 def _loaded(reproduction: "Reproduction") -> "Reproduction":

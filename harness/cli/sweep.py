@@ -9,6 +9,7 @@ from typer import Exit, Option
 
 from harness.cli import options
 from harness.core.cards import DEFAULT_MODEL
+from harness.core.request import MAX_OUTPUT_TOKENS
 
 DEFAULT_OUT = Path("reports/sweep")
 
@@ -38,7 +39,8 @@ def sweep(
     column: options.Columns = None,
     dpi: options.Dpi = 200,
     max_tokens: Annotated[
-        int | None, Option("--max-tokens", min=1, max=131_072, help="In place of each case's own.")
+        int | None,
+        Option("--max-tokens", min=1, max=MAX_OUTPUT_TOKENS, help="In place of each case's own."),
     ] = None,
     seeds: Annotated[int, Option("--seeds", min=1, help="Answers for a sampled setting.")] = 3,
     seed: options.Seed = 0,

@@ -35,7 +35,6 @@ class Question:
     reference: Setup | None = None
     thresholds: Thresholds = field(default_factory=Thresholds)
     seed: int = 0
-    thorough: bool = False
     scan: bool = False
     tries: int = DEFAULT_TRIES  # at each end, and on each side of the boundary
     inputs: str = ""  # a digest of whatever else the scenarios read
@@ -45,7 +44,7 @@ class Question:
         parts = [
             *(record and record.fingerprint() for record in records),
             *(scenario.name for scenario in self.scenarios),
-            *(line.over, line.build, self.check, self.seed, self.thorough, self.scan, self.inputs),
+            *(line.over, line.build, self.check, self.seed, self.scan, self.inputs),
         ]
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
@@ -91,7 +90,6 @@ def examine(line: Line, revision: Revision, question: Question, only: str | None
                 reference,
                 thresholds=question.thresholds,
                 seed=question.seed,
-                thorough=question.thorough,
             )
             plan = {f"{name}/{one[0]}": (name, one) for name, one in _plan(subject, question)}
             checks = {

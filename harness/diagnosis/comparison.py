@@ -7,6 +7,7 @@ import numpy as np
 
 from harness.core.cards import Card
 from harness.core.check import Claim, Evidence, Table
+from harness.core.engine import split_engine
 from harness.core.generation import Exchange, NoAnswerError, Observable
 from harness.core.request import Request, Sampling
 from harness.core.text import quoted
@@ -269,4 +270,4 @@ class _Walk:
 
 
 def _is_authority(side: Side) -> bool:
-    return side.name.partition("@")[0] == AUTHORITY
+    return split_engine(side.name)[0] == AUTHORITY

@@ -1,7 +1,7 @@
 """The stages before the text model: prompt, token ids, image tokens, pixels, vision features."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from harness.core.generation import Generation, Trace
 from harness.core.text import quoted
 from harness.diagnosis.sides import Difference
 from harness.diagnosis.tokens import Tokens, piece
+from harness.scoring.prefix import shared_start
 
 Array = NDArray[np.float32]
 
@@ -56,11 +57,6 @@ def compare_inputs(inputs: Inputs) -> dict[str, Outcome]:
 def relative_error(got: Array, wanted: Array) -> float:
     error = float(np.linalg.norm(got.ravel() - wanted.ravel()) / (np.linalg.norm(wanted) or 1))
     return math.inf if math.isnan(error) else error
-
-
-def shared_start(first: Sequence[object], second: Sequence[object]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
 def _prompt(inputs: Inputs) -> Outcome:

@@ -7,11 +7,11 @@ import numpy as np
 from harness.core.check import TokenGap
 from harness.core.generation import Exchange, Probe
 from harness.core.text import quoted
-from harness.diagnosis.input_stages import shared_start
 from harness.diagnosis.logits import Figures, Logits, divergences, gaps, shifts
 from harness.diagnosis.sides import Difference, Scored, Side
 from harness.diagnosis.tokens import Tokens, piece
 from harness.diagnosis.tolerances import Noise
+from harness.scoring.prefix import shared_start
 
 _CANDIDATES = 5
 

@@ -4,13 +4,14 @@ from harness.core.check import Claim
 from harness.core.generation import Exchange, Probe
 from harness.core.request import Request, user
 from harness.core.text import quoted
-from harness.diagnosis.input_stages import Outcome, shared_start
+from harness.diagnosis.input_stages import Outcome
 from harness.diagnosis.logits import gaps
 from harness.diagnosis.penalties import Answer
 from harness.diagnosis.response import misapplied_at, with_logits, wrong_start
 from harness.diagnosis.sides import Difference, Scored, Side, same_text, score_under
 from harness.diagnosis.tokens import Tokens, piece
 from harness.diagnosis.tolerances import rounding
+from harness.scoring.prefix import shared_start
 
 # With no image it costs little, and any model repeats a token in answering.
 _REPETITIVE = "Write the word red ten times, with commas between."

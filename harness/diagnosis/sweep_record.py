@@ -99,9 +99,8 @@ class Effect(Record):
 class EngineSweep(Record):
     engine: str
     info: EngineInfo | None = None
-    settings: tuple[
-        Setting, ...
-    ] = ()  # the control first, then the grid with the last axis fastest
+    # The control first, then the grid with the last axis fastest.
+    settings: tuple[Setting, ...] = ()
     recommendation: Recommendation
     effects: tuple[Effect, ...] = ()
     notes: tuple[str, ...] = ()  # where a value means something else on this engine

@@ -6,9 +6,9 @@ import mlx.core as mx
 import numpy as np
 
 from harness.core.generation import Probe
-from harness.faults.fault import NO_PROBE, Faulty, Kind, fault
+from harness.faults.fault import Faulty, Kind, fault
 from harness.stack.family import Prompt
-from harness.stack.model import Prefilled
+from harness.stack.model import NO_PROBE, Prefilled
 from harness.stack.rotary import Positions
 from harness.stack.sampler import Logits
 from harness.stack.text import KVCache

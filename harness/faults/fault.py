@@ -8,7 +8,7 @@ from harness.core.generation import Probe
 from harness.core.request import Request
 from harness.stack.answer import Chunk
 from harness.stack.loader import Parts
-from harness.stack.model import Model
+from harness.stack.model import NO_PROBE, Model
 from harness.stack.prompt_cache import PromptCache
 
 Kind = Literal[
@@ -26,7 +26,6 @@ Kind = Literal[
     "stream and stop contract",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-NO_PROBE = Probe()
 Chunks = Generator[Chunk, None, None]
 
 

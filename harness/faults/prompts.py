@@ -6,9 +6,9 @@ from harness.core.generation import Trace
 from harness.core.request import Image, Message, Request
 from harness.faults.fault import Faulty, Kind, fault
 from harness.stack.family import Prompt
+from harness.stack.model import NO_TRACE
 
 _STRUCTURE: Kind = "conversation structure is lost"
-_NOTHING = Trace()
 
 
 class _Rewriter(Faulty):
@@ -17,7 +17,7 @@ class _Rewriter(Faulty):
     def rewritten(self, request: Request) -> list[Message]:
         raise NotImplementedError
 
-    def prompt(self, request: Request, inject: Trace = _NOTHING) -> Prompt:
+    def prompt(self, request: Request, inject: Trace = NO_TRACE) -> Prompt:
         if inject.prompt is None and inject.prompt_ids is None:
             request = request.replace(messages=self.rewritten(request))
         return super().prompt(request, inject)
@@ -74,7 +74,7 @@ class SessionByOffset(Faulty):
     def plant(self) -> None:
         self.seen = ""
 
-    def prompt(self, request: Request, inject: Trace = _NOTHING) -> Prompt:
+    def prompt(self, request: Request, inject: Trace = NO_TRACE) -> Prompt:
         prompt = super().prompt(request, inject)
         text, marker = self.seen + prompt.text[len(self.seen) :], self.processor.marker
         continues = any(message.role == "assistant" for message in request.messages)
@@ -88,7 +88,7 @@ class SessionByOffset(Faulty):
 class StraySpace(Faulty):
     """The template puts a space before each image."""
 
-    def prompt(self, request: Request, inject: Trace = _NOTHING) -> Prompt:
+    def prompt(self, request: Request, inject: Trace = NO_TRACE) -> Prompt:
         if inject.prompt is None:
             text, marker = self.processor.render(request.messages), self.processor.marker
             inject = replace(inject, prompt=text.replace(marker, f" {marker}"))
@@ -106,7 +106,7 @@ def _with_ids(prompt: Prompt, ids: tuple[int, ...], at: int) -> Prompt:
 class DoubleBos(Faulty):
     """The tokenizer adds a beginning token to a template that already has one."""
 
-    def prompt(self, request: Request, inject: Trace = _NOTHING) -> Prompt:
+    def prompt(self, request: Request, inject: Trace = NO_TRACE) -> Prompt:
         prompt = super().prompt(request, inject)
         return prompt if inject.prompt_ids else _with_ids(prompt, (prompt.ids[0], *prompt.ids), 0)
 
@@ -115,7 +115,7 @@ class DoubleBos(Faulty):
 class SilentTruncation(Faulty):
     """A prompt of over 2,048 tokens loses text from its middle, without a word."""
 
-    def prompt(self, request: Request, inject: Trace = _NOTHING) -> Prompt:
+    def prompt(self, request: Request, inject: Trace = NO_TRACE) -> Prompt:
         prompt = super().prompt(request, inject)
         first, end = 1024, len(prompt.ids) - 1024
         if end <= first or any(((first <= at) & (at < end)).any() for at in prompt.slots):

@@ -8,9 +8,9 @@ import numpy as np
 
 from harness.core.generation import Probe
 from harness.core.request import Request, Sampling
-from harness.faults.fault import NO_PROBE, Chunks, Faulty, Kind, fault
+from harness.faults.fault import Chunks, Faulty, Kind, fault
 from harness.stack.family import Features, Picture, Prompt
-from harness.stack.model import Prefilled
+from harness.stack.model import NO_PROBE, Prefilled
 from harness.stack.rotary import Positions
 from harness.stack.sampler import Logits, Sampler
 from harness.stack.text import KVCache

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from harness.core.generation import Probe
 from harness.core.request import Request
-from harness.faults.fault import NO_PROBE, Chunks, Faulty, Kind, fault
+from harness.faults.fault import Chunks, Faulty, Kind, fault
 from harness.stack.answer import Answer
 from harness.stack.family import Prompt
+from harness.stack.model import NO_PROBE
 from harness.stack.transcript import Transcript
 
 _CONTRACT: Kind = "stream and stop contract"

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from rapidfuzz.distance import Levenshtein
 
+from harness.scoring.prefix import shared_start
+
 MAX_PERIOD = 8192
 _GRAM = 8
 _SLIP_PERIOD = 32  # shorter passages have room for too few slips to matter
@@ -135,10 +137,7 @@ def _copy_length(window: str, passage: str, allowed: int) -> int:
 
 def _part_length(window: str, passage: str) -> int:
     """How much of `window` follows `passage`, across slight changes with agreement after them."""
-    shared = next(
-        (index for index, (a, b) in enumerate(zip(window, passage, strict=False)) if a != b),
-        min(len(window), len(passage)),
-    )
+    shared = shared_start(window, passage)
     if letters(passage) < _LETTERS_PER_EDIT:
         return shared
     matched = 0

@@ -26,8 +26,8 @@ from harness.stack.transcript import Transcript
 PREFILL_STEP = 512
 _SWEEP_BATCH = 16  # each row holds its own copy of the prompt's keys and values
 _LONGEST_TOKEN = 256  # characters
-_NO_PROBE = Probe()
-_NOTHING = Trace()
+NO_PROBE = Probe()
+NO_TRACE = Trace()
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,13 @@ class Model:
         self.context = parts.network.language.context
         self.prompt_cache = prompt_cache
 
-    def generate(self, request: Request, probe: Probe = _NO_PROBE) -> Generation:
+    def generate(self, request: Request, probe: Probe = NO_PROBE) -> Generation:
         reader = Reader(request, self.stream(request, probe))
         while (generation := reader.read()) is None:
             pass
         return generation
 
-    def stream(self, request: Request, probe: Probe = _NO_PROBE) -> Generator[Chunk, None, None]:
+    def stream(self, request: Request, probe: Probe = NO_PROBE) -> Generator[Chunk, None, None]:
         """A chunk for each token. The last one holds the whole generation."""
         began = time.perf_counter()
         prompt = self.prompt(request, probe.inject)
@@ -93,7 +93,7 @@ class Model:
             self._decode_together(answers[first : first + _SWEEP_BATCH], start)
         return [answer.generation(start.cached_tokens, began) for answer in answers]
 
-    def prompt(self, request: Request, inject: Trace = _NOTHING) -> Prompt:
+    def prompt(self, request: Request, inject: Trace = NO_TRACE) -> Prompt:
         if not request.messages:
             raise UsageError("The request has no messages. Add one.")
         pictures: list[Picture] = []
@@ -145,7 +145,7 @@ class Model:
     def positions(self, prompt: Prompt) -> Positions:
         return self.network.positions(prompt)
 
-    def prefill(self, prompt: Prompt, step: int, probe: Probe = _NO_PROBE) -> Prefilled:
+    def prefill(self, prompt: Prompt, step: int, probe: Probe = NO_PROBE) -> Prefilled:
         # A probe is there to see the work done, and what it injects must not be remembered.
         probed = probe.observe or any(value is not None for value in vars(probe.inject).values())
         memory = None if probed else self.prompt_cache

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
+from harness.scoring.prefix import shared_start
 from harness.stack.family import Prompt
 from harness.stack.text import KVCache
 
@@ -36,18 +37,17 @@ class PromptCache:
         Only prompts read with the same prefill step count, so that asking for one has its effect.
         """
         keys = self.keys(prompt)[:-1]
-        matches = [(_shared(e.keys, keys), e) for e in reversed(self.entries) if e.step == step]
+        matches = [
+            (shared_start(e.keys, keys), e) for e in reversed(self.entries) if e.step == step
+        ]
         length, best = max(matches, key=lambda match: match[0], default=(0, None))
         return best.cache.copy(length) if best and length else None
 
     def store(self, prompt: Prompt, step: int, cache: KVCache) -> None:
         keys = self.keys(prompt)
-        kept = [e for e in self.entries if e.step != step or _shared(e.keys, keys) < len(e.keys)]
+        kept = [
+            e for e in self.entries if e.step != step or shared_start(e.keys, keys) < len(e.keys)
+        ]
         self.entries = [*kept, _Entry(keys, step, cache.copy())][-self.capacity :]
         while sum(entry.cache.nbytes for entry in self.entries) > self.max_bytes:
             del self.entries[0]
-
-
-def _shared(first: Sequence[Hashable], second: Sequence[Hashable]) -> int:
-    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))

@@ -1,10 +1,12 @@
 """Where units run: here, on several threads, or on a Dask cluster. Results come in any order."""
 
+import contextlib
 import itertools
 import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import Any
 
@@ -95,8 +97,15 @@ def run_on_cluster(work: Work, address: str) -> Generator[Result]:
                 "One unit of work took down every Dask worker that tried it, perhaps for lack of "
                 "memory. See the workers' logs, then finish the run with --resume."
             ) from error
+        except (CancelledError, OSError) as error:
+            raise UnavailableError(
+                f"Work on the Dask cluster at {address!r} broke off ({error!r}). "
+                "Check that it runs, then finish the run with --resume."
+            ) from error
         finally:
-            client.run(_close_workbenches, client.id, on_error="ignore")
+            if client.status == "running":
+                with contextlib.suppress(OSError):
+                    client.run(_close_workbenches, client.id, on_error="ignore")
 
 
 def _portable(unit: Unit) -> Unit:

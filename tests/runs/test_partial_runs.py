@@ -1,5 +1,7 @@
 """A part of a run, or one that the gate has not seen, is never taken for a pass."""
 
+from unittest.mock import MagicMock
+
 import pytest
 from typer import Exit
 
@@ -7,8 +9,10 @@ from harness.cli.compare import compare
 from harness.core.cards import Card
 from harness.core.check import Check
 from harness.core.engine import Setup
+from harness.core.errors import UnavailableError
 from harness.core.settings import Matrix
 from harness.runs import store
+from harness.runs.executors import run_on_cluster
 from harness.runs.plan import Choices, Plan, Target, Unit, make_plan
 from harness.runs.record import Run, Verdict
 from harness.runs.workbench import Result
@@ -56,3 +60,12 @@ def test_a_check_is_looked_for_beyond_the_default_scenarios():
 def test_a_mistyped_check_beside_a_good_one_is_refused(shell):
     checks = ("--scenario", "load", "--check", "load/answers", "--check", "load/imge-*")
     assert "'load/imge-*'" in shell("run", *TOY, *checks, status=2)
+
+
+def test_a_lost_scheduler_gets_a_message(monkeypatch):
+    # A real client takes half a minute to give up.
+    client = MagicMock(status="closed")
+    client.nthreads.side_effect = ConnectionResetError("reset by peer")
+    monkeypatch.setattr("distributed.Client", lambda *_, **__: client)
+    with pytest.raises(UnavailableError, match=r"reset by peer.*--resume"):
+        list(run_on_cluster([], "tcp://127.0.0.1:1"))

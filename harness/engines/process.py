@@ -127,7 +127,13 @@ def _send(launch: Launch, fds: list[int]) -> None:
         _launchers[key] = entry
         if len(_launchers) > MAX_LAUNCHERS:
             _launchers.pop(next(iter(_launchers)))[1].close()
-        socket.send_fds(entry[1], [b"!"], fds)
+        if launcher.CAN_FORK:
+            socket.send_fds(entry[1], [b"!"], fds)
+        else:
+            # macOS can discard a socket in transit once its sender has closed it.
+            socket.send_fds(entry[1], [launcher.CONFIRM], fds)
+            entry[1].settimeout(60)
+            entry[1].recv(1)
 
 
 def _start_launcher(

@@ -26,6 +26,7 @@ import traceback
 from typing import Any, NoReturn
 
 CAN_FORK = sys.platform == "linux" and not os.environ.get("HARNESS_NO_FORK")
+CONFIRM = b"?"  # sent with descriptors whose sender waits to hear that they have arrived
 
 
 def resolve(name: str) -> Any:
@@ -41,9 +42,11 @@ def launch_children(control: socket.socket, preload: list[str]) -> None:
             resolve(name)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
-        _, fds, _, _ = socket.recv_fds(control, 1, 3)
+        word, fds, _, _ = socket.recv_fds(control, 1, 3)
         if not fds:
             return
+        if word == CONFIRM:
+            control.sendall(word)
         if os.fork() == 0:
             try:
                 control.close()

@@ -49,9 +49,11 @@ def margin_between(subject: Subject, expected: Exchange, actual: str) -> Margin 
         ]
         if not rivals:
             return None
-        lead = abs(step.chosen.logprob - rivals[0].logprob)
+        # A blank rival leads into any text, so it counts only where no other does.
+        taken = next((rival for rival in rivals if _ascii(rival.text)), rivals[0])
+        lead = abs(step.chosen.logprob - taken.logprob)
         limit = _TIE_MARGINS.get(info.precision or "", _COARSE_TIE_MARGIN)
-        return Margin(step.chosen.text, rivals[0].text, lead, lead <= limit)
+        return Margin(step.chosen.text, taken.text, lead, lead <= limit)
     return None
 
 

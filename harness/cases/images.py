@@ -15,6 +15,7 @@ import PIL.ImageOps
 from harness.cases import limits
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.request import Image
+from harness.core.text import first_line
 
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".webp", ".bmp", ".gif"),
@@ -157,7 +158,7 @@ def _download(url: str) -> bytes:
     except (httpx.InvalidURL, httpx.UnsupportedProtocol) as error:
         raise UsageError(f"{url!r:.200} is not a valid URL: {error}") from error
     except httpx.HTTPError as error:
-        cause = str(error).partition("\n")[0]
+        cause = first_line(error)
         raise UnavailableError(
             f"Cannot download {url}: {cause}. Save the image and give its path."
         ) from error

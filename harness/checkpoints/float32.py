@@ -1,6 +1,5 @@
 """A float32 copy of a checkpoint. On a CPU, MLX sends no other type through BLAS."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from safetensors.numpy import save_file
 from harness.checkpoints.gguf_source import stored_tensor
 from harness.core.errors import UsageError
 from harness.core.files import cached
+from harness.core.record import digest
 from harness.stack.checkpoint import Checkpoint
 
 
@@ -55,4 +55,4 @@ def _retyped(config: dict[str, Any]) -> dict[str, Any]:
 
 def _key(paths: list[Path]) -> str:
     stamps = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
+    return digest(stamps)

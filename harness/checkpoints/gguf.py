@@ -1,6 +1,5 @@
 """From a card to llama.cpp's two files: exported from its weights, converted, or ready-made."""
 
-import hashlib
 import os
 import shutil
 import subprocess
@@ -16,6 +15,8 @@ from harness.checkpoints.weights import PREPROCESSOR, PROCESSOR, checkpoint
 from harness.core.cards import Card
 from harness.core.errors import UnavailableError, UsageError, missing_extra, unknown_name
 from harness.core.files import cached
+from harness.core.record import digest
+from harness.core.text import first_line
 from harness.stack.checkpoint import Checkpoint
 
 PRECISIONS = ("f16", "f32", "q8_0", "q4_k_m")
@@ -109,7 +110,7 @@ def _ready_made(card: Card, name: str) -> Path:
         try:
             path = Path(held if isinstance(held, str) else hf_hub_download(card.gguf.repo, name))
         except Exception as error:  # the hub lets its HTTP client's own errors through
-            reason = str(error).strip().partition("\n")[0].rstrip(".")
+            reason = first_line(error).rstrip(".")
             raise UnavailableError(
                 f"Cannot download {name} from {card.gguf.repo}: {reason}. Check the names and the "
                 "network, or give local files with --model and --mmproj."
@@ -153,7 +154,7 @@ def _mmproj_with_edge(card: Card) -> Path:
 
 
 def _cached_file(name: str, key: object, make: Callable[[Path], None]) -> Path:
-    folder = f"{name.removesuffix('.gguf')}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
+    folder = f"{name.removesuffix('.gguf')}-{digest(key)}"
     return cached("gguf", folder, lambda work: make(work / name)) / name
 
 

@@ -1,6 +1,5 @@
 """From a card to a local folder that every engine can load."""
 
-import hashlib
 import json
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from harness.core.cards import Card
 from harness.core.download import download
 from harness.core.errors import UsageError
 from harness.core.files import cached
+from harness.core.record import digest
 
 PREPROCESSOR = "preprocessor_config.json"
 PROCESSOR = "processor_config.json"  # transformers 5 nests the image settings in this one
@@ -68,5 +68,5 @@ def _with_longest_edge(folder: Path, card: Card) -> Path:
             else:
                 (target / path.name).symlink_to(path)
 
-    key = hashlib.sha256(repr((files, edited)).encode()).hexdigest()[:16]
+    key = digest((files, edited))
     return cached("checkpoints", f"edge{card.longest_edge}-{key}", link)

@@ -39,9 +39,9 @@ def selftest(
     if sum(map(bool, (fault, quick, healthy))) > 1:
         raise UsageError("--fault, --quick and --healthy each choose what is run. Give only one.")
     from harness.core.cards import card_names, find_card
+    from harness.core.text import counted
     from harness.faults import FAULTS, find_fault
     from harness.report.terminal import Screen
-    from harness.report.wording import counted
     from harness.search.selftest import Testbed, quick_faults
 
     if healthy:

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from harness.core.errors import UnavailableError, UsageError
+from harness.core.text import first_line
 
 # Repositories often hold the same weights again as ONNX, GGUF or pickles, and in subfolders.
 NEEDED = ("*.json", "*.safetensors", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt")
@@ -37,7 +38,7 @@ def download(repo: str, *, revision: str | None = None, code: bool = False) -> P
     try:
         folder = snapshot(offline=False)
     except Exception as error:  # the hub lets its HTTP client's own errors through
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        reason = first_line(error) or type(error).__name__
         raise UnavailableError(
             f"Cannot download {repo}: {reason.rstrip('.')}. Check the name, the network and, "
             "for a gated model, `hf auth login`; or name a local folder."

@@ -2,17 +2,16 @@
 
 import re
 
-from harness.core.text import printable
+from harness.core.text import one_line, printable
 
 # What opens markup, HTML, mathematics, an emoji or a bare link on a code host.
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$#!]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 _MENTION = re.compile(r"(?<!\w)@")
-_BREAKS = str.maketrans({"\n": "\\n", "\t": "\\t", "\u2028": "\\u2028", "\u2029": "\\u2029"})
 
 
 def text(words: str) -> str:
     """For a sentence or a table cell."""
-    escaped = _SPECIAL.sub(lambda found: "\\" + found[0], _one_line(words).strip())
+    escaped = _SPECIAL.sub(lambda found: "\\" + found[0], one_line(words).strip())
     # No backslash stops a mention from notifying someone. An invisible joiner does.
     return _MENTION.sub("@\u2060", escaped)
 
@@ -20,16 +19,12 @@ def text(words: str) -> str:
 def code(words: str) -> str:
     longest = _most_backticks(words)
     fence, space = "`" * (longest + 1), " " if longest else ""
-    return f"{fence}{space}{_one_line(words)}{space}{fence}"
+    return f"{fence}{space}{one_line(words)}{space}{fence}"
 
 
 def block(lines: str, language: str = "text") -> str:
     fence = "`" * max(_most_backticks(lines) + 1, 3)
     return f"{fence}{language}\n{printable(lines)}\n{fence}"
-
-
-def _one_line(words: str) -> str:
-    return printable(words).translate(_BREAKS)
 
 
 def _most_backticks(words: str) -> int:

@@ -6,6 +6,11 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 
+def digest(value: object) -> str:
+    """A short name for a value whose `repr` says all about it."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
 class Record(BaseModel):
     # Schemas are built on first use, which keeps start-up short.
     model_config = ConfigDict(

@@ -10,7 +10,7 @@ from harness.core.check import Claim, Evidence, Table
 from harness.core.engine import split_engine
 from harness.core.generation import Exchange, NoAnswerError, Observable
 from harness.core.request import Request, Sampling
-from harness.core.text import quoted
+from harness.core.text import first_line, quoted
 from harness.diagnosis.confirm import confirm
 from harness.diagnosis.input_stages import Inputs, Outcome, compare_inputs
 from harness.diagnosis.logit_stages import Steps, compare_logits, margin_at_parting, parting
@@ -70,7 +70,7 @@ def compare(subject: Side, reference: Side, request: Request, card: Card) -> Com
         failure = error.exchange.failure
         if failure is None or error.exchange.process == ours.process:
             raise
-        why, log = failure.message.strip().partition("\n")[0], failure.log
+        why, log = first_line(failure.message), failure.log
     conclusion: Conclusion = "the reference is unusable"
     evidence = Evidence(exchanges=(ours,), facts={"conclusion": conclusion}, log=log)
     return Comparison(conclusion, f"The reference, {reference.name}, is unusable: {why}", evidence)

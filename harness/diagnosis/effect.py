@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.request import DEFAULT_PENALTY_WINDOW, Request
+from harness.core.text import first_line
 from harness.diagnosis.parameters import Values, apply
 from harness.diagnosis.penalties import NEUTRAL, plausible_reaches, threshold
 from harness.diagnosis.reach import Measured, measure_reach
@@ -65,7 +66,7 @@ def find_effect(study: Study) -> Effect | None:
             return _prompt_counting(study)
         return _by_extreme(study) if study.parameter in _EXTREMES else None
     except NoAnswerError as error:
-        why = str(error).strip().partition("\n")[0].rstrip(".")
+        why = first_line(error).rstrip(".")
         return study.effect("unknown", f"{study.parameter} could not be studied: {why}.")
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from harness.core.case import Case
 from harness.core.generation import Exchange
 from harness.core.request import DEFAULT_PENALTY_WINDOW, Request, prompt
+from harness.core.text import first_line
 from harness.diagnosis.case_requests import transcription
 from harness.diagnosis.effect import Study, find_effect
 from harness.diagnosis.parameters import Grid, Values, apply
@@ -54,7 +55,7 @@ def run_sweep(
             engines.append(swept.replace(notes=(*plan.grid.notes, *notes, *swept.notes)))
         except StartError as error:
             failures.append(error)
-            none = Recommendation(values=None, reason=_first_line(str(error)))
+            none = Recommendation(values=None, reason=_reason(str(error)))
             engines.append(EngineSweep(engine=driver.setup.engine, recommendation=none))
     if len(failures) == len(drivers):
         raise failures[0]
@@ -128,9 +129,7 @@ class _Runner:
     def _output(self, case: Case, exchange: Exchange, control: Output | None) -> Output:
         seed = exchange.request.sampling.seed
         if exchange.failure:
-            reason = (
-                f"{exchange.failure.kind.capitalize()}: {_first_line(exchange.failure.message)}"
-            )
+            reason = f"{exchange.failure.kind.capitalize()}: {_reason(exchange.failure.message)}"
             self.notes[reason] = None
             return Output(case=case.name, seed=seed, verdict="unanswered", reason=reason)
         answer = exchange.answer
@@ -182,5 +181,5 @@ def _common_meaning(drivers: Sequence[Driver], grid: Grid) -> tuple[Values, list
     return meaning, notes
 
 
-def _first_line(message: str) -> str:
-    return message.strip().partition("\n")[0].rstrip(".") + "."
+def _reason(message: str) -> str:
+    return first_line(message).rstrip(".") + "."

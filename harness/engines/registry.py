@@ -14,7 +14,7 @@ from harness.engines.http.credentials import refuse_credentials
 DEFAULT_ENGINE = "mlx"
 
 # The module in this package whose `start(setup)` serves each name.
-_MODULES = {
+MODULES = {
     "mlx": "bundled",
     "transformers": "transformers",
     "llama-cpp": "llama_cpp",
@@ -27,7 +27,7 @@ _MODULES = {
 
 
 def engine_names() -> list[str]:
-    return [*_MODULES, *_plugins()]
+    return [*MODULES, *_plugins()]
 
 
 def find_setup(
@@ -41,7 +41,7 @@ def find_setup(
 
 def check_name(setup: Setup) -> None:
     refuse_credentials(setup)
-    if not setup.is_server and setup.name not in _MODULES and setup.name not in _plugins():
+    if not setup.is_server and setup.name not in MODULES and setup.name not in _plugins():
         raise unknown_name("engine", setup.name, engine_names())
 
 
@@ -49,8 +49,8 @@ def start_engine(setup: Setup) -> Engine:
     check_name(setup)
     if setup.is_server:
         module = "command" if setup.engine.startswith("cmd:") else "url"
-    elif setup.name in _MODULES:
-        module = _MODULES[setup.name]
+    elif setup.name in MODULES:
+        module = MODULES[setup.name]
     else:
         from harness.engines.bundled import start_plugin
 

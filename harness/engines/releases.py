@@ -16,6 +16,7 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from harness.core.errors import UnavailableError, UsageError
+from harness.core.text import first_line
 
 # The distribution behind each engine whose `@VERSION` is a release on the index.
 PACKAGES = {
@@ -172,7 +173,7 @@ def _files(index: str, package: str) -> list[tuple[str, str | None, bool]]:
             listed = reply.json()["files"]
             return [(f["filename"], f.get("upload-time"), bool(f.get("yanked"))) for f in listed]
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError) as error:
-        reason = str(error).partition("\n")[0].rstrip(".")
+        reason = first_line(error).rstrip(".")
         raise UnavailableError(
             without_credentials(f"Cannot list the releases of {package} at {index}: {reason}. ")
             + "Check the network, or set UV_DEFAULT_INDEX to an index that you can reach."

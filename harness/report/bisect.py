@@ -4,10 +4,10 @@ from itertools import groupby
 from pathlib import Path
 
 from harness.core.files import write_atomically
+from harness.core.text import counted
 from harness.report.evidence import evidence_context
 from harness.report.page import PAGE_FILE, render
 from harness.report.terminal import Screen
-from harness.report.wording import counted
 from harness.search.bisect_record import Bisection, Revision, Trial
 
 _MOST_SUSPECTS = 20

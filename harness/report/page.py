@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from harness.core.text import printable, quoted
+from harness.core.text import counted, one_line, printable, quoted
 from harness.report import wording
 
 PAGE_FILE = "index.html"
@@ -31,10 +31,10 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        counted=wording.counted,
+        counted=counted,
         duration=wording.duration,
         figure=wording.figure,
-        one_line=wording.one_line,
+        one_line=one_line,
         quoted=lambda text: None if text is None else quoted(text),
         rate=wording.rate,
         shell=wording.shell,

@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from harness.core.text import one_line
 from harness.diagnosis.sweep_record import Sweep, shown
-from harness.report.wording import one_line
 
 Measure = Literal["cer", "repeats"]
 

@@ -15,9 +15,10 @@ from rich.text import Text
 
 from harness.core.check import Check
 from harness.core.generation import Exchange
+from harness.core.text import counted, one_line
 from harness.report.outline import Outline
 from harness.report.page import PAGE_FILE
-from harness.report.wording import counted, duration, one_line, shown_path
+from harness.report.wording import duration, shown_path
 from harness.runs.record import Run, Verdict
 
 _STYLES = {

@@ -4,16 +4,7 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
-from harness.core.text import printable
-
-
-def one_line(text: str) -> str:
-    escapes = {"\n": "\\n", "\t": "\\t", "\u2028": "\\u2028", "\u2029": "\\u2029"}
-    return printable(text).translate(str.maketrans(escapes))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+from harness.core.text import one_line
 
 
 def figure(value: object) -> str:

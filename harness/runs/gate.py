@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from harness.core.check import Check
 from harness.core.engine import split_engine
 from harness.core.settings import Thresholds
+from harness.core.text import counted
 from harness.runs.record import Change, ChangeKind, Outcome, Run, Verdict
 from harness.scoring.paired import interval
 
@@ -161,18 +162,14 @@ def _outcome(run: Run, changes: list[Change]) -> tuple[Outcome, str]:
         f"shard {run.shards[0]} of {run.shard_count}" if len(run.shards) < run.shard_count else ""
     )
     if blocking:
-        found = f"{_count(blocking, 'problem')} {'blocks' if blocking == 1 else 'block'} the gate."
+        found = f"{counted(blocking, 'problem')} {'blocks' if blocking == 1 else 'block'} the gate."
         return "failed", f"{found} {unfinished}".strip()
     if unfinished:
         return "not judged", unfinished
     if counts["error"]:
-        return "not judged", f"{_count(counts['error'], 'check')} could not be made."
+        return "not judged", f"{counted(counts['error'], 'check')} could not be made."
     if not (counts["pass"] or counts["fail"] or counts["known"]):
         return "not judged", "Nothing was checked."
     old = counts["fail"] + counts["known"]
-    headline = f"{_count(counts['pass'], 'check')} passed" + (f" in {shard}" if shard else "")
+    headline = f"{counted(counts['pass'], 'check')} passed" + (f" in {shard}" if shard else "")
     return "passed", headline + (f"; {old} failed as expected." if old else ".")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,8 +1,7 @@
 """From a matrix of engines, models, scenarios and datasets to numbered units of work."""
 
-import hashlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from harness.core.cards import DEFAULT_MODEL
 from harness.core.case import Case
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
+from harness.core.record import digest
 from harness.core.settings import Matrix, Settings
 from harness.engines.registry import DEFAULT_ENGINE, check_name, find_setup
 from harness.scenarios import DEFAULT, find_scenarios
@@ -64,7 +64,7 @@ class Plan:
         work = [
             (*_key(unit), unit.case.fingerprint() if unit.case else None) for unit in self.units
         ]
-        return _digest([asked, *engines, *work])
+        return digest([asked, *engines, *work])
 
     def sources(self, out: Path) -> str:
         """Changes when a card does, or a local file that an engine or a model comes from.
@@ -76,7 +76,7 @@ class Plan:
             card = setup.card
             names = (card.weights, card.gguf.model, card.gguf.mmproj, setup.version)
             parts += [card.fingerprint(), *(_files(Path(name), out) for name in names if name)]
-        return _digest(parts)
+        return digest(parts)
 
     def _setups(self) -> list[Setup]:
         return [s for target in self.targets() for s in (target.setup, target.reference) if s]
@@ -208,7 +208,3 @@ def _incidental(relative: Path) -> bool:
     return any(
         part.startswith(".") or part in ("__pycache__", "reports") for part in relative.parts
     )
-
-
-def _digest(parts: Iterable[object]) -> str:
-    return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:16]

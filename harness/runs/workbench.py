@@ -11,10 +11,11 @@ from harness.core.errors import HarnessError
 from harness.core.generation import Exchange
 from harness.core.record import Record
 from harness.core.settings import ONE_TILE
+from harness.core.text import first_line
 from harness.engines.base import StartError, StartRefusedError
 from harness.engines.driver import Driver
 from harness.runs.plan import NO_REFERENCE, Target, Unit
-from harness.scenarios.base import Finding, Planned, Subject, first_line, make_check
+from harness.scenarios.base import Finding, Planned, Subject, make_check
 
 
 class Result(Record):

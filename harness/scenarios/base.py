@@ -9,6 +9,7 @@ from harness.core.check import Check, Claim, ClaimKind, Evidence, Status
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.score import Score
 from harness.core.settings import Thresholds
+from harness.core.text import first_line
 from harness.engines.base import StartError
 from harness.engines.driver import Driver
 
@@ -155,8 +156,3 @@ def broken(
 
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
-
-
-def first_line(text: str, limit: int = 300) -> str:
-    line = text.strip().partition("\n")[0]
-    return line if len(line) <= limit else line[:limit] + "…"

@@ -11,14 +11,13 @@ from PIL.ExifTags import Base as Exif
 
 from harness.cases.images import open_upright
 from harness.core.request import Image
-from harness.core.text import quoted
+from harness.core.text import first_line, quoted
 from harness.scenarios.base import (
     Finding,
     Planned,
     Scenario,
     Subject,
     broken,
-    first_line,
     held,
     unanswered,
 )

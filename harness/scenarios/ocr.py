@@ -1,6 +1,5 @@
 """Pages against their known text. What the reference engine also gets wrong is the model's."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -8,16 +7,17 @@ from functools import cached_property, partial
 from harness.core.case import Case, TextRule
 from harness.core.check import Claim, Evidence
 from harness.core.generation import Exchange, NoAnswerError
+from harness.core.record import digest
 from harness.core.request import Request, Sampling
 from harness.core.score import Score
-from harness.core.text import quoted
+from harness.core.text import first_line, quoted
 from harness.diagnosis.case_requests import transcription
 from harness.diagnosis.logits import gaps
 from harness.diagnosis.sides import AUTHORITY, reference_side, score_under
 from harness.diagnosis.tokens import find_tokens
 from harness.diagnosis.tolerances import tolerance
 from harness.engines.base import StartError
-from harness.scenarios.base import Finding, Planned, Scenario, Subject, first_line, unanswered
+from harness.scenarios.base import Finding, Planned, Scenario, Subject, unanswered
 from harness.scoring import text as scoring
 from harness.scoring.rules import check_rule
 
@@ -33,7 +33,7 @@ def score_answer(subject: Subject, case: Case, exchange: Exchange) -> Score:
 def inputs_digest(subject: Subject, case: Case, request: Request) -> str:
     edge = subject.driver.edge(request)
     inputs = (request.fingerprint(), edge, case.reference, subject.card.strip)
-    return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16]
+    return digest(inputs)
 
 
 def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:

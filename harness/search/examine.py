@@ -1,6 +1,5 @@
 """Making checks at one revision."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -11,13 +10,15 @@ from harness.core.case import Case
 from harness.core.check import Check
 from harness.core.engine import EngineInfo, Setup
 from harness.core.errors import UnavailableError
+from harness.core.record import digest
 from harness.core.request import prompt
 from harness.core.settings import Thresholds
+from harness.core.text import first_line
 from harness.engines.base import StartError
 from harness.engines.driver import Driver
 from harness.runs.gate import gate
 from harness.runs.record import Run
-from harness.scenarios.base import Planned, Scenario, Subject, first_line, make_check
+from harness.scenarios.base import Planned, Scenario, Subject, make_check
 from harness.search.bisect_record import Revision
 from harness.search.line import Line
 from harness.search.worse import as_failure
@@ -46,7 +47,7 @@ class Question:
             *(scenario.name for scenario in self.scenarios),
             *(line.over, line.build, self.check, self.seed, self.scan, self.inputs),
         ]
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+        return digest(parts)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from hypothesis.errors import NoSuchExample
 from harness.core.check import Evidence
 from harness.core.files import cache_root
 from harness.core.generation import Exchange
+from harness.core.text import first_line
 from harness.scenarios.base import Finding, Scenario, Subject, unanswered
 from harness.scenarios.consistency import consistent, play
 from harness.scenarios.requests import about
@@ -96,7 +97,7 @@ class _Hunt:
             return False
         fresh = self._subject.driver.fresh(exchange.request, "a fresh process")
         if fresh.failure:
-            self._unanswerable[fresh.failure.message.partition("\n")[0][:200]] = None
+            self._unanswerable[first_line(fresh.failure.message, 200)] = None
             return False
         self._compared += 1
         self._answers.add(fresh.text)

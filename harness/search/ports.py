@@ -17,16 +17,11 @@ from harness.engines.http.bodies import chat_body, settings
 from harness.engines.http.dialects import DIALECTS
 from harness.engines.http.engine import BODY_OPTION, prefixed
 from harness.engines.http.local import Recipe, variables
+from harness.engines.registry import MODULES
 from harness.runs.record import Tested
 from harness.search.script.claims import Json
 
 INPUTS_FOLDER = "inputs"
-_SERVERS = {
-    "mlx-server": "bundled_server",
-    "mlx-vlm-server": "mlx_vlm_server",
-    "llama-cpp-server": "llama_cpp_server",
-    "llama-server": "llama_server",
-}
 _PORT = 987654321  # no real one, so that it can be found in a command line again
 _LLAMA_CONTEXT = 5120
 
@@ -228,7 +223,7 @@ class _Http(Port):
 def _recipe(setup: Setup) -> Recipe:
     # The key is the user's secret, so the script reads it from the environment as we do.
     setup = setup.replace(engine=setup.engine.replace("{key}", "<key>"))
-    module = import_module(f"harness.engines.{_SERVERS.get(setup.name, 'command')}")
+    module = import_module(f"harness.engines.{MODULES.get(setup.name, 'command')}")
     recipe: Recipe = module.recipe(setup)
     return recipe
 

@@ -13,6 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from harness.core.errors import UsageError
 from harness.core.request import Message
+from harness.core.text import first_line
 from harness.stack.checkpoint import Checkpoint, Config
 
 # These are read from tokenizer.json. transformers rebuilds the others from their
@@ -145,7 +146,7 @@ def _backend(checkpoint: Checkpoint, config: Config) -> tokenizers.Tokenizer:
             if "trust_remote_code" in str(error)
             else "Download its files again."
         )
-        reason = str(error).strip().partition("\n")[0]
+        reason = first_line(error)
         raise UsageError(
             f"Cannot load the tokenizer in {checkpoint.folder}: {reason} {step}"
         ) from error

@@ -34,8 +34,8 @@ def _walk(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Value]]:
     import numpy as np
 
     if isinstance(value, mx.array):
-        data = np.asarray(value.reshape(-1).view(mx.uint8)) if value.size else b""
-        yield path, Value(f"shape {tuple(value.shape)}", zlib.crc32(np.ascontiguousarray(data)))
+        data = np.ascontiguousarray(value.reshape(-1).view(mx.uint8)).data if value.size else b""
+        yield path, Value(f"shape {tuple(value.shape)}", zlib.crc32(data))
     elif isinstance(value, np.ndarray):
         yield path, Value(f"shape {value.shape}", zlib.crc32(value.tobytes()))
     elif value is None or isinstance(value, (bool, int, float, str)):

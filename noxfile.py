@@ -90,7 +90,7 @@ def lint(session: nox.Session) -> None:
 def parity(session: nox.Session) -> None:
     """The comparisons with transformers whose processors need torchvision."""
     install(session, *TORCH_WITH_VISION, *group("test"))
-    session.run("pytest", "-m", "torchvision", *session.posargs)
+    session.run("pytest", "-m", "torchvision", "tests/families", *session.posargs)
 
 
 @nox.session

@@ -79,6 +79,7 @@ class Failure(Record):
     kind: Literal["crashed", "hung", "malformed", "refused", "unsupported", "unreachable"]
     message: str
     log: str = ""  # the end of the engine's output
+    fatal: bool = False  # the engine's process died of it
 
 
 class Exchange(Record):

@@ -79,7 +79,7 @@ class WorkerEngine(Engine):
         if not line.endswith(b"\n"):
             ending = f"the process {self._process.ending()}"
             self._process.kill()
-            return {"failure": {"kind": "crashed", "message": ending}}
+            return {"failure": {"kind": "crashed", "message": ending, "fatal": True}}
         return decode(line)
 
     def _outcome(self, reply: Json) -> Outcome:
@@ -93,7 +93,8 @@ class WorkerEngine(Engine):
 
     def _failure(self, fields: Json) -> Failure:
         message = fields["message"].encode(errors="replace").decode()
-        return Failure(kind=fields["kind"], message=message, log=self._process.log_tail())
+        log, fatal = self._process.log_tail(), fields.get("fatal", False)
+        return Failure(kind=fields["kind"], message=message, log=log, fatal=fatal)
 
 
 def _dump(request: Request) -> Json:

@@ -76,7 +76,8 @@ def _lossless(subject: Subject, form: str, ask: Ask) -> Finding:
     variant = ask(about(subject, image), f"the {form} file")
     # A library has no way to refuse but to raise, and many servers pass that on as a 500.
     lack = variant.failure
-    if plain.generation and lack and lack.kind in ("refused", "crashed") and form in _OPTIONAL:
+    declined = lack and lack.kind in ("refused", "crashed") and not lack.fatal
+    if plain.generation and lack and declined and form in _OPTIONAL:
         return Finding("skip", f"The engine does not read {form} files: {first_line(lack.message)}")
     reason = (
         f"The {form} file is answered {quoted(variant.text)}, "

@@ -7,7 +7,9 @@ import PIL.Image
 import pytest
 
 from harness.cases.images import open_upright
+from harness.core.engine import RequestError
 from harness.core.errors import UsageError
+from harness.core.generation import Failure
 from harness.core.request import Image
 from harness.scenarios import find_scenarios
 from tests.toy import Toy, check_of, checks_of, fail, subject_of
@@ -335,3 +337,11 @@ def test_a_one_word_answer_is_no_sign_of_an_ignored_temperature():
 def test_max_tokens_holds_on_an_engine_with_no_finish_reason():
     silent = reporting(lambda _, generation: generation.replace(finish_reason=None))
     assert check_of(silent, "params/max_tokens").status == "pass"
+
+
+@pytest.mark.parametrize(("fatal", "status"), [(False, "skip"), (True, "fail")])
+def test_an_engine_may_decline_webp_but_not_die_of_it(fatal, status):
+    error = RequestError(Failure(kind="crashed", message="no WebP", fatal=fatal))
+    engine = seeing(lambda _, image: opened(image).format == "WEBP" and raise_(error))
+    check = check_of(engine, "images/webp")
+    assert (check.status, "no WebP" in check.reason) == (status, True)

@@ -105,7 +105,8 @@ class LocalServer(HttpEngine):
             # A dying process closes its connections a moment before its status is known.
             wait = 0.001 if failure.message.startswith("HTTP") else 0.5
             if self._process.exit_status(wait) is not None:
-                failure = Failure(kind="crashed", message=f"the server {self._process.ending()}")
+                ending = f"the server {self._process.ending()}"
+                failure = Failure(kind="crashed", message=ending, fatal=True)
         return failure.replace(log=self._log())
 
     def _wait_until_ready(self, setup: Setup, port: int) -> None:

@@ -120,7 +120,8 @@ def prepare(
 
         extra.append(reproduction_scenario([base / path for path in settings.reproductions]))
     accepted = find_baseline(baseline, base / settings.baseline if settings.baseline else None)
-    choices = replace(choices or Choices(), settings=settings)
+    choices = choices or Choices()
+    choices = replace(choices, settings=settings, narrowed=bool(choices.checks or flags.datasets))
     return make_plan(select(settings, flags), choices, base, extra), accepted
 
 

@@ -60,7 +60,11 @@ def accept(run: Run, path: Path) -> Run:
 
 def _over(run: Run, old: Run) -> Run:
     def subject(check: Check) -> tuple[str, str, str]:
-        return split_engine(check.engine)[0], check.model, check.scenario
+        return (
+            split_engine(check.engine)[0],
+            check.model,
+            check.id if run.narrowed else check.scenario,
+        )
 
     ran = {subject(check) for check in run.checks}
     kept = [check for check in old.checks if subject(check) not in ran]

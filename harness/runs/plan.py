@@ -34,6 +34,7 @@ class Choices:
     seed: int = 0
     thorough: bool = False
     checks: tuple[str, ...] = ()  # patterns of the ids to run; empty is all
+    narrowed: bool = False  # to some checks, or to a dataset that the settings need not list
 
 
 @dataclass(frozen=True)

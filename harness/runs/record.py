@@ -74,6 +74,7 @@ class Run(Record):
     seed: int = 0
     plan: str = ""  # a digest of the engines, models and inputs, equal for all shards of one run
     units: int = 0  # pieces of work in the whole plan
+    narrowed: bool = False  # by --check or --dataset, so its scenarios may have other checks too
     done: dict[int, int] = {}  # the pieces that this record holds, and how many checks each gave
     sources: str = ""  # a digest of the local files that engines and models came from
     shards: tuple[int, ...] = (1,)

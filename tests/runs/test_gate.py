@@ -104,6 +104,14 @@ def test_accepting_some_scenarios_keeps_the_rest_of_the_baseline(tmp_path):
     assert kept == [("ocr/new", "pass", 0.2), ("swap/x", "fail", None)]
 
 
+def test_accepting_some_checks_keeps_the_rest_of_their_scenario(tmp_path):
+    path = tmp_path / "baseline.json"
+    accept(Run(checks=[check("ocr/a", cer=0.1), check("ocr/b", cer=0.1)]), path)
+    accept(Run(checks=[check("ocr/a", cer=0.2)], narrowed=True), path)
+    kept = [(one.id, one.score.cer) for one in load_run(path).checks]
+    assert kept == [("ocr/a", 0.2), ("ocr/b", 0.1)]
+
+
 def test_a_run_with_an_error_is_no_baseline(tmp_path):
     with pytest.raises(UsageError, match="could not be made"):
         accept(Run(checks=[check(), check("ocr/b", "error")]), tmp_path / "baseline.json")

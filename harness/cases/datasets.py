@@ -17,6 +17,8 @@ from harness.core.record import Record
 from harness.core.request import Image
 from harness.core.stored import read_toml
 
+DEFAULT_DPI = 200
+
 
 class _Manifest(Record):
     format: int = 1
@@ -24,13 +26,14 @@ class _Manifest(Record):
 
 
 def load_dataset(
-    path: Path | str, *, columns: Mapping[str, str] | None = None, dpi: int = 200
+    path: Path | str, *, columns: Mapping[str, str] | None = None, dpi: int | None = None
 ) -> list[Case]:
     """The cases in a folder, an image, a PDF or a table. One error lists all that is wrong.
 
     `columns` maps a role, such as "image" or "reference", to a table's own header.
     """
     path = Path(path).expanduser()
+    dpi = DEFAULT_DPI if dpi is None else dpi
     if not 1 <= dpi <= limits.MAX_DPI:
         raise UsageError(f"dpi = {dpi}: it must be from 1 to {limits.MAX_DPI}.")
     if not path.exists():

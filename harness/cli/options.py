@@ -30,7 +30,9 @@ Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="FIELD=COLUMN", help="Which column of a table holds a field."),
 ]
-Dpi = Annotated[int, Option("--dpi", min=1, help="The resolution at which PDFs are rendered.")]
+Dpi = Annotated[
+    int | None, Option("--dpi", min=1, help="The resolution of PDFs' pages. [default: 200]")
+]
 Out = Annotated[Path | None, Option("--out", help="The folder for the results.")]
 Baseline = Annotated[
     Path | None, Option("--baseline", help="The accepted run. [default: the one in harness.toml]")

@@ -41,7 +41,7 @@ def run(
         list[str] | None, Option(metavar="KEY=VALUE", help="One of the reference's own settings.")
     ] = None,
     column: options.Columns = None,
-    dpi: options.Dpi = 200,
+    dpi: options.Dpi = None,
     thorough: Annotated[
         bool, Option("--thorough", help="Send a real model as many requests as a twin gets.")
     ] = False,

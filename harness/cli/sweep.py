@@ -37,7 +37,7 @@ def sweep(
     engine_option: options.EngineOptions = None,
     dataset: options.Dataset = None,
     column: options.Columns = None,
-    dpi: options.Dpi = 200,
+    dpi: options.Dpi = None,
     max_tokens: Annotated[
         int | None,
         Option("--max-tokens", min=1, max=MAX_OUTPUT_TOKENS, help="In place of each case's own."),

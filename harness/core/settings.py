@@ -65,7 +65,7 @@ class Matrix(Record):
     options: dict[str, JsonValue] = {}
     against_options: dict[str, JsonValue] = {}
     columns: dict[str, str] = {}
-    dpi: int = Field(default=200, ge=1)
+    dpi: int | None = Field(default=None, ge=1)
 
 
 class Settings(Record):

@@ -6,8 +6,10 @@ import ctypes
 import inspect
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import llama_cpp
@@ -166,7 +168,14 @@ def _stock_handler(name: str | None, mmproj: str) -> Any:
         raise protocol.RefusedError(
             f"This release has no chat handler {name!r}. Choose from {', '.join(handlers)}."
         )
-    return handlers[name](clip_model_path=mmproj)
+    here = Path.cwd()
+    # Releases before 0.3 open a llama.log in the current folder when they load the projector.
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        try:
+            return handlers[name](clip_model_path=str(here / mmproj))
+        finally:
+            os.chdir(here)
 
 
 @contextmanager

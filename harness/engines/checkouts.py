@@ -12,7 +12,8 @@ from filelock import FileLock
 
 from harness.core.errors import UsageError
 from harness.core.files import cache_root
-from harness.engines.installer import digest, install, virtual_environment
+from harness.core.record import digest
+from harness.engines.installer import install, virtual_environment
 from harness.engines.releases import releases
 
 _IGNORED = (".git", ".venv", "venv", "__pycache__", "build")
@@ -80,7 +81,7 @@ def compiled(checkout: Path, package: str, extras: tuple[str, ...]) -> Path:
                 env={"SKBUILD_BUILD_DIR": str(work / "build")},
             )
 
-    key = digest(checkout, _stamps(checkout), extras, os.environ.get("CMAKE_ARGS"), sys.platform)
+    key = digest((checkout, _stamps(checkout), extras, os.environ.get("CMAKE_ARGS"), sys.platform))
     return virtual_environment(f"{package}-checkout-{key}", fill)
 
 

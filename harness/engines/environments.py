@@ -17,6 +17,7 @@ from packaging.version import Version
 from harness.core.engine import Setup
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.files import cache_root
+from harness.core.record import digest
 from harness.engines import checkouts, installer
 from harness.engines.base import Engine
 from harness.engines.releases import find_release, releases
@@ -139,7 +140,7 @@ def _release(package: str, version: str, extras: tuple[str, ...], torch: bool) -
         extras = ("server",)  # small, and it saves a second environment
     flags = os.environ.get("CMAKE_ARGS") if package == COMPILED else None
     parts = [package, version, *extras, *["torch"] * torch]
-    name = installer.safe("-".join([*parts, installer.digest(flags)] if flags else parts))
+    name = installer.safe("-".join([*parts, digest(flags)] if flags else parts))
     if not (cache_root() / installer.SECTION / f"{name}-{installer.PYTHON}").exists():
         find_release(package, version)  # before any folder is made for a mistyped one
 
@@ -165,7 +166,7 @@ def _checkout(package: str, checkout: Path, extras: tuple[str, ...], torch: bool
             warm = "from transformers import AutoProcessor, AutoTokenizer"
             subprocess.run([python, "-c", warm], capture_output=True)
 
-        name = f"{package}-dependencies-{installer.digest(required, str(as_of), torch)}"
+        name = f"{package}-dependencies-{digest((required, str(as_of), torch))}"
         found = _built(installer.virtual_environment(name, fill), torch)
     else:
         found = Environment(Path(sys.executable), notes=("The harness's own dependencies.",))

@@ -1,6 +1,5 @@
 """Builds cached Python environments with uv."""
 
-import hashlib
 import os
 import re
 import subprocess
@@ -10,6 +9,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from harness.core.files import cached
+from harness.core.record import digest
 from harness.engines.base import StartError
 from harness.engines.releases import configured_index, find_release, uv, without_credentials
 
@@ -19,10 +19,6 @@ PYTHON = f"py{sys.version_info.major}.{sys.version_info.minor}"
 # yanked in favour of the next one.
 _GRACE_DAYS = (1, 4, 14, 60)
 _QUICK_BUILD = Path(__file__).with_name("llama_cpp.cmake")
-
-
-def digest(*values: object) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:10]
 
 
 def virtual_environment(name: str, fill: Callable[[Path], object]) -> Path:
@@ -82,7 +78,7 @@ def pinned(python: Path, pins: dict[str, str]) -> Path:
             install(python, [*changed, "--no-deps", "--target", folder])
 
     label = "-".join(f"{name}-{version}" for name, version in sorted(pins.items()))
-    return cached(SECTION, f"pins-{safe(label)}-{digest(python, wanted)}", build)
+    return cached(SECTION, f"pins-{safe(label)}-{digest((python, wanted))}", build)
 
 
 def share_torch(python: Path) -> None:

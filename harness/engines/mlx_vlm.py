@@ -12,7 +12,7 @@ from harness.checkpoints.float32 import as_float32
 from harness.checkpoints.weights import checkpoint
 from harness.core.engine import Setup
 from harness.core.files import cached
-from harness.core.record import Record
+from harness.core.record import Record, digest
 from harness.engines import installer
 from harness.engines.base import Engine, StartError
 from harness.engines.environments import Environment, environment
@@ -97,6 +97,6 @@ def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[
     dependencies = {**found.versions, PACKAGE: ""} if found.checkout else found.versions
     model = (source.config.get("model_type"), source.image_config.get("image_processor_type"))
     script = Path(mlx_vlm_survey.__file__).read_text()
-    key = installer.digest(script, found.python, sorted(dependencies.items()), model)
+    key = digest((script, found.python, sorted(dependencies.items()), model))
     survey = json.loads((cached("surveys", key, run) / "survey.json").read_text())
     return survey["failure"], tuple(survey["libraries"])

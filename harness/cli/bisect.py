@@ -56,7 +56,7 @@ def bisect(
     ] = False,
     dataset: options.Dataset = None,
     column: options.Columns = None,
-    dpi: options.Dpi = 200,
+    dpi: options.Dpi = None,
     against: Annotated[str | None, Option(help="A reference engine, which is held still.")] = None,
     out: options.Out = None,
     mmproj: options.Mmproj = None,
@@ -127,17 +127,13 @@ def _line(
 
 
 def _carry_out(line: "Line", question: "Question", out: Path, restart: bool) -> "Bisection":
+    from harness.core.files import own_folder
     from harness.report import print_bisect, write_bisect
     from harness.report.terminal import Screen
     from harness.search import bisect as search
-    from harness.search.bisect_store import (
-        bisect_folder,
-        save_bisection,
-        save_fault,
-        starting_point,
-    )
+    from harness.search.bisect_store import save_bisection, save_fault, starting_point
 
-    with bisect_folder(out):
+    with own_folder(out):
         start = starting_point(search.begin(line, question), out, restart=restart)
         if start.trials:
             options.note(f"Resuming, with {len(start.trials)} revisions already tried.")

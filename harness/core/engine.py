@@ -76,6 +76,13 @@ class EngineInfo(Record):
     notes: tuple[str, ...] = ()  # how it is driven, and anything that the harness changed
     wire: Wire | None = None
 
+    def moved_to(self, other: "EngineInfo") -> str | None:
+        """The first library whose version is another there, in words."""
+        for name in sorted((self.versions.keys() | other.versions.keys()) - {"python"}):
+            if self.versions.get(name) != other.versions.get(name):
+                return f"{name} went from {self.versions.get(name)} to {other.versions.get(name)}"
+        return None
+
 
 class RequestError(HarnessError):
     """A request got no answer."""

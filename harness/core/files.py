@@ -3,10 +3,11 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from harness.core.errors import UnavailableError
+from harness.core.errors import UnavailableError, UsageError
 
 
 def bundled(folder: str) -> Path:
@@ -73,6 +74,27 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             partial.replace(path)
     except OSError as error:
         raise unwritable(path, error) from error
+
+
+@contextmanager
+def own_folder(out: Path) -> Iterator[None]:
+    """Make a command's --out folder, and keep every other command out of it."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(out / ".lock")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UsageError(f"Another run is writing to {out}. Choose another --out.") from None
+    except (FileExistsError, NotADirectoryError):
+        raise UsageError(f"--out {out} is not a folder. Choose another.") from None
+    except OSError as error:
+        raise unwritable(out, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def unwritable(path: Path, error: OSError) -> UnavailableError:

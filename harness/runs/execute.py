@@ -1,15 +1,13 @@
 """Carries out a plan, saving each result as it comes."""
 
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Protocol, Self
 
-from filelock import FileLock, Timeout
-
 from harness.core.check import Check
 from harness.core.errors import UsageError
-from harness.core.files import unwritable, write_atomically
+from harness.core.files import own_folder, write_atomically
 from harness.core.generation import Exchange
 from harness.engines.driver import Driver
 from harness.runs import store
@@ -44,7 +42,6 @@ class Execution:
         self._resume = resume
         self._results: list[Result] = []
         self._began = time.monotonic()
-        self._lock = FileLock(out / ".lock")
         targets = plan.targets()
         self._run = store.new_run(
             Tested(setup=t.setup, reference=t.reference) for t in targets
@@ -53,37 +50,26 @@ class Execution:
             plan=plan.digest(),
             sources=plan.sources(out),
             units=len(plan.units),
+            narrowed=plan.choices.narrowed,
             shards=(shard[0],),
             shard_count=shard[1],
             thresholds=plan.choices.settings.thresholds,
         )
 
     def __enter__(self) -> Self:
-        try:
-            self.out.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise UsageError(
-                f"Another run is writing to {self.out}. Choose another --out."
-            ) from None
-        except (FileExistsError, NotADirectoryError):
-            raise UsageError(f"--out {self.out} is not a folder. Choose another.") from None
-        except OSError as error:
-            raise unwritable(self.out, error) from error
-        try:
+        with ExitStack() as held:
+            held.enter_context(own_folder(self.out))
             if self._resume and (self.out / RUN_FILE).exists():
                 self._run = _resumable(store.load_run(self.out), self._run)
             else:
                 self.set_aside = store.set_aside(self.out)
                 store.clear(self.out)
             self._snapshot()
-        except BaseException:
-            self._lock.release()
-            raise
+            self._held = held.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._lock.release()
+        self._held.close()
 
     @property
     def work(self) -> Work:
@@ -154,10 +140,7 @@ def _resumable(saved: Run, wanted: Run) -> Run:
         for setup, info in ((tested.setup, tested.info), (tested.reference, tested.reference_info)):
             if setup and info:
                 with Driver(setup) as driver:
-                    now = driver.info.versions
-                for name in sorted(now.keys() | info.versions.keys()):
-                    if now.get(name) != info.versions.get(name):
-                        raise refuse(
-                            f"{name} went from {info.versions.get(name)} to {now.get(name)}"
-                        )
+                    now = driver.info
+                if moved := info.moved_to(now):
+                    raise refuse(moved)
     return saved

@@ -80,18 +80,26 @@ def run_on_cluster(work: Work, address: str) -> Generator[Result]:
                 f"A Dask worker cannot import {error.name}. Install vlm-harness on it."
             ) from error
         waiting = iter(work)
-        running = distributed.as_completed(loop=client.loop)
+        running: set[distributed.Future] = set()
+        finished: queue.SimpleQueue[distributed.Future] = queue.SimpleQueue()
         try:
             while True:
                 # Few at a time, since each unit carries its images.
-                room = 2 * max(sum(client.nthreads().values()), 1) - running.count()
+                room = 2 * max(sum(client.nthreads().values()), 1) - len(running)
                 for number, unit in itertools.islice(waiting, max(room, 0)):
-                    running.add(
-                        client.submit(_run_unit, client.id, number, _portable(unit), pure=False)
-                    )
-                if running.is_empty():
+                    task = client.submit(_run_unit, client.id, number, _portable(unit), pure=False)
+                    running.add(task)
+                    task.add_done_callback(finished.put)
+                if not running:
                     break
-                yield next(running).result()
+                try:
+                    task = finished.get(timeout=CONNECT_SECONDS)
+                except queue.Empty:
+                    # Dask itself would wait for ever once the last worker has gone.
+                    client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+                else:
+                    running.remove(task)
+                    yield task.result()
         except distributed.KilledWorker as error:
             raise UnavailableError(
                 "One unit of work took down every Dask worker that tried it, perhaps for lack of "
@@ -100,7 +108,7 @@ def run_on_cluster(work: Work, address: str) -> Generator[Result]:
         except (CancelledError, OSError) as error:
             raise UnavailableError(
                 f"Work on the Dask cluster at {address!r} broke off ({error!r}). "
-                "Check that it runs, then finish the run with --resume."
+                "Check that it runs and has a worker, then finish the run with --resume."
             ) from error
         finally:
             if client.status == "running":

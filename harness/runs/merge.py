@@ -19,7 +19,14 @@ def merge(shards: Sequence[Run], baseline: Baseline | None) -> Run:
             )
         if twice := set(run.shards) & set(other.shards):
             raise UsageError(f"Shard {min(twice)} of {run.shard_count} is given twice. Drop one.")
-        pairs = zip(run.tested, other.tested, strict=True)
+        pairs = list(zip(run.tested, other.tested, strict=True))
+        for ours, its in pairs:
+            for one, two in ((ours.info, its.info), (ours.reference_info, its.reference_info)):
+                if one and two and (moved := one.moved_to(two)):
+                    raise UsageError(
+                        f"The shards did not test the same thing: between them, {moved}. "
+                        "Install the same versions on every machine, and run them again."
+                    )
         run = with_results(run, results_of(other)).replace(
             shards=tuple(sorted((*run.shards, *other.shards))),
             tested=tuple(ours.informed(its.info, its.reference_info) for ours, its in pairs),

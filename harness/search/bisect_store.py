@@ -1,13 +1,9 @@
 """A bisect's folder: its record, the images that it shows, and a reproduction of the fault."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from harness.core.errors import UsageError
-from harness.core.files import unwritable, write_atomically
+from harness.core.files import write_atomically
 from harness.core.stored import read_json
 from harness.runs.record import Tested
 from harness.runs.store import IMAGES_FOLDER, keep_images, new_run, thumbnail
@@ -16,25 +12,6 @@ from harness.search.examine import Question
 from harness.search.line import Line
 from harness.search.reproduction import REPRODUCTION_FOLDER, Reproduction
 from harness.search.save import remove_reproduction, save_reproduction
-
-
-@contextmanager
-def bisect_folder(out: Path) -> Iterator[None]:
-    """Make the folder, and keep any other bisect or run out of it."""
-    lock = FileLock(out / ".lock")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise UsageError(f"Another command is writing to {out}. Choose another --out.") from None
-    except (FileExistsError, NotADirectoryError):
-        raise UsageError(f"--out {out} is not a folder. Choose another.") from None
-    except OSError as error:
-        raise unwritable(out, error) from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def starting_point(new: Bisection, out: Path, *, restart: bool) -> Bisection:

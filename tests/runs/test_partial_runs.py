@@ -9,10 +9,11 @@ from harness.cli.compare import compare
 from harness.core.cards import Card
 from harness.core.check import Check
 from harness.core.engine import Setup
-from harness.core.errors import UnavailableError
+from harness.core.errors import UnavailableError, UsageError
 from harness.core.settings import Matrix
 from harness.runs import store
 from harness.runs.executors import run_on_cluster
+from harness.runs.merge import merge
 from harness.runs.plan import Choices, Plan, Target, Unit, make_plan
 from harness.runs.record import Run, Verdict
 from harness.runs.workbench import Result
@@ -69,3 +70,23 @@ def test_a_lost_scheduler_gets_a_message(monkeypatch):
     monkeypatch.setattr("distributed.Client", lambda *_, **__: client)
     with pytest.raises(UnavailableError, match=r"reset by peer.*--resume"):
         list(run_on_cluster([], "tcp://127.0.0.1:1"))
+
+
+def test_a_cluster_that_loses_its_last_worker_gets_a_message(monkeypatch):
+    monkeypatch.setattr("harness.runs.executors.CONNECT_SECONDS", 0.01)
+    client = MagicMock(status="running", nthreads=dict)
+    client.wait_for_workers.side_effect = [None, TimeoutError("no worker")]
+    monkeypatch.setattr("distributed.Client", lambda *_, **__: client)
+    [unit] = make_plan([Matrix(scenarios=("load",))], Choices()).units
+    with pytest.raises(UnavailableError, match=r"has a worker.*--resume"):
+        list(run_on_cluster([(0, unit)], "tcp://127.0.0.1:1"))
+
+
+def test_shards_of_two_releases_are_not_merged():
+    def shard(number, release):
+        setup = {"engine": "mlx-vlm", "card": {"name": "m", "served": "m"}}
+        tested = {"setup": setup, "info": {"versions": {"mlx-vlm": release}}}
+        return Run(plan="p", shards=(number,), shard_count=2, tested=[tested])
+
+    with pytest.raises(UsageError, match=r"mlx-vlm went from 0\.4\.0 to 0\.4\.1"):
+        merge([shard(1, "0.4.0"), shard(2, "0.4.1")], None)

@@ -38,7 +38,7 @@ RATIOS = (
     ("page, transformers", "page, stack", 1.0),
     ("sweep, mlx-vlm with our BLAS", "sweep, stack", 4.0),
     ("page, transformers", "one pass, transformers", 3.0),
-    ("page, stack", "one pass, stack", None),
+    ("page, stack", "one pass, stack", 3.0),
     ("page, stack", "page, llama.cpp", None),
 )
 

@@ -12,7 +12,7 @@ from harness.scoring.loops import find_loop
 from harness.scoring.text import combined, score
 
 LIMIT = 12.0
-ROUNDS = 3
+ROUNDS = 5
 WORDS = " ".join(case.reference or "" for case in bundled_cases()).split()
 
 Work = Callable[[], object]

@@ -10,7 +10,7 @@ from harness.engines.worker import WorkerEngine
 
 _WORKER = "harness.workers.plugin:PluginWorker"
 _BUNDLED = "harness.workers.bundled:Bundled"
-_PRELOAD = ("harness.workers.plugin", "harness.workers.bundled")
+PRELOAD = ("harness.workers.plugin", "harness.workers.bundled", "harness.workers.bundled_imports")
 
 
 def start(setup: Setup) -> Engine:
@@ -32,6 +32,6 @@ def start(setup: Setup) -> Engine:
 def start_plugin(setup: Setup, plugin: str) -> Engine:
     """`plugin` is a `Plugin` subclass, as "module:Class"."""
     # Someone else's engine must not find our stack, and its BLAS, already imported.
-    preload = _PRELOAD if plugin.startswith("harness.") else _PRELOAD[:1]
+    preload = PRELOAD if plugin.startswith("harness.") else PRELOAD[:1]
     launch = Launch(worker=_WORKER, preload=preload)
     return WorkerEngine(setup, launch, {"plugin": plugin})

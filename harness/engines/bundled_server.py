@@ -3,13 +3,14 @@
 from harness.checkpoints.weights import checkpoint
 from harness.core.engine import Setup
 from harness.engines.base import Engine
+from harness.engines.bundled import PRELOAD
 from harness.engines.environments import OURS, environment
 from harness.engines.http.credentials import api_key
 from harness.engines.http.dialects import HARNESS
 from harness.engines.http.local import HOST, MODULE_WORKER, LocalServer, Recipe, flags, spelled
 from harness.engines.process import Launch
 
-_PRELOAD = ("harness.workers.bundled", "harness.serve.app", "harness.serve.listen", "typer")
+_PRELOAD = (*PRELOAD, "harness.serve.app", "harness.serve.listen", "typer")
 
 
 def start(setup: Setup) -> Engine:

@@ -3,6 +3,7 @@
 import sys
 import traceback
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -28,6 +29,14 @@ COMMANDS = (
 )
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"vlm-harness {version('vlm-harness')}")
+        raise typer.Exit
+
+
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         no_args_is_help=True,
@@ -37,7 +46,11 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     )
 
     @app.callback()
-    def harness() -> None:
+    def harness(
+        _: Annotated[
+            bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+        ] = False,
+    ) -> None:
         """Test whether an engine runs a vision-language model correctly.
 
         Exit status: 0 passed, 1 the gate failed, 2 bad usage or input, 3 could not be judged.

@@ -3,6 +3,7 @@ import time
 import psutil
 import pytest
 
+from harness.runs.store import new_run
 from tests.runs.conftest import TOY
 
 
@@ -141,3 +142,7 @@ def test_the_matrix_its_known_failures_and_its_skips(shell):
 def test_a_run_from_a_newer_format_is_refused(shell):
     (shell.folder / "run.json").write_text('{"format": 99, "checks": [], "novelty": 1}')
     assert "Upgrade vlm-harness" in shell("report", "run.json", status=2)
+
+
+def test_the_version_is_the_one_that_a_run_records(shell):
+    assert shell("--version") == f"vlm-harness {new_run([]).machine['vlm-harness']}\n"

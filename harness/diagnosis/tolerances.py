@@ -35,7 +35,7 @@ FLOOR = Noise(kl=1e-4, gap=0.05, features=0.01)
 # Rounding does not move the vision features this far, whatever the precision.
 UNHEALTHY_FEATURES = 0.2
 # For a precision with no figures of its own, one that is no finer. Any other gets the loosest.
-_STAND_INS = {"float32": ("f16",), "f32": ("float32", "f16"), "float16": ("bfloat16",)}
+_STAND_INS = {"f32": "float32", "float16": "bfloat16"}
 
 
 def tolerance(card: Card, *precisions: str | None) -> Noise:
@@ -74,7 +74,7 @@ def _for_one(card: Card, precision: str | None) -> Noise:
     table = _calibration().twin if card.twin else _calibration().real
     # Nobody publishes a quantised twin.
     name = (precision or ("bfloat16" if card.twin else "unknown")).lower()
-    if measured := next((table[n] for n in (name, *_STAND_INS.get(name, ())) if n in table), None):
+    if measured := table.get(_STAND_INS.get(name, name)):
         limits = allowed(measured)
     else:
         limits = allowed(worst(list(table.values()))).replace(features=UNHEALTHY_FEATURES)

@@ -161,7 +161,10 @@ def test_llava_s_text_models_and_vocabularies_agree_with_the_stack(twin, mean_kl
 
 @pytest.mark.releases
 @pytest.mark.parametrize("version", ["0.2.64", "0.2.73"])
-def test_2024_s_releases_compute_llava_s_features_from_our_files(driver_of, version):
+def test_2024_s_releases_compute_llava_s_features_from_our_files(
+    driver_of, version, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     # At the tower's own size, so that no resizing is involved.
     noise = np.random.default_rng(0).integers(0, 255, (56, 56, 3), np.uint8)
     request = ONE_TILE.replace(messages=(user(png(PIL.Image.fromarray(noise)), "?"),))
@@ -171,6 +174,7 @@ def test_2024_s_releases_compute_llava_s_features_from_our_files(driver_of, vers
             answer = driver.ask(request, probe=Probe(observe=("features",))).answer
             features.append(answer.trace.features)
     np.testing.assert_allclose(*features, atol=0.01)
+    assert not (tmp_path / "llama.log").exists()
 
 
 @pytest.mark.weights

@@ -83,11 +83,25 @@ def test_texts_too_long_to_align_are_refused(tmp_path):
         run("book.txt", "book.txt")
 
 
-def test_two_files_are_scored_without_any_engine_library():
-    words = ["score", "--reference", "truth/a.gt.txt", "--hypothesis", "truth/a.txt", "--json"]
+def output_and_imports(*words):
     command = [sys.executable, "-X", "importtime", "-c", "from harness.cli import main; main()"]
     done = subprocess.run([*command, *words], capture_output=True, text=True, check=True)
-    assert json.loads(done.stdout)["cer"] == 1 / 11
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+HEAVY = {"mlx", "torch", "transformers", "llama_cpp", "pandas", "numpy"}
+
+
+def test_two_files_are_scored_without_any_engine_library():
+    words = ["score", "--reference", "truth/a.gt.txt", "--hypothesis", "truth/a.txt", "--json"]
+    output, imported = output_and_imports(*words)
+    assert json.loads(output)["cer"] == 1 / 11
     assert "jiwer" in imported
-    assert not imported & {"mlx", "torch", "transformers", "llama_cpp", "pandas", "numpy"}
+    assert not imported & HEAVY
+
+
+def test_the_help_needs_no_engine_library():
+    output, imported = output_and_imports("--help")
+    assert "bisect" in output
+    assert "typer" in imported
+    assert not imported & HEAVY

@@ -24,11 +24,7 @@ from harness.core.cards import DEFAULT_MODEL, Card, find_card
 from harness.core.engine import Setup
 from harness.core.files import cached, write_atomically
 from harness.core.generation import Generation, Probe
-from harness.core.request import Request, prompt
-from harness.core.stored import read_json
-from harness.diagnosis.input_stages import relative_error
-from harness.diagnosis.logits import divergences, shifts
-from harness.diagnosis.tolerances import (
+from harness.core.precision import (
     CALIBRATION_FILE,
     UNHEALTHY_FEATURES,
     Calibration,
@@ -36,6 +32,10 @@ from harness.diagnosis.tolerances import (
     allowed,
     worst,
 )
+from harness.core.request import Request, prompt
+from harness.core.stored import read_json
+from harness.crosscheck.input_stages import relative_error
+from harness.decoding.logits import divergences, shifts
 from harness.engines.driver import Driver
 
 # Two tiles wide, the layout on which llama.cpp and transformers make the same image tokens.

@@ -42,6 +42,8 @@ __all__ = [
     "unsupported",
 ]
 
+__path__.append(f"{__path__[0]}/_forwarders")
+
 _HOMES = {
     "api": ("load_run", "run", "to_frame"),
     "cases.images": ("image",),

@@ -116,7 +116,7 @@ def prepare(
     )
     extra = []
     if whole and settings.reproductions:
-        from harness.search.replay import reproduction_scenario
+        from harness.reproduce.replay import reproduction_scenario
 
         extra.append(reproduction_scenario([base / path for path in settings.reproductions]))
     accepted = find_baseline(baseline, base / settings.baseline if settings.baseline else None)

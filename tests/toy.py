@@ -14,7 +14,7 @@ from harness.core.generation import Candidate, Failure, Generation, Probe, Step
 from harness.engines.base import Engine
 from harness.engines.driver import Driver
 from harness.scenarios import find_scenarios
-from harness.scenarios.base import Subject, make_check
+from harness.scenarios.scenario import Subject, make_check
 
 WORDS = [f" {a}{b}" for a in "bdfgk" for b in ("ar", "el", "ix", "on")] + [" é", " 雨"]
 IMAGE_TOKENS = 16

@@ -33,7 +33,7 @@ def code_of(label: str, seed: int = 0) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def code_card(label: str, size: tuple[int, int] = STANDARD_SIZE, *, seed: int = 0) -> Image:
+def draw_code(label: str, size: tuple[int, int] = STANDARD_SIZE, *, seed: int = 0) -> Image:
     """A PNG with the label's word, colour and layout. Every card has the same file name."""
     if size == STANDARD_SIZE and seed == 0 and label in LABELS:
         return Image.of((bundled("datasets") / "codes" / f"{label}.png").read_bytes(), label=label)

@@ -10,10 +10,10 @@ from harness.cli import options
 from harness.core.errors import UsageError
 
 if TYPE_CHECKING:
+    from harness.bisect.examine import Question
+    from harness.bisect.line import Line
+    from harness.bisect.record import Bisection
     from harness.core.engine import Setup
-    from harness.search.bisect_record import Bisection
-    from harness.search.examine import Question
-    from harness.search.line import Line
 
 DEFAULT_OUT = Path("reports/bisect")
 DEFAULT_SCENARIOS = ("load", "repeat", "swap")
@@ -66,14 +66,14 @@ def bisect(
     config: options.Config = None,
 ) -> None:
     """Find the release or commit at which a check began, or ceased, to fail."""
+    from harness.bisect.examine import Question
     from harness.cases.datasets import bundled_cases, load_dataset
     from harness.core.cards import DEFAULT_MODEL
     from harness.core.settings import read_settings
+    from harness.reproduce.record import read_reproduction
+    from harness.reproduce.replay import replay_scenario
+    from harness.reproduce.replay_source import refuse_unless_named
     from harness.scenarios import find_scenarios
-    from harness.search.examine import Question
-    from harness.search.replay import replay_scenario
-    from harness.search.replay_source import refuse_unless_named
-    from harness.search.reproduction import read_reproduction
 
     settings, _ = read_settings(config)
     limit = time_limit or settings.time_limit
@@ -114,8 +114,8 @@ def _line(
     build: str | None,
     dependency: str | None,
 ) -> "Line":
-    from harness.search.commits import CommitLine
-    from harness.search.released import ReleaseLine
+    from harness.bisect.commits import CommitLine
+    from harness.bisect.released import ReleaseLine
 
     if repo and dependency:
         raise UsageError("--repo and --dependency each say what moves. Give one of them.")
@@ -127,11 +127,11 @@ def _line(
 
 
 def _carry_out(line: "Line", question: "Question", out: Path, restart: bool) -> "Bisection":
+    from harness.bisect import search
+    from harness.bisect.store import save_bisection, save_fault, starting_point
     from harness.core.files import own_folder
     from harness.report import print_bisect, write_bisect
     from harness.report.terminal import Screen
-    from harness.search import bisect as search
-    from harness.search.bisect_store import save_bisection, save_fault, starting_point
 
     with own_folder(out):
         start = starting_point(search.begin(line, question), out, restart=restart)

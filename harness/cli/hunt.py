@@ -28,11 +28,11 @@ def hunt(
     time_limit: options.TimeLimit = None,
 ) -> None:
     """Search for a history of requests that changes an answer, and shrink it to a reproduction."""
+    from harness.hunt.search import Budget, hunt_scenario
     from harness.report.terminal import Screen
+    from harness.reproduce.record import REPRODUCTION_FOLDER, Reproduction
+    from harness.reproduce.save import remove_reproduction, save_reproduction
     from harness.runs.plan import Choices, Target
-    from harness.search.hunt import Budget, hunt_scenario
-    from harness.search.reproduction import REPRODUCTION_FOLDER, Reproduction
-    from harness.search.save import remove_reproduction, save_reproduction
 
     setup = options.make_setup(engine, model, mmproj, engine_option, time_limit)
     out = out or DEFAULT_OUT

@@ -11,7 +11,7 @@ from harness.core.errors import UsageError
 
 if TYPE_CHECKING:
     from harness.core.engine import Setup
-    from harness.search.reproduction import Reproduction
+    from harness.reproduce.record import Reproduction
 
 DEFAULT_OUT = Path("reports/replay")
 
@@ -43,12 +43,12 @@ def replay(
     from harness.cases.bodies import read_body
     from harness.core.cards import DEFAULT_MODEL
     from harness.engines.registry import DEFAULT_ENGINE
+    from harness.reproduce.pasted import pasted_scenario
+    from harness.reproduce.record import Reproduction
+    from harness.reproduce.replay import replay_scenario
+    from harness.reproduce.replay_source import chosen_checks, read_source
     from harness.runs.plan import Choices, Target
     from harness.runs.record import Run
-    from harness.search.pasted import pasted_scenario
-    from harness.search.replay import replay_scenario
-    from harness.search.replay_source import chosen_checks, read_source
-    from harness.search.reproduction import Reproduction
 
     source, recorded = read_source(file), []
     if check and not isinstance(source, Run):
@@ -96,7 +96,7 @@ def _setup(
     """The recorded setup, as the flags change it."""
     from harness.core.cards import find_card
     from harness.engines.registry import check_name
-    from harness.search.replay_source import refuse_unless_named
+    from harness.reproduce.replay_source import refuse_unless_named
 
     setup = recorded.replace(engine=engine or recorded.engine)
     if engine_option or setup.name != recorded.name:
@@ -112,7 +112,7 @@ def _setup(
 
 
 def _reference(setup: "Setup", against: str | None, recorded: "Setup | None") -> "Setup | None":
-    from harness.search.replay_source import chooses_code
+    from harness.reproduce.replay_source import chooses_code
 
     if against is None:
         usable = recorded and not chooses_code(recorded)
@@ -130,7 +130,7 @@ def _loaded(reproduction: "Reproduction") -> "Reproduction":
 
 def _save(reproductions: "list[Reproduction]", folder: Path) -> None:
     from harness.report.terminal import Screen
-    from harness.search.save import save_reproduction
+    from harness.reproduce.save import save_reproduction
 
     if len(reproductions) > 1:
         ids = ", ".join(one.check.id for one in reproductions[:10])

@@ -8,8 +8,8 @@ from harness.cli.options import Seed
 from harness.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from harness.faults import Fault
-    from harness.search.selftest import Catch, Testbed
+    from harness.selftest.execute import Catch, Testbed
+    from harness.selftest.faults import Fault
 
 FAULTY_MODEL = "tiny-idefics3"
 
@@ -40,9 +40,9 @@ def selftest(
         raise UsageError("--fault, --quick and --healthy each choose what is run. Give only one.")
     from harness.core.cards import card_names, find_card
     from harness.core.text import counted
-    from harness.faults import FAULTS, find_fault
     from harness.report.terminal import Screen
-    from harness.search.selftest import Testbed, quick_faults
+    from harness.selftest.execute import Testbed, quick_faults
+    from harness.selftest.faults import FAULTS, find_fault
 
     if healthy:
         twins = [model] if model else [name for name in card_names() if find_card(name).twin]
@@ -66,7 +66,7 @@ def selftest(
 def _run_faults(faults: "list[Fault]", bed: "Testbed", every_scenario: bool) -> "list[Catch]":
     """Print a row for each fault as it is judged."""
     from harness.report.terminal import Screen
-    from harness.search.selftest import catch
+    from harness.selftest.execute import catch
 
     screen, catches, kind = Screen(), [], ""
     width = max(len(fault.name) for fault in faults)
@@ -86,7 +86,7 @@ def _run_faults(faults: "list[Fault]", bed: "Testbed", every_scenario: bool) -> 
 def _run_healthy(bed: "Testbed", ids: set[str] | None = None) -> int:
     """Print the run's row and its false alarms. Returns how many there were."""
     from harness.report.terminal import Screen
-    from harness.search.selftest import alarms, healthy_checks
+    from harness.selftest.execute import alarms, healthy_checks
 
     screen, checks = Screen(), healthy_checks(bed, ids)
     raised = alarms(checks)

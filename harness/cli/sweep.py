@@ -50,12 +50,12 @@ def sweep(
     """Try a parameter's values, say which one to use, and whether the engine applies it."""
     from harness.cases.datasets import bundled_cases, load_dataset
     from harness.core.files import write_atomically
-    from harness.diagnosis.parameters import make_grid
-    from harness.diagnosis.sweep import Plan, run_sweep
-    from harness.diagnosis.sweep_record import SWEEP_FILE
     from harness.engines.driver import Driver
     from harness.engines.registry import DEFAULT_ENGINE
     from harness.report import print_sweep, write_sweep
+    from harness.sweep.execute import Plan, run_sweep
+    from harness.sweep.parameters import make_grid
+    from harness.sweep.record import SWEEP_FILE
 
     grid = make_grid(param, values or ())
     drivers = [

@@ -76,6 +76,8 @@ class Check(Record):
     scenario: str
     status: Status
     reason: str  # one sentence
+    code: str = ""  # why it did not pass, for programs: "crashed", "unsupported", "loop", ...
+    severity: float | None = None  # how bad the failure is; comparable only under one code
     engine: str = ""  # as the user named it, with any @VERSION
     model: str = ""
     score: Score | None = None  # gated against the baseline's

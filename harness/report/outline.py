@@ -13,8 +13,8 @@ from harness.core.cards import card_names
 from harness.core.check import Check
 from harness.core.engine import split_engine
 from harness.report.wording import shell, shown_path
+from harness.reproduce.replay_source import chooses_code, runs_own_code
 from harness.runs.record import RUN_FILE, Change, Run, Verdict
-from harness.search.replay_source import chooses_code, runs_own_code
 
 Group = Literal["blocking", "error", "known", "skip", "pass"]
 

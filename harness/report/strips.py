@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-from harness.diagnosis.sweep_record import Output
 from harness.scoring.text import align, normalise
+from harness.sweep.record import Output
 
 Stretch = tuple[str, int]  # a kind of text, and its length
 

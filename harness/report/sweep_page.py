@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.files import write_atomically
-from harness.diagnosis.sweep_record import EngineSweep, Output, Setting, Sweep, SweptCase, shown
 from harness.report import sweep_tables
 from harness.report.diff import diff, folded
 from harness.report.page import PAGE_FILE, render
 from harness.report.strips import Stretch, strips
+from harness.sweep.record import EngineSweep, Output, Setting, Sweep, SweptCase, shown
 
 _MOST_STRIPS = 400  # for one engine; the CSV has every output
 _TONES = {"clean": "pass", "loops": "known", "unanswered": "skip"}

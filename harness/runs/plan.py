@@ -14,7 +14,7 @@ from harness.core.record import digest
 from harness.core.settings import Matrix, Settings
 from harness.engines.registry import DEFAULT_ENGINE, check_name, find_setup
 from harness.scenarios import DEFAULT, find_scenarios
-from harness.scenarios.base import Scenario
+from harness.scenarios.scenario import Scenario
 
 NO_REFERENCE = "none"
 

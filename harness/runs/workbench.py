@@ -15,7 +15,7 @@ from harness.core.text import first_line
 from harness.engines.base import StartError, StartRefusedError
 from harness.engines.driver import Driver
 from harness.runs.plan import NO_REFERENCE, Target, Unit
-from harness.scenarios.base import Finding, Planned, Subject, make_check
+from harness.scenarios.scenario import Finding, Planned, Subject, make_check
 
 
 class Result(Record):

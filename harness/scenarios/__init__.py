@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from importlib import import_module
 
 from harness.core.errors import unknown_name
-from harness.scenarios.base import Scenario
+from harness.scenarios.scenario import Scenario
+
+__path__.append(f"{__path__[0]}/../_forwarders/scenarios")
 
 # Each is the `SCENARIO` of the module of that name.
 DEFAULT = ("load", "repeat", "swap", "ocr", "penalty", "crosscheck")

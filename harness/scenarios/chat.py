@@ -6,10 +6,10 @@ from functools import partial
 
 from harness.core.generation import Exchange
 from harness.core.request import Request, Sampling, assistant, prompt, system, user
-from harness.scenarios.base import Finding, Planned, Scenario, Subject, broken, held, sentence
-from harness.scenarios.consistency import consistent, play
+from harness.scenarios.consistency import consistent, run_history
+from harness.scenarios.inputs import answer_length, code_image, text_only
 from harness.scenarios.margins import differ, revealing
-from harness.scenarios.requests import answer_length, card, text_only
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, broken, held, sentence
 
 ADDITION = " Keep to plain words, and leave out nothing that matters."
 
@@ -25,7 +25,7 @@ class Conversation:
 
     def request(self, subject: Subject) -> Request:
         first, second = (
-            [card(subject, label)] if label else []
+            [code_image(subject, label)] if label else []
             for label in (self.first_image, self.second_image)
         )
         messages = [
@@ -54,7 +54,7 @@ def plan(subject: Subject) -> Iterator[Planned]:
         yield name, partial(_counts, subject, name.replace("-", " "), *pair)
 
     def showing(labels: str) -> Request:
-        images = [card(subject, label) for label in labels]
+        images = [code_image(subject, label) for label in labels]
         return prompt(*images, subject.card.prompt, max_tokens=answer_length(subject))
 
     yield "two-images", lambda: _counts(subject, "first of two images", showing("B"), showing("AB"))
@@ -112,7 +112,9 @@ def _told_apart(subject: Subject, what: str, one: Exchange, other: Exchange) -> 
 
 def _revised(subject: Subject) -> Finding:
     """What an engine that tracks a session by length, or by text alone, gets wrong."""
-    opening = prompt(card(subject, "A"), Conversation.question, max_tokens=answer_length(subject))
+    opening = prompt(
+        code_image(subject, "A"), Conversation.question, max_tokens=answer_length(subject)
+    )
     reply = subject.driver.fresh(opening, "the first turn").text.strip() or Conversation.reply
     continued = Conversation(reply=reply)
     turns = {
@@ -127,7 +129,7 @@ def _revised(subject: Subject) -> Finding:
         "a shortened history": opening,
         "an unrelated prompt": text_only(subject),
     }
-    history = play(subject, list(turns.values()), list(turns))
+    history = run_history(subject, list(turns.values()), list(turns))
     passed = "Continued, edited, shortened and unrelated conversations all get the cold answer"
     return consistent(subject, history, passed)
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from harness.core.request import Request
-from harness.scenarios.base import Finding, Planned, Scenario, Subject
 from harness.scenarios.consistency import consistent
-from harness.scenarios.requests import about, describe, text_only
+from harness.scenarios.inputs import describe, image_request, text_only
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
-    first, second, third = (about(subject, label) for label in "ABC")
+    first, second, third = (image_request(subject, label) for label in "ABC")
     length = first.sampling.max_tokens
     unlike = [
         first.sampled(max_tokens=length * 2),
@@ -27,7 +27,7 @@ def _together(subject: Subject, requests: list[Request]) -> Finding:
     if "overlap" not in subject.driver.info.features:
         return Finding("skip", "The engine takes one request at a time")
     # Who runs beside whom depends on timing, so cheap subjects get several orders.
-    for turn in range(3 if subject.cheap else 1):
+    for turn in range(3 if subject.in_depth else 1):
         order = requests[turn:] + requests[:turn]
         labels = [
             f"request {number} of {len(order)} at once ({describe(request)})"

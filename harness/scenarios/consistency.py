@@ -8,9 +8,9 @@ from harness.core.generation import Exchange, Probe
 from harness.core.request import Request
 from harness.core.text import quoted
 from harness.engines.driver import History
-from harness.scenarios.base import Finding, Subject, attempt, held, sentence, unanswered
+from harness.scenarios.inputs import SIZES, describe, numbered
 from harness.scenarios.margins import margin_between
-from harness.scenarios.requests import SIZES, describe, numbered
+from harness.scenarios.scenario import Finding, Subject, attempt, held, sentence, unanswered
 
 Ask = Callable[[Request, str], Exchange]
 
@@ -20,7 +20,7 @@ WEAKER = (
 )
 
 
-def play(
+def run_history(
     subject: Subject, requests: Sequence[Request], details: Sequence[str] = ()
 ) -> list[Exchange]:
     """Send the requests to one new process, up to the one that fails for its death."""
@@ -143,13 +143,13 @@ def _self_variation(
     subject: Subject, history: Sequence[Exchange], index: int, fresh: Exchange
 ) -> Finding | None:
     request = fresh.request
-    count = 4 if subject.cheap else 2
+    count = 4 if subject.in_depth else 2
     if subject.driver.info.restartable:
         controls = [subject.driver.control(request, "another fresh process") for _ in range(count)]
         return _varies([fresh, *controls])
     # The nearest thing to equal state is the same run-up, played again.
     run_up = [exchange.request for exchange in history[max(index - 2, 0) : index + 1]]
-    return _varies([play(subject, run_up)[-1] for _ in range(count + 1)])
+    return _varies([run_history(subject, run_up)[-1] for _ in range(count + 1)])
 
 
 def _varies(controls: Sequence[Exchange]) -> Finding | None:

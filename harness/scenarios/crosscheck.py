@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from harness.core.case import Case
 from harness.core.check import Evidence, Status
 from harness.core.text import first_line
-from harness.diagnosis.case_requests import case_request
-from harness.diagnosis.comparison import Conclusion, compare
-from harness.diagnosis.sides import Side, reference_side
+from harness.crosscheck.comparison import Conclusion, compare
+from harness.crosscheck.sides import Side, reference_side
+from harness.decoding.case_requests import case_request
 from harness.engines.base import StartError
-from harness.scenarios.base import Finding, Planned, Scenario, Subject
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject
 
 BUNDLED_TOKENS, USER_TOKENS = 96, 256
 MOST_TOKENS = 1024  # each step holds a whole vocabulary of logits, twice

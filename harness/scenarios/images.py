@@ -12,7 +12,10 @@ from PIL.ExifTags import Base as Exif
 from harness.cases.images import open_upright
 from harness.core.request import Image
 from harness.core.text import first_line, quoted
-from harness.scenarios.base import (
+from harness.scenarios.consistency import Ask, isolated
+from harness.scenarios.inputs import code_image, corrupt, image_request
+from harness.scenarios.margins import differ, mismatch, revealing
+from harness.scenarios.scenario import (
     Finding,
     Planned,
     Scenario,
@@ -21,9 +24,6 @@ from harness.scenarios.base import (
     held,
     unanswered,
 )
-from harness.scenarios.consistency import Ask, isolated
-from harness.scenarios.margins import differ, mismatch, revealing
-from harness.scenarios.requests import about, card, corrupt
 
 Picture = PIL.Image.Image
 
@@ -48,7 +48,7 @@ def _file(picture: Picture, name: str, **options: Any) -> Image:
 
 
 def _picture(subject: Subject) -> Picture:
-    return open_upright(card(subject, "C").read())
+    return open_upright(code_image(subject, "C").read())
 
 
 def _sixteen_bit(grey: Picture) -> Picture:
@@ -71,9 +71,11 @@ _LOSSLESS: dict[str, tuple[Callable[[Picture], Picture], Callable[[Picture], Ima
 def _lossless(subject: Subject, form: str, ask: Ask) -> Finding:
     reduce, save = _LOSSLESS[form]
     picture = reduce(_picture(subject))
-    plain = ask(about(subject, _file(picture.convert("RGB"), "rgb.png")), "the plain RGB file")
+    plain = ask(
+        image_request(subject, _file(picture.convert("RGB"), "rgb.png")), "the plain RGB file"
+    )
     image = save(picture)
-    variant = ask(about(subject, image), f"the {form} file")
+    variant = ask(image_request(subject, image), f"the {form} file")
     # A library has no way to refuse but to raise, and many servers pass that on as a 500.
     lack = variant.failure
     declined = lack and lack.kind in ("refused", "crashed") and not lack.fatal
@@ -96,7 +98,7 @@ def _transparency(subject: Subject, ask: Ask) -> Finding:
     for name, hidden in (("hidden-white", 255), ("hidden-black", 0)):
         pixels[:, half:] = (hidden, hidden, hidden, 0)
         image = _file(PIL.Image.fromarray(pixels), f"{name}.png")
-        answers.append(ask(about(subject, image), f"the {name} file"))
+        answers.append(ask(image_request(subject, image), f"the {name} file"))
     reason = "Alpha is dropped: the colour under fully transparent pixels changes the answer"
     return mismatch(subject, answers[0], answers[1], reason) or held(
         "The colour under transparent pixels makes no difference", *answers
@@ -109,7 +111,7 @@ def _exif_rotation(subject: Subject) -> Finding:
     exif = PIL.Image.Exif()
     exif[Exif.Orientation] = 6
     untagged, tagged, upright = (
-        revealing(subject, about(subject, image))
+        revealing(subject, image_request(subject, image))
         for image in (
             _file(sideways, "sideways.jpeg", quality=95),
             _file(sideways, "tagged.jpeg", quality=95, exif=exif),
@@ -132,7 +134,7 @@ def _odd_sizes(subject: Subject, ask: Ask) -> Finding:
     answers = []
     for width, height in ((33, 35), (499, 41)):
         image = _file(_picture(subject).resize((width, height)), f"{width}x{height}.png")
-        answers.append(ask(about(subject, image), f"a {width}x{height} image"))
+        answers.append(ask(image_request(subject, image), f"a {width}x{height} image"))
         if answers[-1].failure:
             return unanswered(subject, answers[-1:])
     return held("A tiny image and a thin one are both answered", *answers)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from harness.core.generation import Exchange
 from harness.core.request import prompt
 from harness.core.text import quoted
-from harness.scenarios.base import Finding, Planned, Scenario, Subject, broken, held, unanswered
+from harness.scenarios.inputs import image_request
 from harness.scenarios.margins import differ, revealing
-from harness.scenarios.requests import about
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, broken, held, unanswered
 
 LONGER = 96  # tokens
 
@@ -19,7 +19,7 @@ def plan(subject: Subject) -> Iterator[Planned]:
 
 
 def _first_call(subject: Subject, label: str) -> Exchange:
-    return subject.driver.fresh(about(subject, label), f"a first call (image {label})")
+    return subject.driver.fresh(image_request(subject, label), f"a first call (image {label})")
 
 
 def _answers(subject: Subject) -> Finding:

@@ -6,9 +6,9 @@ from functools import partial
 
 from harness.core.generation import Exchange
 from harness.core.request import Request, prompt
-from harness.scenarios.base import Finding, Planned, Scenario, Subject, broken, held
+from harness.scenarios.inputs import answer_length, code_image
 from harness.scenarios.margins import differ, mismatch, revealing
-from harness.scenarios.requests import answer_length, card
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, broken, held
 
 USUAL_STEP = 2048
 SMALL_STEPS = (16, 37)  # one that divides the usual sizes, and one that divides nothing
@@ -19,7 +19,7 @@ WORDS = "stone river lamp field north bread glass winter horse paper green small
 def plan(subject: Subject) -> Iterator[Planned]:
     yield "small-steps", lambda: _small_steps(subject)
     yield "over-step", partial(_around_step, subject, 160, image_last=False)
-    if subject.cheap:
+    if subject.in_depth:
         yield "under-step", partial(_around_step, subject, -40, image_last=False)
         # The image starts before the first chunk's end and finishes after it.
         yield "image-across-step", partial(_around_step, subject, 0, image_last=True)
@@ -33,7 +33,9 @@ def _request(
     # The sample repeats, so that its token count predicts that of any length.
     sample = random.Random(subject.seed).choices(WORDS, k=SAMPLE_WORDS)
     filler = " ".join(sample[index % SAMPLE_WORDS] for index in range(words))
-    parts = (filler, card(subject, label)) if image_last else (card(subject, label), filler)
+    parts = (
+        (filler, code_image(subject, label)) if image_last else (code_image(subject, label), filler)
+    )
     return prompt(*parts, f"\n{subject.card.prompt}", max_tokens=answer_length(subject))
 
 
@@ -42,7 +44,7 @@ def _small_steps(subject: Subject) -> Finding:
     if "prefill_step" not in subject.driver.info.features:
         return Finding("skip", "The engine takes no prefill step")
     whole = subject.driver.fresh(request.replace(prefill_step=4 * USUAL_STEP), "one chunk")
-    for step in SMALL_STEPS if subject.cheap else SMALL_STEPS[1:]:
+    for step in SMALL_STEPS if subject.in_depth else SMALL_STEPS[1:]:
         chunked = subject.driver.fresh(request.replace(prefill_step=step), f"chunks of {step}")
         reason = f"Prefill in chunks of {step} tokens changes the answer"
         if failure := mismatch(subject, whole, chunked, reason):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from harness.core.generation import Exchange
 from harness.core.request import Request
 from harness.core.text import quoted
-from harness.scenarios.base import Finding, Subject, broken
+from harness.scenarios.scenario import Finding, Subject, broken
 
 CANDIDATES = 5
 # The lead, in nats, that another batch shape or a cache hit can overturn: a few units in the last

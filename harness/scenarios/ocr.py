@@ -7,17 +7,17 @@ from functools import cached_property, partial
 from harness.core.case import Case, TextRule
 from harness.core.check import Claim, Evidence
 from harness.core.generation import Exchange, NoAnswerError
+from harness.core.precision import tolerance
 from harness.core.record import digest
 from harness.core.request import Request, Sampling
 from harness.core.score import Score
 from harness.core.text import first_line, quoted
-from harness.diagnosis.case_requests import transcription
-from harness.diagnosis.logits import gaps
-from harness.diagnosis.sides import AUTHORITY, reference_side, score_under
-from harness.diagnosis.tokens import find_tokens
-from harness.diagnosis.tolerances import tolerance
+from harness.crosscheck.sides import AUTHORITY, reference_side, score_under
+from harness.decoding.case_requests import transcription
+from harness.decoding.logits import gaps
+from harness.decoding.tokens import find_tokens
 from harness.engines.base import StartError
-from harness.scenarios.base import Finding, Planned, Scenario, Subject, unanswered
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, unanswered
 from harness.scoring import text as scoring
 from harness.scoring.rules import check_rule
 

@@ -5,10 +5,10 @@ from functools import partial
 
 from harness.core.generation import Exchange, Generation
 from harness.core.request import Request, prompt
-from harness.scenarios.base import Finding, Planned, Scenario, Subject, broken, held
 from harness.scenarios.consistency import Ask, isolated
+from harness.scenarios.inputs import code_image, describe
 from harness.scenarios.margins import mismatch
-from harness.scenarios.requests import card, describe
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, broken, held
 
 REPETITIVE = "Write a long list of the colours, shapes and words that a card like this can have."
 HOT = 2.0  # the highest temperature that OpenAI's schema allows
@@ -43,9 +43,9 @@ def plan(subject: Subject) -> Iterator[Planned]:
 
 
 def _with_and_without_image(subject: Subject, test: Test, ask: Ask) -> Finding:
-    length = 24 if subject.cheap else 12
+    length = 24 if subject.in_depth else 12
     findings = []
-    for images in ([card(subject, "A")], []):
+    for images in ([code_image(subject, "A")], []):
         findings.append(test(ask, prompt(*images, REPETITIVE, max_tokens=length)))
         if findings[-1].status in ("fail", "error"):
             return findings[-1]

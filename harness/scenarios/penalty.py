@@ -6,10 +6,11 @@ from dataclasses import replace
 from harness.core.case import Case
 from harness.core.check import Evidence, Table
 from harness.core.generation import Exchange
+from harness.core.precision import rounding
 from harness.core.request import Sampling
 from harness.core.score import Score
-from harness.diagnosis.case_requests import case_request
-from harness.diagnosis.response import (
+from harness.decoding.case_requests import case_request
+from harness.decoding.response import (
     logits_probe,
     misapplied_at,
     repeats_itself,
@@ -17,10 +18,9 @@ from harness.diagnosis.response import (
     with_logits,
     wrong_start,
 )
-from harness.diagnosis.tokens import find_tokens
-from harness.diagnosis.tolerances import rounding
-from harness.scenarios.base import Finding, Planned, Scenario, Subject, broken
+from harness.decoding.tokens import find_tokens
 from harness.scenarios.ocr import inputs_digest, score_answer
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, broken
 
 MAX_TOKENS = 96
 MILD, EXTREME, UTMOST = 1.1, 5.0, 100.0
@@ -37,7 +37,7 @@ def _sweep(subject: Subject, case: Case) -> Finding:
     control = driver.ask(request, "no penalty")
     answers = {1.0: control}
     scores = {1.0: score_answer(subject, case, control)}
-    for value in (1.02, MILD, 1.3, EXTREME) if subject.cheap else (MILD, EXTREME):
+    for value in (1.02, MILD, 1.3, EXTREME) if subject.in_depth else (MILD, EXTREME):
         answers[value] = _penalised(subject, control, value)
         scores[value] = score_answer(subject, case, answers[value])
 
@@ -67,7 +67,7 @@ def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float,
             return broken(reason, "different_text", extreme, control)
     if wrong:
         return wrong
-    if subject.cheap and not unchanged(control, subject.driver.ask(control.request, "again")):
+    if subject.in_depth and not unchanged(control, subject.driver.ask(control.request, "again")):
         reason = "The engine answers one greedy request in two ways, so a change proves nothing"
         return Finding("skip", reason, everything)
 

@@ -8,28 +8,28 @@ from statistics import median
 from harness.core.check import Claim, Evidence
 from harness.core.generation import Exchange
 from harness.core.request import Request
-from harness.scenarios.base import Finding, Planned, Scenario, Subject, held, unanswered
-from harness.scenarios.consistency import consistent, play
-from harness.scenarios.requests import about, corrupt, text_only
+from harness.scenarios.consistency import consistent, run_history
+from harness.scenarios.inputs import corrupt, image_request, text_only
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, held, unanswered
 
 MEGABYTE = 2**20
 CONFIRMING_CALLS = 24
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
-    request = about(subject, "A")
-    calls = 12 if subject.cheap else 4
-    history = cache(lambda: play(subject, [request] * calls))
+    request = image_request(subject, "A")
+    calls = 12 if subject.in_depth else 4
+    history = cache(lambda: run_history(subject, [request] * calls))
     passed = f"{calls} calls in one process all equal a fresh one"
     yield "same-request", lambda: consistent(subject, history(), passed)
     yield "memory", lambda: _memory(subject, history())
 
     interruptions = {
         "text-only": text_only(subject),
-        "cancelled": about(subject, "C").replace(stream=True, cancel_after=2),
+        "cancelled": image_request(subject, "C").replace(stream=True, cancel_after=2),
         "refused": corrupt(subject),
     }
-    if not subject.cheap:
+    if not subject.in_depth:
         yield "interrupted", lambda: _interrupted(subject, interruptions)
         return
     for name, interruption in interruptions.items():
@@ -39,15 +39,15 @@ def plan(subject: Subject) -> Iterator[Planned]:
 
 
 def _interrupted(subject: Subject, interruptions: dict[str, Request]) -> Finding:
-    request = about(subject, "A")
+    request = image_request(subject, "A")
     between = list(interruptions.values())
     requests = [request, *between, request]
     details = ["", *interruptions, f"image A, after a {' and a '.join(interruptions)} call"]
-    if subject.cheap:
+    if subject.in_depth:
         # A cache can make the repeated image immune, so a new one follows the interruption too.
-        requests += [*between, about(subject, "B")]
+        requests += [*between, image_request(subject, "B")]
         details += [*interruptions, details[-1].replace("image A", "image B")]
-    history = play(subject, requests, details)
+    history = run_history(subject, requests, details)
     # An interruption need not be answered, but a text-only answer must be the fresh one.
     unjudged = [
         index
@@ -78,18 +78,20 @@ def _ended_early(subject: Subject, history: list[Exchange]) -> Finding:
 
 
 def _after_other_sampling(subject: Subject) -> Finding:
-    request = about(subject, "A")
+    request = image_request(subject, "A")
     hot = request.sampled(temperature=1.5, seed=7, max_tokens=5)
     penalised = request.sampled(repetition_penalty=3.0)
     turns = [(hot, "sampled"), (request, "image A, greedy again")]
     turns += [(penalised, "with a penalty"), (penalised, "with the penalty again")]
     turns += [(request, "image A, with no penalty again")]
-    history = play(subject, [request for request, _ in turns], [detail for _, detail in turns])
+    history = run_history(
+        subject, [request for request, _ in turns], [detail for _, detail in turns]
+    )
     return consistent(subject, history, "Sampling values end with their request", unjudged=(0,))
 
 
 def _other_sizes(subject: Subject) -> Finding:
-    history = play(subject, [about(subject, label) for label in "ACCEEA"])
+    history = run_history(subject, [image_request(subject, label) for label in "ACCEEA"])
     return consistent(subject, history, "Repeated calls with three image sizes equal fresh ones")
 
 
@@ -102,7 +104,7 @@ def _memory(subject: Subject, history: list[Exchange]) -> Finding:
     growth = _growth(history[1:])
     if growth > limit:
         # Allocators take some calls to settle, so only growth that goes on counts.
-        history = play(subject, [history[0].request] * CONFIRMING_CALLS)
+        history = run_history(subject, [history[0].request] * CONFIRMING_CALLS)
         if history[-1].failure:
             return unanswered(subject, history)
         growth = _growth(history[len(history) // 2 :])

@@ -7,10 +7,10 @@ from harness.core.check import ClaimKind
 from harness.core.generation import Exchange
 from harness.core.request import Request, prompt
 from harness.core.text import quoted
-from harness.scenarios.base import Finding, Planned, Scenario, Subject, broken, held
 from harness.scenarios.consistency import Ask, isolated
+from harness.scenarios.inputs import code_image
 from harness.scenarios.margins import margin_between
-from harness.scenarios.requests import card
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, broken, held
 
 WORDY = "Describe this card in detail: its colours, its shapes and its text."
 MULTIBYTE = (
@@ -24,7 +24,7 @@ MULTIBYTE = (
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
-    request = prompt(card(subject, "A"), WORDY, max_tokens=32 if subject.cheap else 20)
+    request = prompt(code_image(subject, "A"), WORDY, max_tokens=32 if subject.in_depth else 20)
     tests: dict[str, Callable[[Ask], Finding]] = {
         "joined": partial(_joined, subject, request),
         "utf-8": partial(_multibyte, subject),
@@ -69,14 +69,14 @@ def _joined(subject: Subject, request: Request, ask: Ask) -> Finding:
 def _multibyte(subject: Subject, ask: Ask) -> Finding:
     seen: list[Exchange] = []
     for text in MULTIBYTE:
-        whole, streamed = _both(ask, prompt(text, max_tokens=96 if subject.cheap else 24))
+        whole, streamed = _both(ask, prompt(text, max_tokens=96 if subject.in_depth else 24))
         if _visible(whole.text).isascii() and _visible(streamed.text).isascii():
             continue
         if failure := _compare(subject, whole, streamed, "Streaming breaks multi-byte characters"):
             return failure
         seen += [whole, streamed]
         # Not every such character is split across tokens, so a few answers are looked at.
-        if len(seen) >= (6 if subject.cheap else 4):
+        if len(seen) >= (6 if subject.in_depth else 4):
             break
     if not seen:
         return Finding("skip", "The model wrote no multi-byte character")

@@ -6,41 +6,46 @@ import PIL.Image
 
 from harness.cases.images import open_upright, png
 from harness.core.request import Request
-from harness.scenarios.base import Finding, Planned, Scenario, Subject
-from harness.scenarios.consistency import consistent, play
-from harness.scenarios.requests import about, card
+from harness.scenarios.consistency import consistent, run_history
+from harness.scenarios.inputs import code_image, image_request
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
     # The long orders put each image after several others, of its own size and not.
-    first, second = ("ABCDEBADCAEB", "CDABEDCBA") if subject.cheap else ("ABC", "CDA")
-    yield "image-first", lambda: _swap(subject, [about(subject, label) for label in first])
+    first, second = ("ABCDEBADCAEB", "CDABEDCBA") if subject.in_depth else ("ABC", "CDA")
+    yield "image-first", lambda: _swap(subject, [image_request(subject, label) for label in first])
     yield (
         "text-first",
-        lambda: _swap(subject, [about(subject, label, text_first=True) for label in second]),
+        lambda: _swap(
+            subject, [image_request(subject, label, text_first=True) for label in second]
+        ),
     )
-    if subject.cheap:
+    if subject.in_depth:
         yield "same-name", lambda: _swap(subject, _under_one_name(subject))
         yield "same-bytes", lambda: _swap(subject, _in_two_shapes(subject))
 
 
 def _under_one_name(subject: Subject) -> list[Request]:
-    return [about(subject, card(subject, label).replace(name="image.png")) for label in "ABCA"]
+    return [
+        image_request(subject, code_image(subject, label).replace(name="image.png"))
+        for label in "ABCA"
+    ]
 
 
 def _in_two_shapes(subject: Subject) -> list[Request]:
     """Two images with the same pixel bytes, which a hash without the size cannot tell apart."""
-    wide = open_upright(card(subject, "C").read())
+    wide = open_upright(code_image(subject, "C").read())
     tall = PIL.Image.frombytes("RGB", wide.size[::-1], wide.tobytes())
-    reshaped = about(subject, png(tall, name="reshaped.png", label="C reshaped"))
-    return [about(subject, "C"), reshaped, about(subject, "C")]
+    reshaped = image_request(subject, png(tall, name="reshaped.png", label="C reshaped"))
+    return [image_request(subject, "C"), reshaped, image_request(subject, "C")]
 
 
 def _swap(subject: Subject, requests: list[Request]) -> Finding:
     if not subject.driver.info.restartable:
         # Without fresh processes, only a second order can show that order matters.
         requests = requests + requests[-2::-1]
-    history = play(subject, requests)
+    history = run_history(subject, requests)
     images = len({request.images for request in requests})
     passed = f"{len(requests)} requests over {images} images each got that image's own answer"
     finding = consistent(subject, history, passed)

@@ -66,20 +66,20 @@ def assert_history_independent(
     The default is four code cards of two sizes, and then the first again.
     """
     __tracebackhide__ = True
-    from harness.cases.codes import code_card
+    from harness.cases.codes import draw_code
     from harness.core.request import prompt
-    from harness.scenarios.base import Subject, attempt
-    from harness.scenarios.consistency import consistent, play
+    from harness.scenarios.consistency import consistent
+    from harness.scenarios.scenario import Subject, attempt
 
     subject = Subject(engine.driver)
     if requests is None:
-        cards = [code_card("A"), code_card("B"), code_card("C", (640, 384)), code_card("D")]
+        cards = [draw_code("A"), draw_code("B"), draw_code("C", (640, 384)), draw_code("D")]
         requests = [prompt(card, subject.card.prompt, max_tokens=12) for card in (*cards, cards[0])]
     if len(requests) < 2:
         raise UsageError("A history needs at least two requests.")
     if len({engine.driver.edge(request) for request in requests}) > 1:
         raise UsageError("One process has one longest_edge. Give every request the same.")
-    finding = attempt(subject, lambda: consistent(subject, play(subject, requests), ""))
+    finding = attempt(subject, lambda: consistent(subject, run_history(subject, requests), ""))
     if finding.status != "pass":
         prefix = "" if finding.status == "fail" else "The history could not be judged. "
         raise AssertionError(explain(f"{prefix}{finding.reason}.", finding.evidence))

@@ -9,7 +9,7 @@ import PIL.Image
 import pillow_heif
 import pytest
 
-from harness.cases.codes import LABELS, code_card, code_of
+from harness.cases.codes import LABELS, code_of, draw_code
 from harness.cases.datasets import bundled_cases, load_dataset
 from harness.cases.images import fetch, open_upright
 from harness.cases.pages import draw_all
@@ -93,7 +93,7 @@ def test_fetch_keeps_bytes_from_a_path_or_a_url(tmp_path):
 
 @pytest.mark.parametrize(("size", "seed"), [((512, 512), 0), ((300, 700), 5)])
 def test_code_cards_differ_strongly_even_at_56_pixels(size, seed):
-    cards = [open_upright(code_card(label, size, seed=seed).read()) for label in LABELS]
+    cards = [open_upright(draw_code(label, size, seed=seed).read()) for label in LABELS]
     assert {card.size for card in cards} == {size}
     small = [card.resize((56, 56)) for card in cards]
     assert min(distance(*pair) for pair in itertools.combinations(small, 2)) > 50

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from typer.testing import CliRunner
 
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.cli import build_app
 from harness.core.errors import UsageError
 
@@ -21,7 +21,7 @@ def generate(*arguments):
 
 def test_the_text_is_streamed_or_given_as_json(tmp_path):
     path = tmp_path / "card.png"
-    path.write_bytes(code_card("A").read())
+    path.write_bytes(draw_code("A").read())
     options = ["--image", path, "--system", "Be brief.", "--repetition-penalty", 1.5]
     plain = generate(*options)
     whole = json.loads(generate(*options, "--json", "--logprobs", 2).stdout)

@@ -8,7 +8,7 @@ from harness.engines.base import Engine
 from harness.engines.driver import Driver
 from harness.engines.registry import find_setup, start_engine
 from harness.scenarios import find_scenarios
-from harness.scenarios.base import Subject, make_check
+from harness.scenarios.scenario import Subject, make_check
 
 TWIN = "tiny-idefics3"
 

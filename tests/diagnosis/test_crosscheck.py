@@ -6,7 +6,7 @@ import pytest
 
 from harness.core.engine import unsupported
 from harness.core.generation import Generation
-from harness.diagnosis.comparison import STAGES
+from harness.crosscheck.comparison import STAGES
 from tests.diagnosis.pairs import Altered, bundled, check, driver, planted, scripted, text_only
 
 WIDE = bundled("wide", max_tokens=32)

@@ -6,7 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from harness.core.request import Sampling
-from harness.diagnosis.penalties import NEUTRAL, Answer, Reach, threshold
+from harness.decoding.penalties import NEUTRAL, Answer, Reach, threshold
 from harness.engines.registry import start_engine
 from harness.stack.sampler import Sampler
 from tests.diagnosis.pairs import bundled, check, driver, planted, scripted, text_only

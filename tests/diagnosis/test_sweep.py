@@ -9,9 +9,9 @@ from harness.core.engine import unsupported
 from harness.core.errors import UsageError
 from harness.core.generation import Generation
 from harness.core.stored import read_json
-from harness.diagnosis.parameters import make_grid
-from harness.diagnosis.sweep import Plan, run_sweep
-from harness.diagnosis.sweep_record import Sweep
+from harness.sweep.execute import Plan, run_sweep
+from harness.sweep.parameters import make_grid
+from harness.sweep.record import Sweep
 from tests.diagnosis.pairs import TWIN, bundled, driver, planted, scripted, text_only
 
 CASES = [bundled("dense", max_tokens=32)]

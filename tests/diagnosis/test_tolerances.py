@@ -1,7 +1,7 @@
 import pytest
 
 from harness.core.cards import Card
-from harness.diagnosis.tolerances import FLOOR, tolerance
+from harness.core.precision import FLOOR, tolerance
 
 REAL, TWIN = Card(weights="some/model"), Card(twin="idefics3")
 STRAY_SPACE_KL = 1e-3  # on the default model, with every token the same

@@ -4,9 +4,9 @@ import pytest
 
 from harness.core.case import Case
 from harness.core.generation import Generation
-from harness.diagnosis.parameters import make_grid
-from harness.diagnosis.sweep import Plan, run_sweep
-from harness.diagnosis.verdicts import judge
+from harness.sweep.execute import Plan, run_sweep
+from harness.sweep.parameters import make_grid
+from harness.sweep.verdicts import judge
 from tests.diagnosis.pairs import bundled, scripted
 
 PROSE = " ".join(bundled("dense").reference.split())

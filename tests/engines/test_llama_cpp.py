@@ -5,7 +5,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.cases.datasets import bundled_cases
 from harness.cases.images import png
 from harness.checkpoints.weights import checkpoint
@@ -19,10 +19,10 @@ from harness.engines.base import StartError
 from harness.engines.driver import Driver
 
 EVERYTHING = get_args(Observable)
-WIDE = prompt(code_card("A", (1024, 512)), "What is this?", max_tokens=12).replace(
+WIDE = prompt(draw_code("A", (1024, 512)), "What is this?", max_tokens=12).replace(
     longest_edge=1024
 )
-ONE_TILE = prompt(code_card("B"), "What is this?", max_tokens=12)
+ONE_TILE = prompt(draw_code("B"), "What is this?", max_tokens=12)
 # f16 rounding gives about 1e-6 on a twin, and one stray space about 1e-2.
 AGREES = 1e-4
 

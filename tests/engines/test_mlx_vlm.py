@@ -3,7 +3,7 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.core.errors import UsageError
 from harness.core.generation import Observable, Probe, Trace
 from harness.core.request import Image, Request, assistant, prompt, user
@@ -11,7 +11,7 @@ from harness.engines.mlx_vlm import prepare
 from harness.engines.registry import find_setup
 
 EVERYTHING = get_args(Observable)
-A, B = (prompt(code_card(label), "What is this?", max_tokens=12) for label in "AB")
+A, B = (prompt(draw_code(label), "What is this?", max_tokens=12) for label in "AB")
 # float32 engines differ by about 1e-11 on a twin.
 AGREES = 1e-7
 

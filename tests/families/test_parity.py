@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.checkpoints.twins import MLX_VLM_RECIPES, RECIPES, twin
 from harness.core.request import prompt
 from tests.families.reference import EVERYTHING, Reference
@@ -52,5 +52,5 @@ def test_deepseeks_own_layout_equals_transformers_conversion(recipe):
     "recipe", [each for each in EACH if each.values[0] not in ("llava-mistral", "llava-phi3")]
 )
 def test_odd_sizes_are_cut_as_transformers_cuts_them(recipe, size):
-    request = prompt(code_card("D", size), "Read.", max_tokens=1)
+    request = prompt(draw_code("D", size), "Read.", max_tokens=1)
     assert_equals_transformers(loaded(recipe), recipe, request)

@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from harness import stack
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.checkpoints.twins import twin
 from harness.core.cards import Card
 from harness.core.engine import Setup
@@ -65,7 +65,7 @@ def test_llava_with_only_its_text_models_template_and_no_processor_settings(copy
     (folder / "processor_config.json").unlink()
     template = "{% for m in messages %}{{ '<|user|>\n' + m['content'] + '<|end|>' }}{% endfor %}"
     edit(folder / "tokenizer_config.json", chat_template=template)
-    request = prompt(code_card("A"), "What?", max_tokens=8)
+    request = prompt(draw_code("A"), "What?", max_tokens=8)
     ours = stack.load(folder, dtype="float32").generate(request, PROMPT)
     assert ours.trace.prompt == "<|user|>\n<image>\nWhat?<|end|>"
     engine = start_engine(Setup(engine="transformers", card=Card(weights=str(folder))))
@@ -79,7 +79,7 @@ def test_deepseeks_own_files_have_no_template(copy):
     folder = copy("deepseek-vl", "mlx-vlm")
     (folder / "chat_template.jinja").unlink()
     edit(folder / "tokenizer_config.json", chat_template=None)
-    turns = (user(code_card("A"), "What? "), assistant("A card."), user("Sure?"))
+    turns = (user(draw_code("A"), "What? "), assistant("A card."), user("Sure?"))
     text = stack.load(folder).generate(Request(messages=turns).sampled(max_tokens=1), PROMPT)
     assert text.trace.prompt.endswith(
         "natural language.\n\nUser: <image_placeholder>What?\n\n"
@@ -121,7 +121,7 @@ def test_a_setting_that_is_not_implemented_is_refused_by_name(
 @pytest.mark.parametrize("recipe", ["llava", "qwen3-vl", "glm-ocr"])
 def test_a_thread_of_an_image_is_refused(recipe):
     with pytest.raises(UsageError, match="too narrow"):
-        loaded(recipe).generate(prompt(code_card("A", (3000, 1)), "What?"))
+        loaded(recipe).generate(prompt(draw_code("A", (3000, 1)), "What?"))
 
 
 @pytest.mark.parametrize("recipe", ["llava-next", "qwen3-vl", "glm-ocr", "deepseek-vl-hybrid"])

@@ -7,7 +7,7 @@ import PIL.Image
 import PIL.ImageDraw
 import pytest
 
-from harness.cases.codes import LABELS, code_card
+from harness.cases.codes import LABELS, draw_code
 from harness.cases.images import png
 from harness.checkpoints.twins import RECIPES
 from harness.core.request import Request, Sampling, assistant, prompt, system, user
@@ -17,7 +17,7 @@ from tests.families.twins import QUESTION, loaded
 pytestmark = pytest.mark.parametrize(
     "recipe", [recipe for recipe in RECIPES if recipe not in ("llava-mistral", "llava-phi3")]
 )
-CARDS = {label: code_card(label, (128, 128)) for label in LABELS}
+CARDS = {label: draw_code(label, (128, 128)) for label in LABELS}
 ASK = prompt(CARDS["A"], QUESTION, max_tokens=24)
 
 
@@ -32,7 +32,7 @@ def all_differ(model, requests):
 
 
 def test_every_code_card_gets_an_answer_of_its_own(recipe):
-    requests = [prompt(code_card(label), QUESTION, max_tokens=8) for label in LABELS]
+    requests = [prompt(draw_code(label), QUESTION, max_tokens=8) for label in LABELS]
     assert all_differ(loaded(recipe), requests)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.core.cards import find_card
 from harness.core.engine import RequestError, Setup
 from harness.core.errors import UsageError
@@ -12,8 +12,8 @@ from harness.core.request import Image, prompt
 from harness.engines.registry import start_engine
 from tests.families.twins import QUESTION, REQUESTS, loaded
 
-ASK = prompt(code_card("A"), QUESTION, max_tokens=12)
-OTHER = prompt(code_card("B"), QUESTION, max_tokens=12)
+ASK = prompt(draw_code("A"), QUESTION, max_tokens=12)
+OTHER = prompt(draw_code("B"), QUESTION, max_tokens=12)
 ALL = ("prompt", "prompt_ids", "image_tokens", "pixels", "features", "logits")
 PLAIN = Probe()
 

@@ -1,16 +1,16 @@
 import functools
 
 from harness import stack
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.checkpoints.twins import twin
 from harness.core.request import Request, Sampling, assistant, system, user
 
 QUESTION = "What does the card say?"
-_WIDE, _TALL = code_card("B", (300, 110)), code_card("C", (90, 410))
+_WIDE, _TALL = draw_code("B", (300, 110)), draw_code("C", (90, 410))
 REQUESTS = {
     name: Request(messages=messages, sampling=Sampling(max_tokens=32))
     for name, messages in {
-        "one image": (user(code_card("A"), QUESTION),),
+        "one image": (user(draw_code("A"), QUESTION),),
         "two shapes": (user(_WIDE, "Compare this café", _TALL, "with this."),),
         "second turn": (
             system("Be brief."),

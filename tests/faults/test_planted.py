@@ -6,9 +6,9 @@ from harness.core.errors import UsageError
 from harness.core.generation import Probe
 from harness.core.request import prompt
 from harness.engines.registry import find_setup
-from harness.faults import FAULTS, Planted
-from harness.faults.fault import KINDS
 from harness.scenarios import NAMES
+from harness.selftest.faults import FAULTS, Planted
+from harness.selftest.faults.fault import KINDS
 from harness.workers.bundled import Bundled
 
 TWIN = "tiny-idefics3"

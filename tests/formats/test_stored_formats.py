@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from harness.bisect.record import Bisection
 from harness.core.cards import read_card
 from harness.core.settings import read_settings
 from harness.core.stored import read_json
-from harness.diagnosis.sweep_record import Sweep
+from harness.reproduce.record import read_reproduction
 from harness.runs.store import load_run
-from harness.search.bisect_record import Bisection
-from harness.search.reproduction import read_reproduction
+from harness.sweep.record import Sweep
 
 READERS = {
     "run.json": load_run,

@@ -2,17 +2,17 @@
 
 import base64
 
-from harness.cases.codes import code_card
+from harness.bisect.record import Bisection, Revision, Transition, Trial
+from harness.cases.codes import draw_code
 from harness.core.cards import Card
 from harness.core.check import Check, Claim, Evidence, Table, TokenGap
 from harness.core.engine import EngineInfo, Setup
 from harness.core.generation import Exchange, Failure, Generation
 from harness.core.request import prompt
-from harness.diagnosis import sweep_record as swept
 from harness.runs import record
 from harness.runs.gate import gate
 from harness.scoring.text import score
-from harness.search.bisect_record import Bisection, Revision, Transition, Trial
+from harness.sweep import record as swept
 
 HOSTILE = (
     "=1+1 </title></style><script>window.ran=1</script><img src=x onerror='window.ran=1'>\"' "
@@ -24,7 +24,7 @@ PAGE = (
     "the quay and sold within the hour. By noon only gulls remain, and a man who hoses the stones."
 )
 LOOPING = PAGE[:70] + "NOTICE TO ALL SKIPPERS. " * 40
-IMAGES = {label: code_card(label, (96, 64)) for label in "ABC"}
+IMAGES = {label: draw_code(label, (96, 64)) for label in "ABC"}
 THUMBNAILS = {
     image.digest: "data:image/png;base64," + base64.b64encode(image.read()).decode()
     for image in IMAGES.values()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.cases.codes import LABELS, code_card
+from harness.cases.codes import LABELS, draw_code
 
 ROOT = Path(__file__).parents[2]
 TOY = ("--engine", "toy", "--model", "tiny-idefics3", "--against", "none")
@@ -55,7 +55,7 @@ class Shell:
         folder = self.folder / "pages"
         folder.mkdir(exist_ok=True)
         for number in range(count):
-            image = code_card(LABELS[number % len(LABELS)], (64, 64 + number))
+            image = draw_code(LABELS[number % len(LABELS)], (64, 64 + number))
             (folder / f"{number:03}.png").write_bytes(image.read())
             (folder / f"{number:03}.gt.txt").write_text(f"page {number}")
         return "--scenario", "ocr", "--dataset", "pages"

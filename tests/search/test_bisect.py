@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from harness.bisect.commits import CommitLine
+from harness.bisect.examine import Question
+from harness.bisect.record import Bisection
+from harness.bisect.search import begin, bisect
 from harness.core.errors import UsageError
 from harness.core.request import prompt
 from harness.engines.registry import find_setup
-from harness.scenarios.base import Scenario, broken, held
-from harness.search.bisect import begin, bisect
-from harness.search.bisect_record import Bisection
-from harness.search.commits import CommitLine
-from harness.search.examine import Question
+from harness.scenarios.scenario import Scenario, broken, held
 
 ENGINE = f"cmd:{sys.executable} -S server.py {{port}}"
 BUILD = "! grep -q unbuildable faults && cp source.py server.py"

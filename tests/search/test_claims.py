@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.claims.judge import error_rate, judge, judge_all, plain
 from harness.core.check import ClaimKind
 from harness.scoring.text import score
-from harness.search.script.claims import error_rate, judge, judge_all, plain
 
 FIRST = {"label": "first", "text": "one two", "prompt_tokens": 10, "memory": 100}
 CRASH = {"failure": "crashed", "message": "boom"}

@@ -4,14 +4,14 @@ import random
 
 import pytest
 
+from harness.bisect import survey, trials
+from harness.bisect.examine import Examined, Question
+from harness.bisect.line import Line
+from harness.bisect.record import Revision
+from harness.bisect.search import begin, bisect
 from harness.core.cards import Card
 from harness.core.check import Check
 from harness.core.engine import Setup
-from harness.search import survey, trials
-from harness.search.bisect import begin, bisect
-from harness.search.bisect_record import Revision
-from harness.search.examine import Examined, Question
-from harness.search.line import Line
 
 
 class Numbers(Line):

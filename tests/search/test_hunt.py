@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from harness.core.generation import Generation
-from harness.scenarios.base import make_check
-from harness.search.hunt import Budget, hunt_scenario
+from harness.hunt.search import Budget, hunt_scenario
+from harness.scenarios.scenario import make_check
 from tests.toy import Toy, fail, subject_of
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness.bisect.examine import Examined
+from harness.bisect.released import ReleaseLine
 from harness.core.cards import Card
 from harness.core.check import Check, Evidence
 from harness.core.errors import UsageError
@@ -10,10 +12,8 @@ from harness.core.request import prompt
 from harness.core.settings import Thresholds
 from harness.engines import releases
 from harness.engines.registry import find_setup
+from harness.reproduce.evidence import shows_in_answers
 from harness.scoring.text import score
-from harness.search.evidence import shows_in_answers
-from harness.search.examine import Examined
-from harness.search.released import ReleaseLine
 
 PAGE = "The harbour opens at six and closes at dusk."
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from harness.bisect.record import Bisection
 from harness.engines.mlx_vlm import prepare
 from harness.engines.registry import find_setup
 from harness.runs.store import load_run
-from harness.search.bisect_record import Bisection
 
 pytestmark = pytest.mark.releases
 

@@ -8,18 +8,18 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from harness.claims.judge import show
 from harness.core.errors import UnavailableError, UsageError
 from harness.engines.driver import Driver
 from harness.engines.registry import find_setup
+from harness.reproduce.ports import port_for
+from harness.reproduce.record import Reproduction
+from harness.reproduce.replay import reproduction_scenario
+from harness.reproduce.save import save_reproduction
 from harness.runs import record
 from harness.runs.store import load_run
-from harness.scenarios.base import Subject, broken, make_check
-from harness.scenarios.requests import about
-from harness.search.ports import port_for
-from harness.search.replay import reproduction_scenario
-from harness.search.reproduction import Reproduction
-from harness.search.save import save_reproduction
-from harness.search.script.claims import show
+from harness.scenarios.inputs import image_request
+from harness.scenarios.scenario import Subject, broken, make_check
 from tests.toy import Toy, subject_of
 
 SERVER = Path(__file__).with_name("scripted_server.py")
@@ -141,8 +141,8 @@ def test_a_check_that_rests_on_logits_is_replayed_by_its_scenario(command):
 def test_a_script_gets_the_answers_that_the_harness_gets(engine, model, tmp_path, script):
     with Driver(find_setup(engine, model)) as driver, driver.history() as history:
         subject = Subject(driver)
-        plain = about(subject, "A")
-        for request in (plain, about(subject, "C").sampled(repetition_penalty=3.0)):
+        plain = image_request(subject, "A")
+        for request in (plain, image_request(subject, "C").sampled(repetition_penalty=3.0)):
             history.ask(request.replace(stream=request != plain))
         first, second = history.exchanges
         finding = broken("Unequal on purpose", "same_text", second, first)

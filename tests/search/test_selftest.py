@@ -5,9 +5,9 @@ from typer.testing import CliRunner
 
 from harness.cli import build_app
 from harness.core.check import Check, Evidence
-from harness.faults import FAULTS
-from harness.faults.fault import KINDS
-from harness.search import selftest
+from harness.selftest import execute as selftest
+from harness.selftest.faults import FAULTS
+from harness.selftest.faults.fault import KINDS
 
 
 def invoke(*arguments):

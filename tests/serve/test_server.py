@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from harness import stack
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.checkpoints.weights import checkpoint
 from harness.core.cards import find_card
 from harness.core.errors import UsageError
@@ -16,7 +16,7 @@ from harness.core.request import Request, Sampling, prompt, system, user
 from harness.serve import listen
 from harness.serve.app import Policy, build_app
 
-A, B, PAGE = code_card("A"), code_card("B"), code_card("C", (850, 1100))
+A, B, PAGE = draw_code("A"), draw_code("B"), draw_code("C", (850, 1100))
 KEY = "open sesame"
 HELLO = [{"role": "user", "content": "Hello"}]
 

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import stack
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.core.errors import UsageError
 from harness.core.generation import Probe, Trace
 from harness.core.request import Image, Request, Sampling, assistant, prompt, system, user
 
-A, B = code_card("A"), code_card("B", (300, 500))
+A, B = draw_code("A"), draw_code("B", (300, 500))
 REQUEST = prompt("Look:", A, "and", B, "What do they say?", max_tokens=12)
 EVERYTHING = Probe(observe=("prompt", "prompt_ids", "image_tokens", "pixels", "features", "logits"))
 NOISE = 1e-4  # float32 sums taken in another order; the logits are of order 10

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from harness import stack
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.core.errors import UsageError
 from harness.core.generation import Probe
 from harness.core.request import prompt
 from harness.stack.kernels import mx
 
-REQUEST = prompt(code_card("A"), "Read it.", max_tokens=1)
+REQUEST = prompt(draw_code("A"), "Read it.", max_tokens=1)
 
 
 @pytest.fixture

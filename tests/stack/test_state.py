@@ -6,7 +6,7 @@ import random
 import pytest
 
 from harness import stack
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.checkpoints.weights import checkpoint
 from harness.core.cards import find_card
 from harness.core.errors import UsageError
@@ -16,7 +16,7 @@ from harness.stack.kernels import mx
 from harness.stack.prompt_cache import PromptCache
 from harness.workers import attributes
 
-A, B, C = code_card("A"), code_card("B"), code_card("C", (200, 400))
+A, B, C = draw_code("A"), draw_code("B"), draw_code("C", (200, 400))
 OPENING = (user(A, "Read it."), assistant("It says so."))
 CONVERSATION = (*OPENING, user(B, "And this?"))
 

@@ -10,10 +10,10 @@ import harness
 USER_TESTS = """
 import pytest
 import harness
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 
 def test_healthy(engine, tmp_path):
-    (tmp_path / "page.png").write_bytes(code_card("A").read())
+    (tmp_path / "page.png").write_bytes(draw_code("A").read())
     request = harness.prompt(harness.image(tmp_path / "page.png"), "Read", max_tokens=3)
     assert engine.ask(request).text == engine.fresh(request).text != ""
     assert engine.read(tmp_path / "page.png", max_tokens=2).completion_tokens == 2

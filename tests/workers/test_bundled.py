@@ -2,7 +2,7 @@ from typing import get_args
 
 import pytest
 
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.core.cards import find_card
 from harness.core.engine import Feature, Setup
 from harness.core.errors import UsageError
@@ -12,7 +12,7 @@ from harness.engines.driver import Driver
 from harness.workers.bundled import Bundled
 
 SETUP = Setup(engine="mlx", card=find_card("tiny-idefics3"))
-REQUEST = prompt(code_card("A"), "Read it.", max_tokens=8)
+REQUEST = prompt(draw_code("A"), "Read it.", max_tokens=8)
 
 
 def test_the_engine_answers_alike_in_its_own_process():
@@ -27,7 +27,7 @@ def test_the_engine_answers_alike_in_its_own_process():
 
 def test_overlapped_requests_interleave_and_fail_alone(monkeypatch):
     engine = Bundled(SETUP)
-    other = prompt(code_card("B", (200, 300)), max_tokens=8, temperature=1)
+    other = prompt(draw_code("B", (200, 300)), max_tokens=8, temperature=1)
     alone = [engine.generate(request, Probe()).text for request in (REQUEST, other)]
     caches, decode = [], engine.model.decode
     monkeypatch.setattr(engine.model, "decode", lambda *a: caches.append(a[2]) or decode(*a))

@@ -6,7 +6,7 @@ import math
 
 import pytest
 
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.core.errors import UsageError
 from harness.core.generation import Probe
 from harness.core.request import prompt
@@ -118,7 +118,7 @@ def test_a_schema_widens_the_plain_dialect(server):
 
 
 def test_images_keep_their_bytes_and_places(server):
-    image = code_card("A")
+    image = draw_code("A")
     server.ask(prompt("before", image, "after"), **{"body.cache_salt": "s"})
     body = server.calls[0].body
     before, picture, after = body["messages"][0]["content"]
@@ -165,7 +165,7 @@ def test_ollama_is_spoken_to_natively(server):
     ending = {"done": True, "done_reason": "length", "prompt_eval_count": 5, "eval_count": 1}
     lines = "\n".join(map(json.dumps, [{"message": {"content": "Hi"}}, ending]))
     server.reply = lambda call: call.send(200, lines.encode(), "application/x-ndjson")
-    request = prompt("See ", code_card("A"), max_tokens=1).replace(stream=True)
+    request = prompt("See ", draw_code("A"), max_tokens=1).replace(stream=True)
     answer = server.ask(request, dialect="ollama")
     body = server.calls[0].body
     assert (answer.text, answer.finish_reason, answer.prompt_tokens) == ("Hi", "length", 5)

@@ -7,7 +7,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.core.errors import UsageError
 from harness.core.generation import Probe
 from harness.core.request import prompt
@@ -100,7 +100,7 @@ def test_a_bad_command_is_a_usage_error(line, options, words):
 
 
 def test_our_server_answers_as_the_stack_does():
-    request = prompt(code_card("A"), "Read it.", max_tokens=8, repetition_penalty=1.5)
+    request = prompt(draw_code("A"), "Read it.", max_tokens=8, repetition_penalty=1.5)
     with (
         Driver(find_setup("mlx", "tiny-idefics3")) as direct,
         Driver(find_setup("mlx-server", "tiny-idefics3")) as served,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.cases.codes import code_card
+from harness.cases.codes import draw_code
 from harness.core.errors import UsageError
 from harness.core.request import Request, Sampling, assistant, system, user
 from harness.engines import llama_server
@@ -14,7 +14,7 @@ CHAT = Request(
         system("Be brief."),
         user("Hi"),
         assistant("Hello"),
-        user(code_card("A"), "Read it."),
+        user(draw_code("A"), "Read it."),
     ),
     sampling=Sampling(max_tokens=6),
 )

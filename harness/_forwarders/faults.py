@@ -1,0 +1,1 @@
+from harness.selftest.faults import *  # noqa: F403

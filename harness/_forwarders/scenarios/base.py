@@ -1,0 +1,1 @@
+from harness.scenarios.scenario import *  # noqa: F403

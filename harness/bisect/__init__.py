@@ -1,0 +1,1 @@
+"""Finding the release or commit at which a check changes."""

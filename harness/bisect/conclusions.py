@@ -1,0 +1,116 @@
+"""What a finished bisect says."""
+
+from harness.bisect.line import Line
+from harness.bisect.odds import judged, mixed
+from harness.bisect.record import Bisection, Revision, Transition, Trial
+from harness.bisect.survey import Survey
+
+_SOMETIMES = "If the fault shows only sometimes, raise --tries."
+
+
+def concluded(record: Bisection, line: Line) -> Bisection:
+    """The outcome of following one check."""
+    notes = list(record.notes)
+    if flaky := [trial.revision.name for trial in record.trials if mixed(trial.attempts)]:
+        notes.append(
+            f"{record.check} both passed and failed at {', '.join(flaky)}, so each side of a "
+            "change was tried until the odds were clear."
+        )
+    if record.transitions:
+        exact = all(len(transition.suspects) == 1 for transition in record.transitions)
+        outcome = "found" if exact else "range"
+        headline = _changes(record, line)
+    else:
+        outcome, headline = _no_change(record, line)
+        notes += [_SOMETIMES] if outcome == "no regression" else []
+    return record.replace(outcome=outcome, headline=headline, notes=tuple(notes))
+
+
+def without_a_check(record: Bisection, survey: Survey) -> Bisection:
+    """The outcome when the survey found nothing to follow."""
+    line = survey.line
+    trials = {revision: _surveyed(survey, revision) for revision in list(survey.attempts)}
+    record = record.replace(trials=tuple(trials.values()))
+    good, bad = line.good, line.bad
+    if untested := _untested_end(trials[good], trials[bad]):
+        return record.replace(outcome="not judged", headline=untested)
+    failing, passing = survey.having(bad, "fail"), survey.having(bad, "pass")
+    if reversed_ := [check for check in survey.having(good, "fail") if check in passing]:
+        return record.replace(outcome="not judged", headline=_swapped(reversed_[0], good, bad))
+    if failing:
+        headline = (
+            f"No check passes at {good.name} and fails at {bad.name}: what fails there "
+            f"({', '.join(failing)}) does not pass at the good end either. Try another --good."
+        )
+        return record.replace(outcome="not judged", headline=headline)
+    headline = f"No regression between these: {good.name} and {bad.name} pass every check made."
+    scenarios = ", ".join(scenario.name for scenario in survey.question.scenarios)
+    notes = (f"The scenarios were: {scenarios}. Name others with --scenario.", _SOMETIMES)
+    return record.replace(outcome="no regression", headline=headline, notes=notes)
+
+
+def _surveyed(survey: Survey, revision: Revision) -> Trial:
+    first = survey.attempts[revision][0]
+    failed, passed = survey.having(revision, "fail"), survey.having(revision, "pass")
+    trial = Trial(revision=revision, side="skip", reason="", versions=first.versions, log=first.log)
+    if failed:
+        return trial.replace(side="bad", reason=f"It failed {', '.join(failed)}.")
+    if passed:
+        return trial.replace(side="good", reason=f"It passed {', '.join(passed)}.")
+    reasons = [check.reason for check in first.checks.values()]
+    return trial.replace(reason=first.problem or next(iter(reasons), "It has no checks."))
+
+
+def _changes(record: Bisection, line: Line) -> str:
+    if len(record.transitions) > 1:
+        told = [f"{t.kind} in {_which(t)}" for t in record.transitions]
+        told = [text.replace("fixed", "was fixed", 1) for text in told]
+        return f"{record.check} {', '.join(told[:-1])} and {told[-1]}."
+    [transition] = record.transitions
+    what = f"first bad {line.noun}" if transition.kind == "broke" else f"{line.noun} that fixed it"
+    verb = "broke" if transition.kind == "broke" else "was fixed"
+    where = f"{record.check} {verb} after {transition.before.revision.name}"
+    if len(transition.suspects) > 1:
+        return f"{where}: the {what} is {_which(transition)}; skips hide which."
+    title = transition.after.revision.title
+    return f"{where}: the {what} is {_which(transition)}{f' ({title})' if title else ''}."
+
+
+def _which(transition: Transition) -> str:
+    first, last = transition.suspects[0].name, transition.suspects[-1].name
+    count = len(transition.suspects)
+    return last if count == 1 else f"one of the {count} from {first} to {last}"
+
+
+def _no_change(record: Bisection, line: Line) -> tuple[str, str]:
+    trials = {trial.revision: trial for trial in record.trials}
+    good, bad = trials[line.good], trials[line.bad]
+    both = f"both {line.good.name} and {line.bad.name}"
+    if untested := _untested_end(good, bad):
+        return "not judged", untested
+    if mixed(good.attempts) or mixed(bad.attempts):
+        counts = " and ".join(
+            f"{end.attempts.count('fail')} of {judged(end.attempts)} times at {end.revision.name}"
+            for end in (good, bad)
+        )
+        return "not judged", f"{record.check} is too flaky to follow: it failed {counts}."
+    if good.side == bad.side == "good":
+        between = f", and at every {line.noun} that could be tested" if record.scan else ""
+        return (
+            "no regression",
+            f"No regression between these: {record.check} passes at {both}{between}.",
+        )
+    if good.side == bad.side:
+        return "not judged", f"{record.check} fails at {both}. Try another --good."
+    return "not judged", _swapped(str(record.check), line.good, line.bad)
+
+
+def _untested_end(good: Trial, bad: Trial) -> str | None:
+    for flag, end in (("--good", good), ("--bad", bad)):
+        if end.side == "skip":
+            return f"{flag} {end.revision.name} cannot be tested. {end.reason}"
+    return None
+
+
+def _swapped(check: str, good: Revision, bad: Revision) -> str:
+    return f"{check} fails at --good {good.name} and passes at --bad {bad.name}. Swap the two."

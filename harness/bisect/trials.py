@@ -1,0 +1,74 @@
+"""The attempts that a bisect has made so far, and what they say of each revision."""
+
+from harness.bisect.examine import Examined, Question, examine
+from harness.bisect.line import Line
+from harness.bisect.odds import Odds, judged, mixed
+from harness.bisect.record import Revision, Trial
+from harness.core.check import Check, Status
+
+
+class Trials:
+    def __init__(self, line: Line, question: Question, check: str) -> None:
+        self._line, self._question, self._check = line, question, check
+        self._trials: dict[Revision, Trial] = {}
+        self._examples: dict[tuple[Revision, Status], Check] = {}
+
+    def restore(self, trial: Trial) -> None:
+        self._trials[trial.revision] = trial
+        if trial.check:
+            self._examples[trial.revision, trial.check.status] = trial.check
+
+    def attempt(self, revision: Revision) -> tuple[Status, str]:
+        examined = examine(self._line, revision, self._question, self._check)
+        if (good := self._examples.get((self._line.good, "pass"))) and good.score:
+            examined = examined.against([good], self._question.thresholds)
+        return self.add(revision, examined)
+
+    def add(self, revision: Revision, examined: Examined) -> tuple[Status, str]:
+        check = examined.checks.get(self._check)
+        status: Status = check.status if check else "error"
+        reason = check.reason if check else examined.problem or f"It has no check {self._check}."
+        bad_end = self._trials.get(self._line.bad)
+        followed = revision == self._line.bad or (bad_end and not bad_end.answers)
+        if status == "fail" and not examined.answers and not followed:
+            status, reason = "error", f"It answers no request, which is another failure. {reason}"
+        elif check:
+            self._examples[revision, status] = check
+        self._trials[revision] = Trial(
+            revision=revision,
+            side="skip",
+            reason=reason,
+            attempts=(*self.attempts(revision), status),
+            answers=examined.answers,
+            versions=examined.versions,
+            info=examined.info,
+            log=examined.log or (check.evidence.log if check and status == "error" else ""),
+        )
+        return status, reason
+
+    def attempts(self, revision: Revision) -> tuple[Status, ...]:
+        return self._trials[revision].attempts if revision in self._trials else ()
+
+    @property
+    def flaky(self) -> bool:
+        return any(mixed(trial.attempts) for trial in self._trials.values())
+
+    @property
+    def odds(self) -> Odds:
+        return Odds.from_ends(self.attempts(self._line.good), self.attempts(self._line.bad))
+
+    def trial(self, revision: Revision) -> Trial:
+        """Its side is worked out anew, since the odds sharpen as the ends are tried again."""
+        trial = self._trials[revision]
+        side = self.odds.side(trial.attempts)
+        if side == "skip":
+            return trial.replace(check=self._examples.get((revision, trial.attempts[-1])))
+        check = self._examples.get((revision, "fail" if side == "bad" else "pass"))
+        reason = check.reason if check else ""
+        if mixed(trial.attempts):
+            count = f"It failed {trial.attempts.count('fail')} of {judged(trial.attempts)} times."
+            reason = f"{count} {reason}".strip()
+        return trial.replace(side=side, check=check, reason=reason or trial.reason, log="")
+
+    def all(self) -> tuple[Trial, ...]:
+        return tuple(self.trial(revision) for revision in self._trials)

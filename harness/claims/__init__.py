@@ -1,0 +1,1 @@
+"""What a correct engine makes true, and the judge. Imports only the standard library."""

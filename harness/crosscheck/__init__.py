@@ -1,0 +1,1 @@
+"""Two engines on one request, compared stage by stage."""

@@ -1,0 +1,170 @@
+"""The stages before the text model: prompt, token ids, image tokens, pixels, vision features."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.core.generation import Generation, Trace
+from harness.core.text import quoted
+from harness.crosscheck.sides import Difference
+from harness.decoding.tokens import Tokens, piece
+from harness.scoring.prefix import shared_start
+
+Array = NDArray[np.float32]
+
+# In normalised units, about three grey levels. Image libraries round differently by one.
+PIXEL_TOLERANCE = 0.04
+# Templates differ by a few tokens, and the smallest tile of an image is larger than this.
+_SMALLEST_TILE = 16
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What two engines made of one request."""
+
+    ours: Generation
+    theirs: Generation
+    names: tuple[str, str]
+    tokens: Tokens | None
+    feature_tolerance: float
+
+    @property
+    def traces(self) -> tuple[Trace, Trace]:
+        return self.ours.trace, self.theirs.trace
+
+    def both(self, ours: object, theirs: object) -> str:
+        return f"{ours} on {self.names[0]} and {theirs} on {self.names[1]}"
+
+
+# Whether the stage could be seen, and how it differs if it does.
+Outcome = tuple[bool, Difference | None]
+
+
+def compare_inputs(inputs: Inputs) -> dict[str, Outcome]:
+    stages: dict[str, Callable[[Inputs], Outcome]] = {
+        "prompt": _prompt,
+        "token ids": _token_ids,
+        "image tokens": _image_tokens,
+        "pixels": _pixels,
+        "vision features": _features,
+    }
+    return {stage: compare(inputs) for stage, compare in stages.items()}
+
+
+def relative_error(got: Array, wanted: Array) -> float:
+    error = float(np.linalg.norm(got.ravel() - wanted.ravel()) / (np.linalg.norm(wanted) or 1))
+    return math.inf if math.isnan(error) else error
+
+
+def _prompt(inputs: Inputs) -> Outcome:
+    ours, theirs = inputs.traces
+    if ours.prompt is None or theirs.prompt is None:
+        return False, None
+    # Equal ids mean that only the notation differs, such as a start token written out.
+    same_ids = ours.prompt_ids is not None and ours.prompt_ids == theirs.prompt_ids
+    if ours.prompt == theirs.prompt or same_ids:
+        return True, None
+    at = shared_start(ours.prompt, theirs.prompt)
+    place = f"after {quoted(ours.prompt[max(0, at - 20) : at])}" if at else "at its start"
+    follows = inputs.both(quoted(ours.prompt[at:], 12), quoted(theirs.prompt[at:], 12))
+    return True, Difference("prompt", f"{place} comes {follows}", theirs.prompt, ours.prompt)
+
+
+def _token_ids(inputs: Inputs) -> Outcome:
+    ours, theirs = (trace.prompt_ids for trace in inputs.traces)
+    if _image_tokens(inputs)[1]:
+        return True, None  # that difference moves the ids too, and is the cause
+    if ours is None or theirs is None:
+        counts = _prompt_counts(inputs)
+        if counts is None or counts[0] == counts[1]:
+            return False, None
+        return True, Difference("token ids", f"the prompt's length is {inputs.both(*counts)}")
+    if ours == theirs:
+        return True, None
+    at = shared_start(ours, theirs)
+
+    def name(ids: list[int]) -> str:
+        return f"{quoted(piece(inputs.tokens, ids[at]))} ({ids[at]})" if ids[at:] else "missing"
+
+    detail = f"prompt token {at + 1} is {inputs.both(name(ours), name(theirs))}"
+    expected, actual = (" ".join(map(str, ids)) for ids in (theirs, ours))
+    return True, Difference("token ids", detail, expected, actual)
+
+
+def _image_tokens(inputs: Inputs) -> Outcome:
+    ours, theirs = (trace.image_tokens for trace in inputs.traces)
+    counts = _prompt_counts(inputs)
+    if ours is not None and theirs is not None:
+        detail = f"there are {inputs.both(ours, theirs)}"
+        return True, None if ours == theirs else Difference("image tokens", detail)
+    if counts and abs(counts[0] - counts[1]) >= _SMALLEST_TILE and 0 not in (ours, theirs):
+        detail = f"the prompt's length is {inputs.both(*counts)}, more than a template explains"
+        return True, Difference("image tokens", detail)
+    return False, None
+
+
+def _prompt_counts(inputs: Inputs) -> tuple[int, int] | None:
+    ours, theirs = (
+        len(answer.trace.prompt_ids or ()) or answer.prompt_tokens
+        for answer in (inputs.ours, inputs.theirs)
+    )
+    return (ours, theirs) if ours and theirs else None
+
+
+def _pixels(inputs: Inputs) -> Outcome:
+    ours, theirs = (trace.pixels for trace in inputs.traces)
+    if ours is None or theirs is None:
+        return False, None
+    if ours.squeeze().shape != theirs.squeeze().shape:
+        if _features(inputs) == (True, None):
+            return True, None  # padding or layout, which the vision tower undoes
+        shapes = inputs.both(ours.shape, theirs.shape)
+        return True, Difference("pixels", f"the image is resized or tiled to {shapes}")
+    largest = float(np.abs(ours.squeeze() - theirs.squeeze()).max(initial=0))
+    if largest <= PIXEL_TOLERANCE:
+        return True, None
+    return True, Difference("pixels", _explain_pixels(ours, theirs, largest))
+
+
+def _explain_pixels(ours: Array, theirs: Array, largest: float) -> str:
+    """Normalising maps each channel through a line, and resizing does not."""
+    lines, residual = [], 0.0
+    for got, wanted in zip(_channels(ours), _channels(theirs), strict=True):
+        centred = wanted - wanted.mean()
+        scale = float(centred @ got / (centred @ centred)) if centred.any() else 1.0
+        shift = float(got.mean() - scale * wanted.mean())
+        residual = max(residual, float(np.abs(got - scale * wanted - shift).max()))
+        lines.append((scale, shift))
+    if residual <= PIXEL_TOLERANCE and math.isfinite(largest):
+        scale, shift = max(lines, key=lambda line: abs(line[0] - 1) + abs(line[1]))
+        return f"the image is normalised differently (scaled by {scale:.3g}, moved by {shift:.2g})"
+    return (
+        f"the image is resized or decoded differently (values differ by up to {largest:.2g}, "
+        "which no mean and scale explain)"
+    )
+
+
+def _channels(pixels: Array) -> NDArray[np.float64]:
+    """[channel, value], from whole images or from Qwen's rows of flattened patches."""
+    if pixels.ndim >= 3 and pixels.shape[-3] == 3:
+        return np.moveaxis(pixels, -3, 0).reshape(3, -1).astype(np.float64)
+    if pixels.ndim == 2 and pixels.shape[1] % 3 == 0:
+        return pixels.reshape(len(pixels), 3, -1).swapaxes(0, 1).reshape(3, -1).astype(np.float64)
+    return pixels.reshape(1, -1).astype(np.float64)
+
+
+def _features(inputs: Inputs) -> Outcome:
+    ours, theirs = (trace.features for trace in inputs.traces)
+    if ours is None or theirs is None:
+        return False, None
+    if ours.size != theirs.size:
+        shapes = inputs.both(ours.shape, theirs.shape)
+        return True, Difference("vision features", f"their shape is {shapes}")
+    error = relative_error(ours, theirs)
+    if error <= inputs.feature_tolerance:
+        return True, None
+    detail = f"their relative error is {error:.2g}, where {inputs.feature_tolerance:.2g} is allowed"
+    return True, Difference("vision features", detail)

@@ -1,0 +1,119 @@
+"""The two engines of a comparison, and one's answer scored under the other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from harness.core.check import Claim
+from harness.core.engine import EngineInfo
+from harness.core.generation import Exchange, Observable, Probe
+from harness.core.request import Request
+from harness.decoding.logits import Logits
+from harness.decoding.tokens import Tokens
+from harness.engines.driver import Driver
+
+AUTHORITY = "transformers"  # where engines disagree about an architecture
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    info: EngineInfo
+    ask: Callable[[Request, str, Probe], Exchange]
+    one_pass: bool = False  # a reference may leave its decode path, and the subject may not
+
+    @property
+    def can_score(self) -> bool:
+        return "force" in self.info.features and "logits" in self.info.shows
+
+    def answer(self, request: Request, label: str, observe: tuple[Observable, ...]) -> Exchange:
+        """Its own answer, with as much of `observe` as it can show."""
+        shown = tuple(name for name in observe if name in self.info.shows)
+        return self.ask(request, label, Probe(observe=shown))
+
+
+@dataclass(frozen=True)
+class Difference:
+    stage: str
+    detail: str  # a clause
+    expected: str | None = None
+    actual: str | None = None
+    # Set where one further request shows the subject to be wrong whatever the reference does.
+    exchanges: tuple[Exchange, ...] = ()
+    claims: tuple[Claim, ...] = ()
+
+
+@dataclass(frozen=True)
+class Scored:
+    """An answer's tokens, and the judge's logits for each of them."""
+
+    exchange: Exchange  # the judge's
+    ids: tuple[int, ...]
+    logits: Logits
+
+
+def reference_side(driver: Driver, name: str) -> Side:
+    return Side(name, driver.info, driver.ask, one_pass=True)
+
+
+def score_under(
+    judge: Side, spoken: Exchange, tokens: Tokens | None, observe: tuple[Observable, ...] = ()
+) -> Scored | None:
+    """Teacher-force another engine's answer. None if its tokens cannot be found."""
+    request, answer = spoken.request.replace(prefill_step=None), spoken.answer
+    observe = tuple(name for name in {*observe, "logits"} if name in judge.info.shows)
+    stopped = answer.finish_reason == "stop"
+    if answer.token_ids:
+        ids = _ended(answer.token_ids, tokens) if stopped else answer.token_ids
+        return _force(judge, request, ids, observe)
+
+    free = judge.answer(request, f"{judge.name}'s own answer", observe)
+    guide = free.answer.token_ids or ()
+    if guide and _plain(free.text) == _plain(answer.text):
+        return Scored(free, guide, free.answer.trace.logits)
+    if tokens is None:
+        return None
+    ids = tuple(tokens.retrace(answer.text, guide))
+    if stopped and "\ufffd" not in answer.text:
+        ids = _ended(ids, tokens)
+    if not ids:
+        return None
+    scored = _force(judge, request, ids, observe)
+    sure = _surely_spelled(scored, answer.text, tokens)
+    return Scored(scored.exchange, ids[:sure], scored.logits[:sure]) if sure else None
+
+
+def same_text(first: str, second: str) -> bool:
+    return _plain(first) == _plain(second)
+
+
+def _plain(text: str) -> str:
+    """Engines differ harmlessly in outer space, and in a character that the limit cut short."""
+    return text.replace("\ufffd", "").strip()
+
+
+def _ended(ids: tuple[int, ...], tokens: Tokens | None) -> tuple[int, ...]:
+    if tokens is None or (ids and ids[-1] in tokens.ends):
+        return ids
+    return (*ids, *tokens.ends[:1])
+
+
+def _force(
+    judge: Side, request: Request, ids: tuple[int, ...], observe: tuple[Observable, ...]
+) -> Scored:
+    probe = Probe(observe=observe, force=ids, one_pass=judge.one_pass)
+    longer = request.sampled(max_tokens=max(len(ids), request.sampling.max_tokens))
+    exchange = judge.ask(longer, f"{judge.name}, given the same tokens", probe)
+    return Scored(exchange, ids, exchange.answer.trace.logits)
+
+
+def _surely_spelled(scored: Scored, text: str, tokens: Tokens) -> int:
+    """The steps before the judge's best token fits the text as well as the one that we guessed."""
+    for step, (token, row) in enumerate(zip(scored.ids, scored.logits, strict=False)):
+        best = int(row.argmax())
+        if best == token:
+            continue
+        spelled, wanted = tokens.decode([*scored.ids[:step], best]).lstrip(), text.lstrip()
+        # A server may strip the space with which the answer ended.
+        if wanted.startswith(spelled) or wanted.rstrip() == spelled.rstrip():
+            return step
+    return len(scored.ids)

@@ -1,0 +1,1 @@
+"""Arithmetic on the tokens and logits that an engine shows."""

@@ -1,1 +1,0 @@
-"""Sweeps and stage-by-stage comparison."""

@@ -1,0 +1,1 @@
+"""Searching for a short history of requests that changes an answer."""

@@ -1,0 +1,1 @@
+"""Saving a check with all that it needs, and making it again."""

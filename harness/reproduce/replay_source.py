@@ -1,0 +1,117 @@
+"""What `harness replay` is given: a reproduction, a run or a request body."""
+
+import codecs
+import re
+from pathlib import Path
+
+from harness.core.cards import Card
+from harness.core.check import Check
+from harness.core.engine import Setup
+from harness.core.errors import UsageError, unknown_name
+from harness.reproduce.record import (
+    REPRODUCTION_FILE,
+    REPRODUCTION_FOLDER,
+    Reproduction,
+    read_reproduction,
+)
+from harness.reproduce.worse import as_failure
+from harness.runs.record import RUN_FILE, Run
+from harness.runs.store import load_run
+
+# Our records begin with their format, and no chat body does.
+_RECORD = re.compile(rb'\s*\{\s*"format"\s*:\s*\d')
+
+
+def read_source(path: Path) -> Reproduction | Run | None:
+    """None for any other file, which is then taken for a request body."""
+    if path.is_dir():
+        files = [path / name for name in (REPRODUCTION_FILE, RUN_FILE) if (path / name).exists()]
+        files = files or list(path.glob(f"{REPRODUCTION_FOLDER}/{REPRODUCTION_FILE}"))
+        if not files:
+            raise UsageError(f"{path} holds no {REPRODUCTION_FILE} or {RUN_FILE}. Name a file.")
+        path = files[0]
+    try:
+        data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if not (_RECORD.match(data) or path.name in (REPRODUCTION_FILE, RUN_FILE)):
+        return None
+    if re.search(rb'"transitions"\s*:\s*\[', data):
+        raise UsageError(f"{path} is a bisect. Replay the reproduction folder beside it.")
+    return load_run(path) if re.search(rb'"checks"\s*:\s*\[', data) else read_reproduction(path)
+
+
+def chosen_checks(
+    run: Run, wanted: str | None, engine: str | None, model: str | None
+) -> list[Check]:
+    """The check with this id or, with none named, every failed one.
+
+    `engine` and `model` choose among them where they match, and else say what to replay on.
+    """
+    changes = run.verdict.changes if run.verdict else ()
+    worse = {(c.engine, c.model, c.check): c for c in changes if c.kind == "worse"}
+    judged = [
+        as_failure(c, change, run.thresholds)
+        if (change := worse.get((c.engine, c.model, c.id)))
+        else c
+        for c in run.checks
+    ]
+    if wanted:
+        checks = [check for check in judged if check.id == wanted]
+        if not checks:
+            raise unknown_name("check", wanted, {check.id for check in run.checks})
+    else:
+        checks = [check for check in judged if check.status == "fail"]
+        if not checks:
+            raise UsageError("No check of that run failed. Name one with --check.")
+    checks = [check for check in checks if check.engine == engine] or checks
+    checks = [check for check in checks if check.model == model] or checks
+    checks = [check for check in checks if check.status in ("fail", "known")] or checks
+    tested = dict.fromkeys(f"--engine {check.engine} --model {check.model}" for check in checks)
+    if len(tested) > 1:
+        raise UsageError(f"The run has several engines or models. Choose: {'; '.join(tested)}.")
+    return checks
+
+
+def chooses_code(setup: Setup) -> bool:
+    """Whether a recorded engine would run a program, or call an address, of the file's choice."""
+    return _is_a_place(setup) or _has_server_options(setup) or bool(setup.pins)
+
+
+def runs_own_code(card: Card) -> bool:
+    return card.trust_remote_code or bool(card.gguf.converter)
+
+
+def refuse_unless_named(recorded: Setup, *, engine: bool, model: bool, options: bool) -> None:
+    """A reproduction may come from a stranger, so it runs no code that the user did not name."""
+    card = recorded.card
+    if not engine and _is_a_place(recorded):
+        raise UsageError(
+            f"It was made on {recorded.engine!r}, and a file is not trusted to choose a command, "
+            "a path or an address. If you trust this one, give it as --engine."
+        )
+    if not model and runs_own_code(card):
+        raise UsageError(
+            f"Its model, {card.name}, runs code of its own. If you trust it, name it with --model."
+        )
+    if not engine and recorded.pins:
+        held = ", ".join(f"{name} {version}" for name, version in recorded.pins.items())
+        raise UsageError(
+            f"It would install {held}, and a file is not trusted to choose packages. "
+            f"If you trust these, add --engine {recorded.engine}."
+        )
+    if not options and _has_server_options(recorded):
+        listed = ", ".join(f"{name}={value}" for name, value in recorded.options.items())
+        raise UsageError(
+            f"Its server was started with {listed}, and a file is not trusted to choose those. "
+            "Give the ones that you want with --engine-option."
+        )
+
+
+def _is_a_place(setup: Setup) -> bool:
+    return setup.is_server or not re.fullmatch(r"(v?\d[\w.+!]*)?", setup.version or "")
+
+
+def _has_server_options(setup: Setup) -> bool:
+    """They are its flags and its environment."""
+    return bool(setup.options) and (setup.is_server or setup.name.endswith("server"))

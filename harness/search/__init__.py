@@ -1,1 +1,0 @@
-"""Reproductions, hunting and bisecting."""

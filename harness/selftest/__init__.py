@@ -1,0 +1,1 @@
+"""Planting faults in the bundled stack, to prove that the scenarios catch them."""

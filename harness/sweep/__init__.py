@@ -1,0 +1,1 @@
+"""One parameter over a grid of values, and what each value is worth."""

@@ -15,6 +15,7 @@ from harness.core.generation import Exchange
 from harness.core.text import first_line
 from harness.hunt.histories import Move, histories
 from harness.scenarios.consistency import consistent, run_history
+from harness.scenarios.inputs import image_request
 from harness.scenarios.scenario import Finding, Scenario, Subject, unanswered
 
 Moves = tuple[Move, ...]
@@ -47,7 +48,7 @@ class _Hunt:
 
     def run(self) -> Finding:
         driver = self._subject.driver
-        plain = driver.fresh(about(self._subject, "A"), "a first call (image A)")
+        plain = driver.fresh(image_request(self._subject, "A"), "a first call (image A)")
         if plain.failure:
             return unanswered(self._subject, [plain])
         # Hypothesis keeps tables of its own even with no database, by default in the cwd.

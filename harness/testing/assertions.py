@@ -68,7 +68,7 @@ def assert_history_independent(
     __tracebackhide__ = True
     from harness.cases.codes import draw_code
     from harness.core.request import prompt
-    from harness.scenarios.consistency import consistent
+    from harness.scenarios.consistency import consistent, run_history
     from harness.scenarios.scenario import Subject, attempt
 
     subject = Subject(engine.driver)

@@ -51,7 +51,7 @@ class Repo:
         self.folder = folder
         folder.mkdir()
         self.git("init", "-q", "-b", "main")
-        shutil.copy(Path(__file__).with_name("scripted_server.py"), folder / "source.py")
+        shutil.copy(Path(__file__).parents[1] / "scripted_server.py", folder / "source.py")
 
     def git(self, *words):
         who = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")

@@ -22,7 +22,7 @@ from harness.scenarios.inputs import image_request
 from harness.scenarios.scenario import Subject, broken, make_check
 from tests.toy import Toy, subject_of
 
-SERVER = Path(__file__).with_name("scripted_server.py")
+SERVER = Path(__file__).parents[1] / "scripted_server.py"
 ENGINE = f"cmd:{sys.executable} -S {SERVER} {{port}} {{key}}"
 ON_SERVER = ("--engine", ENGINE, "--model", "scripted")
 BODY = {"messages": [{"role": "user", "content": "Read this."}], "tools": [{"type": "function"}]}

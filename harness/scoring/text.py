@@ -7,9 +7,9 @@ from typing import Literal
 
 import jiwer
 
+from harness.claims.tandem import lower
 from harness.core.score import Edits, Score
 from harness.scoring.loops import worst_loop
-from harness.scoring.tandem import lower
 
 SpanKind = Literal["correct", "wrong", "missing", "extra"]
 

@@ -5,12 +5,11 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from rapidfuzz.distance import Levenshtein
-
-from harness.scoring.prefix import shared_start
+from harness.claims.edits import distance, prefix_distances, shared_start
 
 MAX_PERIOD = 8192
 _GRAM = 8
+_PIECE = 5
 _SLIP_PERIOD = 32  # shorter passages have room for too few slips to matter
 _LETTERS_PER_EDIT = 7
 _MARKUP = re.compile(r"<[^<>]{0,80}>")
@@ -106,13 +105,13 @@ def boundaries(text: str, start: int, period: int) -> list[int]:
         if len(found) == 3 and period >= _SLIP_PERIOD:
             # The first copy may have more slips than the rest: go on with the most usual one.
             copies = [text[at : at + period] for at in found]
-            passage = min(copies, key=lambda one: sum(Levenshtein.distance(one, c) for c in copies))
+            passage = min(copies, key=lambda one: sum(distance(one, c) for c in copies))
     return found
 
 
 def _shortest_period(text: str, start: int, period: int, end: int) -> int:
     """Where copies vary, the period that was voted for may span several of them."""
-    for parts in range(min(6, period // 16), 1, -1):
+    for parts in range(min(16, period // 16), 1, -1):
         if boundaries(text[start:end], 0, round(period / parts))[-1] > end - start - period:
             return round(period / parts)
     return period
@@ -125,25 +124,43 @@ def _copy_length(window: str, passage: str, allowed: int) -> int:
         return period
     if not allowed or len(window) < period - allowed:
         return 0
-    if Levenshtein.distance(window[:period], passage, score_cutoff=2 * allowed) > 2 * allowed:
+    if not _may_be_copy(window, passage, allowed):
         return 0
     # A copy that gained or lost characters ends near the period, or where the passage's tail is.
     tail = passage[-_GRAM:]
     lengths = [period + shift for shift in (0, -1, 1, -2, 2, -3, 3)]
     lengths.append(window.find(tail, max(0, period - allowed - len(tail))) + len(tail))
-    edits = [Levenshtein.distance(window[:n], passage, score_cutoff=allowed) for n in lengths]
-    return min(lengths[edits.index(min(edits))], len(window)) if min(edits) <= allowed else 0
+    edits = prefix_distances(window, passage)
+    best = min((min(length, len(window)) for length in lengths), key=edits.__getitem__)
+    return best if edits[best] <= allowed else 0
+
+
+def _may_be_copy(window: str, passage: str, allowed: int) -> bool:
+    """A cheap test that most text fails: an edit spoils one piece of the passage at most."""
+    spare = allowed
+    for at in range(0, len(passage), _PIECE):
+        piece = passage[at : at + _PIECE]
+        spare -= window.find(piece, max(0, at - allowed), at + _PIECE + allowed) < 0
+        if spare < 0:
+            return False
+    return True
 
 
 def _part_length(window: str, passage: str) -> int:
     """How much of `window` follows `passage`, across slight changes with agreement after them."""
-    shared = shared_start(window, passage)
+    shared = reach = matched = shared_start(window, passage)
     if letters(passage) < _LETTERS_PER_EDIT:
         return shared
-    matched = 0
-    for block in Levenshtein.opcodes(window, passage).as_matching_blocks():
-        matched += block.size
-        reach = block.a + block.size
-        if block.size >= _GRAM and (max(reach, block.b + block.size) - matched) * 8 <= reach:
-            shared = max(shared, reach)
+    edits, at = 0, reach
+    while at <= len(window) - _GRAM and edits * _LETTERS_PER_EDIT <= len(window):
+        limit = matched + (at - reach) + len(window) // 8 + _GRAM
+        if (again := passage.find(window[at : at + _GRAM], matched, limit)) < 0:
+            at += 1
+            continue
+        edits += distance(window[reach:at], passage[matched:again])
+        run = shared_start(window[at:], passage[again:])
+        at = reach = at + run
+        matched = again + run
+        if edits * _LETTERS_PER_EDIT <= reach:
+            shared = reach
     return shared

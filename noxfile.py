@@ -34,7 +34,8 @@ def install(session: nox.Session, *packages: str, extras: str = "") -> None:
     if stamp.exists() and stamp.read_text() == digest:
         return
     # Leaves out the parts of llama.cpp that its Python package never loads.
-    lean_build = f"CMAKE_PROJECT_llama.cpp_INCLUDE={ROOT / 'harness/engines/llama_cpp.cmake'}"
+    script = ROOT / "harness/engines/llama_cpp/quick_build.cmake"
+    lean_build = f"CMAKE_PROJECT_llama.cpp_INCLUDE={script}"
     arguments = ("--no-compile", "-c", str(PINS), "-e", project, *packages)
     if session.run_install(
         "python", "-m", "pip", "install", "-q", *arguments, env={"SKBUILD_CMAKE_DEFINE": lean_build}

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from harness.core.errors import HarnessError, UsageError
     from harness.core.generation import Generation, Probe
     from harness.core.request import Request, prompt
+    from harness.engines.workers.plugin import Plugin
     from harness.runs.record import Run
     from harness.scoring.text import score
     from harness.testing.assertions import assert_cer, assert_history_independent, assert_no_loop
     from harness.testing.fixture import EngineFixture
-    from harness.workers.plugin import Plugin
 
 __all__ = [
     "EngineFixture",
@@ -55,7 +55,7 @@ _HOMES = {
     "scoring.text": ("score",),
     "testing.assertions": ("assert_cer", "assert_history_independent", "assert_no_loop"),
     "testing.fixture": ("EngineFixture",),
-    "workers.plugin": ("Plugin",),
+    "engines.workers.plugin": ("Plugin",),
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

@@ -8,7 +8,7 @@ from harness.bisect.line import Line
 from harness.bisect.record import Revision
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
-from harness.engines.releases import PACKAGES, find_release, releases
+from harness.environments.releases import PACKAGES, find_release, releases
 
 
 class ReleaseLine(Line):

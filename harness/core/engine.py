@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from harness.core.cards import Card
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, UnavailableError
 from harness.core.generation import Failure, Observable
 from harness.core.record import Record
 
@@ -82,6 +82,24 @@ class EngineInfo(Record):
             if self.versions.get(name) != other.versions.get(name):
                 return f"{name} went from {self.versions.get(name)} to {other.versions.get(name)}"
         return None
+
+
+class StartError(UnavailableError):
+    """The engine could not be built, started or made to load its model."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class StartRefusedError(StartError):
+    """The engine rejects its options or its model, which the user can put right."""
+
+    exit_status = 2
+
+
+class UnsupportedModelError(StartError):
+    """The engine does not offer this model's architecture. Nothing is wrong with either."""
 
 
 class RequestError(HarnessError):

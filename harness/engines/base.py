@@ -6,28 +6,17 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from harness.core.engine import EngineInfo, RequestError
-from harness.core.errors import UnavailableError
+from harness.core.engine import StartError as StartError
+from harness.core.engine import StartRefusedError as StartRefusedError
+from harness.core.engine import UnsupportedModelError as UnsupportedModelError
 from harness.core.generation import Failure, Generation, Probe
 from harness.core.request import Request
+from harness.environments.environments import Environment
 
 Outcome = Generation | Failure
 
 # Short enough that even a twin is still answering when its neighbour arrives.
 STAGGER_SECONDS = 0.01
-
-
-class StartError(UnavailableError):
-    """The engine could not be built, started or made to load its model."""
-
-    def __init__(self, message: str, log: str = "") -> None:
-        super().__init__(message)
-        self.log = log
-
-
-class StartRefusedError(StartError):
-    """The engine rejects its options or its model, which the user can put right."""
-
-    exit_status = 2
 
 
 class Engine(ABC):
@@ -42,6 +31,13 @@ class Engine(ABC):
     @abstractmethod
     def close(self) -> None:
         """End whatever was started for this engine."""
+
+    def recorded(self, found: Environment) -> "Engine":
+        """This engine, with its environment's versions and notes added to its own."""
+        self.info = self.info.replace(
+            versions=self.info.versions | found.versions, notes=self.info.notes + found.notes
+        )
+        return self
 
     def alive(self) -> bool:
         return True

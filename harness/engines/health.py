@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness.core.errors import HarnessError, UnavailableError, missing_extra
 from harness.core.files import cache_root
-from harness.engines.releases import releases
+from harness.environments.releases import releases
 from harness.stack import blas
 
 # Only these are ever cleared, because HARNESS_CACHE may name a folder that holds other things.

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from harness.engines.base import StartError
-from harness.workers import launcher
+from harness.engines.workers import launcher
 
 LOG_TAIL_BYTES = 4000
 # Each idle launcher holds an engine's imports in memory, and a bisect visits many engines.
@@ -27,7 +27,7 @@ class Launch:
     """What to start: a `command`, or a `worker` class in the interpreter `python`."""
 
     command: tuple[str, ...] = ()
-    worker: str = ""  # "module:Class". Scripts in harness/workers are top-level modules here.
+    worker: str = ""  # "module:Class"
     python: Path = Path(sys.executable)
     # Imported once for all the processes, as "module" or "module:name". Name nothing whose
     # files can change during a run, or whose import starts threads that it needs later.

@@ -15,14 +15,14 @@ DEFAULT_ENGINE = "mlx"
 
 # The module in this package whose `start(setup)` serves each name.
 MODULES = {
-    "mlx": "bundled",
-    "transformers": "transformers",
-    "llama-cpp": "llama_cpp",
-    "mlx-vlm": "mlx_vlm",
-    "mlx-server": "bundled_server",
-    "mlx-vlm-server": "mlx_vlm_server",
-    "llama-cpp-server": "llama_cpp_server",
-    "llama-server": "llama_server",
+    "mlx": "mlx.spec",
+    "transformers": "transformers.spec",
+    "llama-cpp": "llama_cpp.spec",
+    "mlx-vlm": "mlx_vlm.spec",
+    "mlx-server": "mlx.server",
+    "mlx-vlm-server": "mlx_vlm.server",
+    "llama-cpp-server": "llama_cpp.python_server",
+    "llama-server": "llama_cpp.server",
 }
 
 
@@ -48,11 +48,11 @@ def check_name(setup: Setup) -> None:
 def start_engine(setup: Setup) -> Engine:
     check_name(setup)
     if setup.is_server:
-        module = "command" if setup.engine.startswith("cmd:") else "url"
+        module = "http.command" if setup.engine.startswith("cmd:") else "http.url"
     elif setup.name in MODULES:
         module = MODULES[setup.name]
     else:
-        from harness.engines.bundled import start_plugin
+        from harness.engines.mlx.spec import start_plugin
 
         return start_plugin(setup, _plugins()[setup.name])
     engine: Engine = import_module(f"harness.engines.{module}").start(setup)

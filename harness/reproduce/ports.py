@@ -223,7 +223,7 @@ class _Http(Port):
 def _recipe(setup: Setup) -> Recipe:
     # The key is the user's secret, so the script reads it from the environment as we do.
     setup = setup.replace(engine=setup.engine.replace("{key}", "<key>"))
-    module = import_module(f"harness.engines.{MODULES.get(setup.name, 'command')}")
+    module = import_module(f"harness.engines.{MODULES.get(setup.name, 'http.command')}")
     recipe: Recipe = module.recipe(setup)
     return recipe
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from harness.claims.judge import Json
 from harness.core.files import write_atomically
 from harness.core.text import printable
-from harness.engines.releases import PACKAGES
+from harness.environments.releases import PACKAGES
 from harness.reproduce import evidence as plain
 from harness.reproduce import script
 from harness.reproduce.ports import Port, port_for

@@ -10,8 +10,8 @@ from harness.core.errors import UsageError
 from harness.core.generation import Exchange, Generation
 from harness.core.request import prompt
 from harness.core.settings import Thresholds
-from harness.engines import releases
 from harness.engines.registry import find_setup
+from harness.environments import releases
 from harness.reproduce.evidence import shows_in_answers
 from harness.scoring.text import score
 

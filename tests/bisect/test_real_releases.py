@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.bisect.record import Bisection
-from harness.engines.mlx_vlm import prepare
+from harness.engines.mlx_vlm.spec import prepare
 from harness.engines.registry import find_setup
 from harness.runs.store import load_run
 

@@ -13,7 +13,7 @@ from harness.checkpoints.twins import twin
 from harness.core.cards import Card
 from harness.core.engine import Setup
 from harness.core.generation import Probe
-from harness.engines.environments import environment
+from harness.environments.environments import environment
 from harness.stack import loader
 from tests.families.twins import REQUESTS, loaded
 

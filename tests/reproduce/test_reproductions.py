@@ -151,7 +151,7 @@ def test_a_script_gets_the_answers_that_the_harness_gets(engine, model, tmp_path
     save_reproduction(Reproduction(tested=tested, check=check), tmp_path)
     python = sys.executable
     if "@" in engine:
-        from harness.engines.mlx_vlm import prepare
+        from harness.engines.mlx_vlm.spec import prepare
 
         python = prepare(driver.setup)[0].python
     status, printed = script(tmp_path, python=[python])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.core.engine import EngineInfo, RequestError
 from harness.core.errors import UsageError
-from harness.workers.plugin import Plugin
+from harness.engines.workers.plugin import Plugin
 from tests.toy import Toy
 
 

@@ -5,11 +5,11 @@ import pytest
 from harness.core.errors import UsageError
 from harness.core.generation import Probe
 from harness.core.request import prompt
+from harness.engines.mlx.worker import Bundled
 from harness.engines.registry import find_setup
 from harness.scenarios import NAMES
 from harness.selftest.faults import FAULTS, Planted
 from harness.selftest.faults.fault import KINDS
-from harness.workers.bundled import Bundled
 
 TWIN = "tiny-idefics3"
 

@@ -12,9 +12,9 @@ from harness.core.cards import find_card
 from harness.core.errors import UsageError
 from harness.core.generation import Probe, Trace
 from harness.core.request import Image, Request, Sampling, assistant, prompt, user
+from harness.engines.workers import attributes
 from harness.stack.kernels import mx
 from harness.stack.prompt_cache import PromptCache
-from harness.workers import attributes
 
 A, B, C = draw_code("A"), draw_code("B"), draw_code("C", (200, 400))
 OPENING = (user(A, "Read it."), assistant("It says so."))

@@ -22,11 +22,11 @@ from harness.engines.http.discovery import Server
 from harness.engines.http.engine import BODY_OPTION, HttpEngine, find_server, prefixed
 from harness.engines.http.transport import Transport, is_loopback
 from harness.engines.process import Launch, Process
-from harness.workers.protocol import encode
+from harness.engines.workers.protocol import encode
 
 HOST = "127.0.0.1"
 ENV_OPTION = "env."
-MODULE_WORKER = "module_server:Worker"
+MODULE_WORKER = "harness.engines.workers.module_server:Worker"
 _POLL_SECONDS = 0.02
 _LOADING_POLL_SECONDS = 0.1
 

@@ -2,12 +2,12 @@
 
 from harness.core.engine import Setup
 from harness.core.errors import UsageError, nearest, unknown_name
+from harness.engines.mlx.worker import Bundled
 from harness.selftest.faults import caches, decoding, pictures, prompts, sampling, state, streams
 from harness.selftest.faults.fault import KINDS, Fault
 from harness.stack.loader import Parts
 from harness.stack.model import Model
 from harness.stack.prompt_cache import PromptCache
-from harness.workers.bundled import Bundled
 
 __all__ = ["FAULTS", "Fault", "Planted", "find_fault"]
 

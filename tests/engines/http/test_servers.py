@@ -5,8 +5,8 @@ import pytest
 from harness.cases.codes import draw_code
 from harness.core.errors import UsageError
 from harness.core.request import Request, Sampling, assistant, system, user
-from harness.engines import llama_server
 from harness.engines.driver import Driver
+from harness.engines.llama_cpp import server as llama_server
 from harness.engines.registry import find_setup
 
 CHAT = Request(

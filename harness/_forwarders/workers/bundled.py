@@ -1,0 +1,1 @@
+from harness.engines.mlx.worker import *  # noqa: F403

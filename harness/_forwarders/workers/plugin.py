@@ -1,0 +1,1 @@
+from harness.engines.workers.plugin import *  # noqa: F403

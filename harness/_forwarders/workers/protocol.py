@@ -1,0 +1,1 @@
+from harness.engines.workers.protocol import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""The bundled MLX stack, as an engine and as a server."""

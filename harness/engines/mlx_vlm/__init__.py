@@ -1,0 +1,1 @@
+"""mlx-vlm: its Python API and its server."""

@@ -1,0 +1,1 @@
+"""transformers: the authority on what an architecture computes."""

@@ -1,0 +1,127 @@
+"""From a request to transformers' inputs, by the checkpoint's own processor."""
+
+from __future__ import annotations
+
+import base64
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer
+from transformers.image_utils import load_image
+
+from harness.engines.workers import protocol
+
+Json = protocol.Json
+
+
+def load_processor(folder: Path, trust: Json, backend: Json, notes: list[str]) -> Any:
+    try:
+        processor = AutoProcessor.from_pretrained(folder, **trust)
+    except (ImportError, ValueError, TypeError) as error:
+        if "torchvision" not in str(error).lower():
+            raise
+        notes.append("torchvision is absent, so the processor was built without its video part.")
+        processor = _without_video(folder, trust)
+    if not hasattr(processor, "image_processor"):
+        raise protocol.RefusedError(f"transformers finds no image processor in {folder}")
+    if backend:
+        processor.image_processor = AutoImageProcessor.from_pretrained(folder, **trust, **backend)
+    return processor
+
+
+def _without_video(folder: Path, trust: Json) -> Any:
+    """The checkpoint's own processor class, told that it has only the other two parts."""
+    files = (folder / name for name in ("processor_config.json", "preprocessor_config.json"))
+    names = (
+        json.loads(file.read_bytes()).get("processor_class") for file in files if file.exists()
+    )
+    whole = getattr(transformers, next(filter(None, names)))
+    parts = {"get_attributes": classmethod(lambda _: ["image_processor", "tokenizer"])}
+    template = whole.get_processor_dict(folder)[0].get("chat_template")
+    return type(whole.__name__, (whole,), parts)(
+        AutoImageProcessor.from_pretrained(folder, **trust),
+        AutoTokenizer.from_pretrained(folder, **trust),
+        chat_template=template,
+    )
+
+
+def complete_llava(processor: Any, config: Any, notes: list[str]) -> None:
+    """LLaVA checkpoints from before 2025 lack the settings by which image tokens are counted."""
+    if config.model_type in ("llava", "llava_next") and getattr(processor, "patch_size", 0) is None:
+        vision = config.vision_config
+        processor.patch_size = vision.patch_size
+        processor.vision_feature_select_strategy = config.vision_feature_select_strategy
+        processor.num_additional_image_tokens = int(vision.model_type == "clip_vision_model")
+        notes.append("The processor's patch size was taken from the model's config.")
+
+
+def render(processor: Any, messages: list[Json]) -> str:
+    """A template that knows only text is given strings, with LLaVA's marker for an image."""
+    template = processor.chat_template or processor.tokenizer.chat_template
+    is_plain = "image" not in str(template)
+
+    def content(parts: list[str | Json]) -> str | list[Json]:
+        if is_plain:
+            return "".join(p if isinstance(p, str) else f"{processor.image_token}\n" for p in parts)
+        return [
+            {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
+            for part in parts or [""]
+        ]
+
+    turns = [{"role": each["role"], "content": content(each["parts"])} for each in messages]
+    renderer = processor if processor.chat_template else processor.tokenizer
+    return str(renderer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False))
+
+
+def prepare(processor: Any, prompt: str, request: Json) -> Json:
+    parts = (part for message in request["messages"] for part in message["parts"])
+    files = [part["data"] for part in parts if not isinstance(part, str)]
+    settings: Json = {}
+    if request["longest_edge"] and files:
+        size = processor.image_processor.size
+        if size.get("shortest_edge") or not size.get("longest_edge"):
+            raise protocol.UnsupportedError("This model has no longest_edge setting")
+        settings["size"] = {"longest_edge": request["longest_edge"]}
+    start = processor.tokenizer.bos_token
+    try:
+        inputs = processor(
+            text=[prompt],
+            images=[[load_image(base64.b64encode(file).decode()) for file in files]]
+            if files
+            else None,
+            add_special_tokens=not (start and prompt.startswith(start)),
+            return_tensors="pt",
+            **settings,
+        )
+    except (OSError, ValueError) as error:
+        # The message may quote the whole image.
+        raise protocol.RefusedError(str(error)[:200]) from error
+    return dict(inputs)
+
+
+def with_ids(inputs: Json, ids: list[int], image_id: int) -> Json:
+    """These inputs with other token ids, and all that goes with them."""
+    tokens = torch.tensor([ids])
+    changed = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+    if "mm_token_type_ids" in inputs:
+        changed["mm_token_type_ids"] = (tokens == image_id).long()
+    return {**inputs, **changed}
+
+
+def injected(inputs: Json, inject: Json, image_id: int) -> Json:
+    own_count = int((inputs["input_ids"] == image_id).sum())
+    if inject.get("prompt_ids"):
+        inputs = with_ids(inputs, inject["prompt_ids"], image_id)
+    if inject.get("features") is not None:
+        if int((inputs["input_ids"] == image_id).sum()) != own_count:
+            return {name: inputs[name] for name in ("input_ids", "attention_mask")}
+    elif inject.get("pixels") is not None and "pixel_values" in inputs:
+        own, given = inputs["pixel_values"], torch.from_numpy(inject["pixels"])
+        if given.numel() == own.numel():
+            return {**inputs, "pixel_values": given.reshape(own.shape)}
+        inputs = {name: value for name, value in inputs.items() if name != "pixel_attention_mask"}
+        return {**inputs, "pixel_values": given}
+    return inputs

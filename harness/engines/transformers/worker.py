@@ -1,0 +1,266 @@
+"""Runs inside transformers' environment, and answers through `generate`."""
+
+from __future__ import annotations
+
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import (
+    AutoModelForImageTextToText,
+    PreTrainedModel,
+    RepetitionPenaltyLogitsProcessor,
+    TextStreamer,
+)
+
+from harness.engines.transformers import inputs as transformers_inputs
+from harness.engines.workers import attributes, protocol
+
+Json = protocol.Json
+
+
+class Worker(protocol.Worker):
+    def __init__(self, setup: Json) -> None:
+        transformers.logging.disable_progress_bar()
+        folder, options = Path(setup["folder"]), setup["options"]
+        trust = {"trust_remote_code": setup["card"]["trust_remote_code"]}
+        dtype = options["dtype"]
+        self.model: PreTrainedModel = AutoModelForImageTextToText.from_pretrained(
+            folder, attn_implementation=options["attn_implementation"], **trust, **_dtype(dtype)
+        ).to(options["device"])
+        # The two backends resize a little differently, and which is the default depends on what
+        # else is installed. A reference must not.
+        backend = options["image_backend"] or ("pil" if setup["role"] == "reference" else None)
+        notes: list[str] = []
+        self.processor = transformers_inputs.load_processor(folder, trust, _backend(backend), notes)
+        config = self.model.config
+        transformers_inputs.complete_llava(self.processor, config, notes)
+        self.tokenizer = self.processor.tokenizer
+        self.image_id: int = getattr(config, "image_token_id", None) or config.image_token_index
+        ends = self.model.generation_config.eos_token_id
+        self.end_ids = set(ends if isinstance(ends, list) else [ends])
+        self.info = {
+            "features": ["stream", "logprobs", "force", "watch_state"],
+            "shows": ["prompt", "prompt_ids", "image_tokens", "pixels", "features", "logits"],
+            "accepts": ["prompt", "prompt_ids", "pixels", "features"],
+            "precision": dtype,
+            "context": config.get_text_config().max_position_embeddings,
+            "notes": [
+                f"Images go through {type(self.processor.image_processor).__name__}.",
+                *notes,
+            ],
+        }
+
+    def generate(self, request: Json, probe: Json) -> Json:
+        began = time.perf_counter()
+        inject, force = probe["inject"], probe["force"]
+        before = _snapshot(self.model) if probe["watch_state"] else None
+        prompt = inject.get("prompt") or transformers_inputs.render(
+            self.processor, request["messages"]
+        )
+        inputs = transformers_inputs.prepare(self.processor, prompt, request)
+        inputs = transformers_inputs.injected(inputs, inject, self.image_id)
+        ids = inputs["input_ids"][0].tolist()
+        trace = {"prompt": prompt, "prompt_ids": ids, "image_tokens": ids.count(self.image_id)}
+        if "pixel_values" in inputs:
+            trace["pixels"] = inputs["pixel_values"].float().numpy()
+        wants_logits = bool(request["logprobs"]) or "logits" in probe["observe"]
+        with torch.inference_mode(), self._tapped(ids, inject.get("features"), trace):
+            if force and probe["one_pass"]:
+                generation, logits = self._score(inputs, force)
+            else:
+                generation, logits = self._decode(inputs, request, force, wants_logits, began)
+        tokens = generation["token_ids"]
+        if wants_logits:
+            trace["logits"] = logits.float().cpu().numpy()
+        if request["logprobs"]:
+            generation["steps"] = self._steps(tokens, logits, request["logprobs"])
+        if before is not None:
+            generation["state_changes"] = attributes.changes(before, _snapshot(self.model))
+        return {
+            "text": self.tokenizer.decode(tokens, skip_special_tokens=True),
+            "finish_reason": "stop" if tokens[-1] in self.end_ids else "length",
+            "prompt_tokens": len(ids),
+            "completion_tokens": len(tokens),
+            "trace": {name: trace.get(name) for name in probe["observe"]},
+            **generation,
+        }
+
+    def _decode(
+        self, inputs: Json, request: Json, force: list[int] | None, with_logits: bool, began: float
+    ) -> tuple[Json, Any]:
+        length, sampling = inputs["input_ids"].shape[1], request["sampling"]
+        if force:
+            settings: Json = {"do_sample": False, "max_new_tokens": len(force), "eos_token_id": -1}
+            processors, notes = [_forcing(force, length)], list[str]()
+        else:
+            settings, processors, notes = _translate(sampling, length)
+            torch.manual_seed(sampling["seed"])
+        chunks: list[str] = []
+        arrivals: list[float] = []
+        streamer = TextStreamer(self.tokenizer, skip_prompt=True, skip_special_tokens=True)
+        streamer.on_finalized_text = lambda text, stream_end=False: chunks.extend(
+            [text] if text else []
+        )
+
+        def is_abandoned(ids: Any, scores: Any, **_: Any) -> Any:
+            arrivals.append(time.perf_counter())
+            enough = request["cancel_after"] and len(chunks) >= request["cancel_after"]
+            return torch.tensor([bool(enough)], device=ids.device)
+
+        output = self.model.generate(
+            **self._placed(inputs),
+            **settings,
+            use_cache=True,  # some checkpoints turn it off, as they were trained
+            num_beams=1,
+            logits_processor=processors,
+            stopping_criteria=[is_abandoned],
+            streamer=streamer if request["stream"] else None,
+            tokenizer=self.tokenizer,
+            output_logits=with_logits,
+            return_dict_in_generate=True,
+        )
+        tokens = output.sequences[0, length:].tolist()
+        generation: Json = {
+            "token_ids": tokens,
+            "first_token_seconds": arrivals[0] - began,
+            "sent": {} if force else {**settings, "seed": sampling["seed"]},
+            "notes": notes,
+        }
+        text = self.tokenizer.decode(tokens, skip_special_tokens=True)
+        # generate stops after a stop string, and leaves cutting it off to its caller.
+        if stops := [text.index(stop) for stop in settings.get("stop_strings", ()) if stop in text]:
+            generation |= {"text": text[: min(stops)], "finish_reason": "stop"}
+            chunks = _cut(chunks, min(stops))
+        elif request["cancel_after"] and len(chunks) >= request["cancel_after"]:
+            chunks = chunks[: request["cancel_after"]]
+            generation |= {"text": "".join(chunks), "finish_reason": "cancelled"}
+        if request["stream"]:
+            generation["chunks"] = chunks
+        return generation, torch.cat(output.logits) if with_logits else None
+
+    def _score(self, inputs: Json, force: list[int]) -> tuple[Json, Any]:
+        ids = [*inputs["input_ids"][0].tolist(), *force[:-1]]
+        whole = self._placed(transformers_inputs.with_ids(inputs, ids, self.image_id))
+        logits = self.model(**whole, use_cache=False, logits_to_keep=len(force)).logits
+        return {"token_ids": force}, logits[0, -len(force) :]
+
+    def _placed(self, inputs: Json) -> Json:
+        device, dtype = self.model.device, self.model.dtype
+        return {
+            name: value.to(device, dtype if value.is_floating_point() else None)
+            for name, value in inputs.items()
+        }
+
+    @contextmanager
+    def _tapped(self, ids: list[int], features: Any, trace: Json) -> Iterator[None]:
+        """Read or replace the image features where the text model receives them."""
+        slots = [index for index, token in enumerate(ids) if token == self.image_id]
+
+        def tap(module: Any, args: Any, keywords: Json) -> None:
+            if slots and "features" not in trace:
+                embeddings = keywords["inputs_embeds"][0]
+                if features is not None:
+                    embeddings[slots] = torch.from_numpy(features).to(embeddings)
+                trace["features"] = embeddings[slots].float().cpu().numpy()
+
+        with self.model.get_decoder().register_forward_pre_hook(tap, with_kwargs=True):
+            yield
+
+    def _steps(self, tokens: list[int], logits: Any, count: int) -> list[Json]:
+        def candidate(token: int, row: Any) -> Json:
+            return {
+                "id": token,
+                "text": self.tokenizer.decode([token]),
+                "logprob": row[token].item(),
+            }
+
+        return [
+            {
+                "chosen": candidate(token, row),
+                "top": [candidate(t, row) for t in row.topk(min(count, len(row))).indices.tolist()],
+            }
+            for token, row in zip(tokens, logits.float().log_softmax(-1), strict=True)
+        ]
+
+
+def _translate(sampling: Json, prompt_length: int) -> tuple[Json, list[Any], list[str]]:
+    """generate's settings, more logits processors, and notes on what differs from the request."""
+    for name in ("frequency_penalty", "presence_penalty"):
+        if sampling[name]:
+            raise protocol.UnsupportedError(f"transformers has no {name}")
+    penalty = float(sampling["repetition_penalty"])
+    settings: Json = {
+        "max_new_tokens": sampling["max_tokens"],
+        "do_sample": sampling["temperature"] > 0,
+        "repetition_penalty": penalty,
+    }
+    processors, notes = [], []
+    if settings["do_sample"]:
+        settings |= {name: sampling[name] for name in ("temperature", "top_k", "top_p", "min_p")}
+    if sampling["logit_bias"]:
+        bias = sampling["logit_bias"].items()
+        settings["sequence_bias"] = [[[int(token)], float(value)] for token, value in bias]
+    if sampling["stop"]:
+        settings["stop_strings"] = sampling["stop"]
+    if penalty != 1:
+        if sampling["penalty_window"]:
+            raise protocol.UnsupportedError("transformers' repetition penalty has no window")
+        if sampling["penalize_prompt"] is False:
+            settings["repetition_penalty"] = 1.0
+            processors.append(RepetitionPenaltyLogitsProcessor(penalty, prompt_length))
+            notes.append(f"The penalty of {penalty:g} went as a processor that skips the prompt.")
+        else:
+            notes.append("The penalty looks back over the whole sequence, with the prompt.")
+    return settings, processors, notes
+
+
+def _forcing(tokens: list[int], prompt_length: int) -> Any:
+    def force(ids: Any, scores: Any) -> Any:
+        forced = torch.full_like(scores, -torch.inf)
+        forced[0, tokens[ids.shape[1] - prompt_length]] = 0
+        return forced
+
+    return force
+
+
+def _cut(chunks: list[str], length: int) -> list[str]:
+    kept = []
+    for chunk in chunks:
+        if length > 0:
+            kept.append(chunk[:length])
+        length -= len(chunk)
+    return kept
+
+
+def _snapshot(model: Any) -> dict[str, attributes.Value]:
+    found = {}
+    for path, module in model.named_modules():
+        held = {**vars(module), **module._parameters, **module._buffers}
+        for name, value in held.items():
+            key = f"{path}.{name}".lstrip(".")
+            if isinstance(value, torch.Tensor):
+                data = value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy()
+                found[key] = attributes.Value(f"shape {tuple(value.shape)}", zlib.crc32(data))
+            elif not name.startswith("_") and isinstance(value, bool | int | float | str | None):
+                found[key] = attributes.Value(repr(value)[:60])
+    return found
+
+
+def _is_before_5() -> bool:
+    return int(transformers.__version__.partition(".")[0]) < 5
+
+
+def _dtype(name: str) -> Json:
+    return {"torch_dtype" if _is_before_5() else "dtype": getattr(torch, name)}
+
+
+def _backend(name: str | None) -> Json:
+    if name is None:
+        return {}
+    return {"use_fast": name != "pil"} if _is_before_5() else {"backend": name}

@@ -1,0 +1,1 @@
+"""Engines that run in a child process: the protocol, and what their workers share."""

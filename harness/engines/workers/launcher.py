@@ -1,0 +1,143 @@
+"""Starts fresh engine processes quickly, and lets none of them outlive the harness.
+
+    python launcher.py CONTROL_FD [MODULE[:NAME]...]
+
+Importing an engine's libraries takes seconds, and a run starts dozens of processes. So on Linux
+the launcher imports them once and forks. It never loads a model or sees a request, so each child
+is in the state of a new process just after its imports. Metal does not survive a fork, so
+elsewhere each child is a new interpreter.
+
+Between the launcher and each child stands a keeper. It reports the child's id and exit status, and
+kills the child's process group when the harness lets go of the keeper's socket, even by `kill -9`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import importlib.util
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+CAN_FORK = sys.platform == "linux" and not os.environ.get("HARNESS_NO_FORK")
+CONFIRM = b"?"  # sent with descriptors whose sender waits to hear that they have arrived
+OTHER_HARNESS = "_OTHER_HARNESS"  # set when the engine under test is another copy of the harness
+
+
+def import_own_harness() -> None:
+    """Let workers import each other in any interpreter, without the packages that lie beside."""
+    init = Path(__file__).parents[2] / "__init__.py"
+    spec = importlib.util.spec_from_file_location("harness", init)
+    assert spec
+    assert spec.loader
+    sys.modules["harness"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["harness"])
+
+
+def resolve(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    imported = importlib.import_module(module)
+    return getattr(imported, attribute) if attribute else imported
+
+
+def launch_children(control: socket.socket, preload: list[str]) -> None:
+    for name in preload if CAN_FORK else []:
+        # A broken import happens again in the child, whose log the user sees.
+        with contextlib.suppress(Exception):
+            resolve(name)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        word, fds, _, _ = socket.recv_fds(control, 1, 3)
+        if not fds:
+            return
+        if word == CONFIRM:
+            control.sendall(word)
+        if os.fork() == 0:
+            try:
+                control.close()
+                keep(*fds)
+            finally:
+                os._exit(0)
+        for fd in fds:
+            os.close(fd)
+
+
+def keep(keeper_fd: int, channel_fd: int, log_fd: int) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    keeper = socket.socket(fileno=keeper_fd)
+    with keeper.makefile("rb") as lines:
+        order = json.loads(lines.readline())
+    pid = os.fork()
+    if pid == 0:
+        keeper.close()
+        become(order, channel_fd, log_fd)
+    os.close(channel_fd)
+
+    def kill() -> None:
+        # The child may not lead its own group yet.
+        for send in (os.kill, os.killpg):
+            with contextlib.suppress(OSError):
+                send(pid, signal.SIGKILL)
+
+    def watch() -> None:
+        with contextlib.suppress(OSError):
+            keeper.recv(1)
+        kill()
+
+    threading.Thread(target=watch, daemon=True).start()
+    with contextlib.suppress(OSError):
+        keeper.sendall(b"%d\n" % pid)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with contextlib.suppress(OSError):
+        os.killpg(pid, signal.SIGKILL)
+    keeper.sendall(b"%d\n" % status)
+
+
+def become(order: dict[str, Any], channel_fd: int, log_fd: int) -> NoReturn:
+    status = 1
+    try:
+        os.setsid()
+        os.dup2(log_fd, 1)
+        os.dup2(log_fd, 2)
+        os.chdir(order["cwd"])
+        os.environ.update(order["env"])
+        command = order["command"]
+        if not command and not CAN_FORK:
+            os.set_inheritable(channel_fd, True)
+            command = [sys.executable, "-u", __file__, "--serve", str(channel_fd), order["worker"]]
+        if command:
+            os.execvp(command[0], command)
+        serve(channel_fd, order["worker"])
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def serve(channel_fd: int, worker: str) -> None:
+    faulthandler.enable()
+    # Programs that the engine starts must not hold the channel open after a crash.
+    os.set_inheritable(channel_fd, False)
+    # Every commit of the harness has the protocol under the first name.
+    is_other = OTHER_HARNESS in os.environ
+    protocol = "harness.workers.protocol" if is_other else "harness.engines.workers.protocol"
+    channel = socket.socket(fileno=channel_fd)
+    resolve(protocol).serve(channel, lambda setup: resolve(worker)(setup))
+
+
+if __name__ == "__main__":
+    del sys.path[0]  # this folder, whose modules must not shadow an engine's
+    if OTHER_HARNESS not in os.environ:
+        import_own_harness()
+    if sys.argv[1] == "--serve":
+        serve(int(sys.argv[2]), sys.argv[3])
+    else:
+        launch_children(socket.socket(fileno=int(sys.argv[1])), sys.argv[2:])

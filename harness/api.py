@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,12 +9,12 @@ from typing import TYPE_CHECKING
 from pydantic import JsonValue
 
 from harness.core.cards import card_names
+from harness.core.files import own_folder
 from harness.core.settings import Matrix, read_settings
-from harness.runs import store
+from harness.runs import execute, store
 from harness.runs.baselines import Baseline, find_baseline
-from harness.runs.execute import Execution
 from harness.runs.plan import Choices, Plan, chooses, make_plan, select
-from harness.runs.record import Run
+from harness.runs.record import Run, target_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +24,7 @@ _COLUMNS = {
     **dict.fromkeys(("cer", "wer"), "Float64"),
     **dict.fromkeys(("repeats", "length"), "Int64"),
     **dict.fromkeys(("truncated", "blocks"), "boolean"),
-    **dict.fromkeys(("expected", "actual"), "string"),
+    **dict.fromkeys(("expected", "actual", "options", "code"), "string"),
 }
 
 
@@ -56,17 +55,15 @@ def run(
         against=against,
     )
     plan, accepted = prepare(flags, _path(config), _path(baseline))
-    with ExitStack() as stack:
-        folder = Path(out or stack.enter_context(tempfile.TemporaryDirectory()))
-        execution = stack.enter_context(Execution(plan, folder))
-        try:
-            execution.run()
-        finally:
-            result = execution.finish(accepted)
-            if out:
-                from harness.report import write_run
+    with tempfile.TemporaryDirectory() as scratch, own_folder(folder := Path(out or scratch)):
+        store.set_aside(folder)
+        result, stopped = execute.finish(plan, execute.begin(plan, folder), folder, accepted)
+        if out:
+            from harness.report import write_run
 
-                write_run(result, folder)
+            write_run(result, folder)
+    if stopped := stopped or plan.mistake(result):
+        raise stopped
     return result
 
 
@@ -81,12 +78,11 @@ def to_frame(*runs: Run) -> "pd.DataFrame":
 
     rows = []
     for one in runs:
-        changes = one.verdict.changes if one.verdict else ()
-        blocking = {(c.engine, c.model, c.check) for c in changes if c.blocks}
+        blocked = one.blocked()
         for check in one.checks:
             sources = (check, check.score, check.evidence)
             row = {n: getattr(s, n) for s in sources for n in _COLUMNS if hasattr(s, n)}
-            rows.append(row | {"blocks": (check.engine, check.model, check.id) in blocking})
+            rows.append(row | {"blocks": (target_of(check), check.id) in blocked})
     return pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
 
 
@@ -109,7 +105,7 @@ def prepare(
         datasets=[str(Path(path).expanduser().resolve()) for path in flags.datasets],
         mmproj=flags.mmproj and str(Path(flags.mmproj).resolve()),
     )
-    # The listed skips and the kept reproductions belong to the matrix as it is written.
+    # strict_skips and reproductions apply only when the whole matrix is run.
     whole = not chooses(flags)
     settings = settings.replace(
         time_limit=time_limit or settings.time_limit, strict_skips=settings.strict_skips and whole
@@ -119,7 +115,7 @@ def prepare(
         from harness.reproduce.replay import reproduction_scenario
 
         extra.append(reproduction_scenario([base / path for path in settings.reproductions]))
-    accepted = find_baseline(baseline, base / settings.baseline if settings.baseline else None)
+    accepted = find_baseline(baseline, settings, base)
     choices = choices or Choices()
     choices = replace(choices, settings=settings, narrowed=bool(choices.checks or flags.datasets))
     return make_plan(select(settings, flags), choices, base, extra), accepted

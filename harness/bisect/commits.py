@@ -11,8 +11,8 @@ import subprocess
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from harness.bisect.line import Line
 from harness.bisect.record import Revision
+from harness.bisect.revisions import RevisionRange
 from harness.core.engine import Setup
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.files import cache_root, cached
@@ -20,14 +20,14 @@ from harness.engines.base import StartError
 from harness.engines.process import Launch, Process
 
 BUILD_SECONDS = 2 * 3600
-# A git hook exports these, and they would aim our checkouts at the user's own repository.
+# A git hook exports these. Left set, they would make our checkouts change the user's repository.
 _REPOSITORY_VARIABLES = (
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"),
     *("GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_PREFIX"),
 )
 
 
-class CommitLine(Line):
+class CommitRange(RevisionRange):
     noun = "commit"
 
     def __init__(self, setup: Setup, repo: Path, good: str, bad: str, build: str | None) -> None:
@@ -78,7 +78,7 @@ class CommitLine(Line):
                 shutil.rmtree(folder, ignore_errors=True)
 
     def _resolve(self, flag: str, name: str) -> str:
-        # Releases are usually tagged with a "v" that nobody types.
+        # Release tags usually start with a "v", which users leave out.
         for spelling in (name, f"v{name}"):
             asked = ("--verify", "--quiet", "--end-of-options", f"{spelling}^{{commit}}")
             if commit := _git(self._repo, "rev-parse", *asked, check=False):
@@ -89,7 +89,7 @@ class CommitLine(Line):
         )
 
     def _path(self, older: str, newer: str) -> list[str]:
-        """Each is a parent of the next, the first parent where there is a choice."""
+        """The commits from `older` to `newer`, along first parents where there is a choice."""
         listed = _git(self._repo, "rev-list", "--parents", "--ancestry-path", f"{older}..{newer}")
         parents = {commit: rest for commit, *rest in map(str.split, listed.splitlines())}
         if newer not in parents:
@@ -153,7 +153,7 @@ def _clone(repo: Path, commit: str, tree: Path) -> None:
         fields, _, path = entry.partition("\t")
         if fields.startswith("160000"):
             pinned, local = fields.split()[2], repo / path
-            # The user's own copy of a submodule spares a download for every commit.
+            # The user's own copy of a submodule saves a download for every commit.
             if (local / ".git").exists() and _git(local, "cat-file", "-t", pinned, check=False):
                 _clone(local, pinned, tree / path)
             else:

@@ -1,14 +1,15 @@
 """What a finished bisect says."""
 
-from harness.bisect.line import Line
 from harness.bisect.odds import judged, mixed
 from harness.bisect.record import Bisection, Revision, Transition, Trial
+from harness.bisect.revisions import RevisionRange
 from harness.bisect.survey import Survey
 
+_VERBS = {"broke": "broke", "fixed": "was fixed"}
 _SOMETIMES = "If the fault shows only sometimes, raise --tries."
 
 
-def concluded(record: Bisection, line: Line) -> Bisection:
+def concluded(record: Bisection, span: RevisionRange) -> Bisection:
     """The outcome of following one check."""
     notes = list(record.notes)
     if flaky := [trial.revision.name for trial in record.trials if mixed(trial.attempts)]:
@@ -19,19 +20,19 @@ def concluded(record: Bisection, line: Line) -> Bisection:
     if record.transitions:
         exact = all(len(transition.suspects) == 1 for transition in record.transitions)
         outcome = "found" if exact else "range"
-        headline = _changes(record, line)
+        headline = _changes(record, span)
     else:
-        outcome, headline = _no_change(record, line)
+        outcome, headline = _no_change(record, span)
         notes += [_SOMETIMES] if outcome == "no regression" else []
     return record.replace(outcome=outcome, headline=headline, notes=tuple(notes))
 
 
 def without_a_check(record: Bisection, survey: Survey) -> Bisection:
     """The outcome when the survey found nothing to follow."""
-    line = survey.line
+    span = survey.span
     trials = {revision: _surveyed(survey, revision) for revision in list(survey.attempts)}
     record = record.replace(trials=tuple(trials.values()))
-    good, bad = line.good, line.bad
+    good, bad = span.good, span.bad
     if untested := _untested_end(trials[good], trials[bad]):
         return record.replace(outcome="not judged", headline=untested)
     failing, passing = survey.having(bad, "fail"), survey.having(bad, "pass")
@@ -61,17 +62,15 @@ def _surveyed(survey: Survey, revision: Revision) -> Trial:
     return trial.replace(reason=first.problem or next(iter(reasons), "It has no checks."))
 
 
-def _changes(record: Bisection, line: Line) -> str:
+def _changes(record: Bisection, span: RevisionRange) -> str:
     if len(record.transitions) > 1:
-        told = [f"{t.kind} in {_which(t)}" for t in record.transitions]
-        told = [text.replace("fixed", "was fixed", 1) for text in told]
+        told = [f"{_VERBS[t.kind]} in {_which(t)}" for t in record.transitions]
         return f"{record.check} {', '.join(told[:-1])} and {told[-1]}."
     [transition] = record.transitions
-    what = f"first bad {line.noun}" if transition.kind == "broke" else f"{line.noun} that fixed it"
-    verb = "broke" if transition.kind == "broke" else "was fixed"
-    where = f"{record.check} {verb} after {transition.before.revision.name}"
+    what = f"first bad {span.noun}" if transition.kind == "broke" else f"{span.noun} that fixed it"
+    where = f"{record.check} {_VERBS[transition.kind]} after {transition.before.revision.name}"
     if len(transition.suspects) > 1:
-        return f"{where}: the {what} is {_which(transition)}; skips hide which."
+        return f"{where}: the {what} is {_which(transition)}; the others could not be tested."
     title = transition.after.revision.title
     return f"{where}: the {what} is {_which(transition)}{f' ({title})' if title else ''}."
 
@@ -82,10 +81,10 @@ def _which(transition: Transition) -> str:
     return last if count == 1 else f"one of the {count} from {first} to {last}"
 
 
-def _no_change(record: Bisection, line: Line) -> tuple[str, str]:
+def _no_change(record: Bisection, span: RevisionRange) -> tuple[str, str]:
     trials = {trial.revision: trial for trial in record.trials}
-    good, bad = trials[line.good], trials[line.bad]
-    both = f"both {line.good.name} and {line.bad.name}"
+    good, bad = trials[span.good], trials[span.bad]
+    both = f"both {span.good.name} and {span.bad.name}"
     if untested := _untested_end(good, bad):
         return "not judged", untested
     if mixed(good.attempts) or mixed(bad.attempts):
@@ -95,14 +94,14 @@ def _no_change(record: Bisection, line: Line) -> tuple[str, str]:
         )
         return "not judged", f"{record.check} is too flaky to follow: it failed {counts}."
     if good.side == bad.side == "good":
-        between = f", and at every {line.noun} that could be tested" if record.scan else ""
+        between = f", and at every {span.noun} that could be tested" if record.scan else ""
         return (
             "no regression",
             f"No regression between these: {record.check} passes at {both}{between}.",
         )
     if good.side == bad.side:
         return "not judged", f"{record.check} fails at {both}. Try another --good."
-    return "not judged", _swapped(str(record.check), line.good, line.bad)
+    return "not judged", _swapped(str(record.check), span.good, span.bad)
 
 
 def _untested_end(good: Trial, bad: Trial) -> str | None:

@@ -1,27 +1,29 @@
 """Making checks at one revision."""
 
+import glob
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from harness.bisect.line import Line
 from harness.bisect.record import Revision
+from harness.bisect.revisions import RevisionRange
 from harness.cases.codes import draw_code
+from harness.cases.datasets import bundled_cases
 from harness.core.case import Case
 from harness.core.check import Check
 from harness.core.engine import EngineInfo, Setup
 from harness.core.errors import UnavailableError
 from harness.core.record import digest
 from harness.core.request import prompt
-from harness.core.settings import Thresholds
+from harness.core.settings import Settings, Thresholds
 from harness.core.text import first_line
 from harness.engines.base import StartError
-from harness.engines.driver import Driver
 from harness.reproduce.worse import as_failure
 from harness.runs.gate import gate
+from harness.runs.plan import Choices, Plan, Target
 from harness.runs.record import Run
-from harness.scenarios.scenario import Planned, Scenario, Subject, make_check
+from harness.runs.runner import Runner
+from harness.scenarios.scenario import Scenario, Subject
 
 DEFAULT_TRIES = 3
 
@@ -32,26 +34,30 @@ class Question:
 
     scenarios: tuple[Scenario, ...]
     check: str | None = None  # None follows one that differs between the ends
-    cases: tuple[Case, ...] = ()
+    cases: tuple[Case, ...] = ()  # empty for the bundled ones
     reference: Setup | None = None
     thresholds: Thresholds = field(default_factory=Thresholds)
     seed: int = 0
+    thorough: bool = False
     scan: bool = False
     tries: int = DEFAULT_TRIES  # at each end, and on each side of the boundary
     inputs: str = ""  # a digest of whatever else the scenarios read
 
-    def digest(self, line: Line) -> str:
-        records = [line.setup, line.good, line.bad, self.reference, self.thresholds, *self.cases]
+    def digest(self, span: RevisionRange) -> str:
+        cases = self.cases or (bundled_cases() if any(s.plan_case for s in self.scenarios) else ())
+        records = [span.setup, span.good, span.bad, self.reference, self.thresholds, *cases]
         parts = [
             *(record and record.fingerprint() for record in records),
             *(scenario.name for scenario in self.scenarios),
-            *(line.over, line.build, self.check, self.seed, self.scan, self.inputs),
+            *(span.over, span.build, self.check, self.seed, self.scan, self.inputs),
         ]
-        return digest(parts)
+        return digest(parts + ["thorough"] * self.thorough)
 
 
 @dataclass(frozen=True)
-class Examined:
+class Attempt:
+    """The checks that were made once at one revision."""
+
     checks: dict[str, Check] = field(default_factory=dict)
     offered: tuple[str, ...] = ()  # the ids of all that could have been made
     info: EngineInfo | None = None
@@ -63,8 +69,8 @@ class Examined:
     def versions(self) -> dict[str, str]:
         return self.info.versions if self.info else {}
 
-    def against(self, good: Iterable[Check], thresholds: Thresholds) -> "Examined":
-        """With each check failed whose score the gate would block, were `good` the baseline."""
+    def against(self, good: Iterable[Check], thresholds: Thresholds) -> "Attempt":
+        """Fail each check whose score would block the gate if `good` were the baseline."""
         checks = dict(self.checks)
         run = Run(checks=tuple(checks.values()), thresholds=thresholds)
         verdict = gate(run, Run(checks=tuple(good)), across_engines=True).verdict
@@ -77,40 +83,26 @@ class Examined:
         return replace(self, checks=checks)
 
 
-def examine(line: Line, revision: Revision, question: Question, only: str | None) -> Examined:
+def examine(
+    span: RevisionRange, revision: Revision, question: Question, only: str | None
+) -> Attempt:
     """One attempt at the check `only`, or at all of them. Attempts share no process or answer."""
+    settings = Settings(thresholds=question.thresholds)
+    selected = (glob.escape(only),) if only else ()
+    choices = Choices(settings, question.seed, question.thorough, selected)
     try:
-        with ExitStack() as stack:
-            driver = stack.enter_context(Driver(stack.enter_context(line.at(revision))))
-            info = driver.info
-            reference = (
-                stack.enter_context(Driver(question.reference)) if question.reference else None
-            )
-            subject = Subject(
-                driver,
-                reference,
-                thresholds=question.thresholds,
-                seed=question.seed,
-            )
-            plan = {f"{name}/{one[0]}": (name, one) for name, one in _plan(subject, question)}
-            checks = {
-                id_: make_check(subject, *planned)
-                for id_, planned in plan.items()
-                if only in (None, id_)
-            }
-            return Examined(checks, tuple(plan), info, _answers(subject, checks))
+        with span.at(revision) as setup, Runner() as runner:
+            target = Target(setup, question.reference)
+            plan = Plan.of(target, question.scenarios, choices, question.cases)
+            checks = {check.id: check for check in runner.started(plan)}
+            subject = runner.subject(plan.units[-1])
+            info = subject.driver.info
+            return Attempt(checks, tuple(runner.offered), info, _answers(subject, checks))
     except UnavailableError as error:
         log = error.log if isinstance(error, StartError) else ""
-        # The path of a commit's clone would crowd out the cause.
+        # Name the commit, since the long path of its clone would hide the cause.
         told = re.sub(rf"@\S*{re.escape(revision.id)}/\S*", f"@{revision.name}", str(error))
-        return Examined(problem=first_line(told).rstrip(".") + ".", log=log)
-
-
-def _plan(subject: Subject, question: Question) -> Iterator[tuple[str, Planned]]:
-    for scenario in question.scenarios:
-        cases = [c for c in question.cases if not c.scenarios or scenario.name in c.scenarios]
-        for case in (None, *cases[: scenario.max_cases]):
-            yield from ((scenario.name, planned) for planned in scenario.checks(subject, case))
+        return Attempt(problem=first_line(told).rstrip(".") + ".", log=log)
 
 
 def _answers(subject: Subject, checks: dict[str, Check]) -> bool:

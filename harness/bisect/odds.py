@@ -16,7 +16,7 @@ Attempts = Sequence[Status]
 
 FLAKY_END_ATTEMPTS = 12
 MAX_ATTEMPTS = 60
-# A wrong turn is found again at the boundary, so only the boundary needs long odds.
+# Retesting the final two revisions exposes a wrong step, so only they need high confidence.
 STEP_ODDS = 20
 BOUNDARY_ODDS = 1000
 
@@ -68,5 +68,5 @@ def differ(good: Attempts, bad: Attempts) -> bool:
 
 
 def _rate(attempts: Attempts) -> float:
-    # Half an attempt each way keeps a result that the ends never gave from being impossible.
+    # Smoothing, so that a result which an end never gave still has a probability above zero.
     return (attempts.count("fail") + 0.5) / (judged(attempts) + 1)

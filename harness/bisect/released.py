@@ -1,17 +1,17 @@
-"""The releases between two versions: an engine's own, or a dependency's with the engine still."""
+"""The releases between two versions: an engine's own, or those of a dependency."""
 
 from contextlib import AbstractContextManager, nullcontext
 
 from packaging.version import Version
 
-from harness.bisect.line import Line
 from harness.bisect.record import Revision
+from harness.bisect.revisions import RevisionRange
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
 from harness.environments.releases import PACKAGES, find_release, releases
 
 
-class ReleaseLine(Line):
+class ReleaseRange(RevisionRange):
     noun = "release"
 
     def __init__(self, setup: Setup, good: str, bad: str, dependency: str | None) -> None:
@@ -54,7 +54,7 @@ def _package(setup: Setup, dependency: str | None) -> str:
         )
     if setup.version:
         raise UsageError(
-            f"--engine {setup.engine} holds the engine still. Write --engine {setup.name}, "
-            "or name what moves with --dependency."
+            f"--engine {setup.engine} names one version. Write --engine {setup.name}, "
+            "or name a package to bisect with --dependency."
         )
     return PACKAGES[setup.name]

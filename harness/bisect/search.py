@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 
 from harness.bisect import conclusions
 from harness.bisect.examine import Question
-from harness.bisect.line import Line
 from harness.bisect.odds import (
     BOUNDARY_ODDS,
     FLAKY_END_ATTEMPTS,
@@ -19,27 +18,28 @@ from harness.bisect.odds import (
     mixed,
 )
 from harness.bisect.record import Bisection, Revision, Transition
+from harness.bisect.revisions import RevisionRange
 from harness.bisect.survey import Survey
 from harness.bisect.trials import Trials
 from harness.core.check import Status
 from harness.runs.store import new_run
 
 
-def begin(line: Line, question: Question) -> Bisection:
+def begin(span: RevisionRange, question: Question) -> Bisection:
     stamped = new_run(())
     return Bisection(
         created=stamped.created,
         command=stamped.command,
-        question=question.digest(line),
-        setup=line.setup,
-        over=line.over,
+        question=question.digest(span),
+        setup=span.setup,
+        over=span.over,
         scan=question.scan,
-        revisions=line.revisions,
+        revisions=span.revisions,
     )
 
 
 def bisect(
-    line: Line,
+    span: RevisionRange,
     question: Question,
     start: Bisection,
     *,
@@ -47,23 +47,23 @@ def bisect(
     say: Callable[[str], None] = lambda _: None,
 ) -> Bisection:
     """Finish `start`, which is from `begin` or was last given to `save`."""
-    survey = Survey(line, question, say)
+    survey = Survey(span, question, say)
     check = start.check or survey.choose()
     result = start if check else conclusions.without_a_check(start, survey)
     while check:
         say(f"Following {check}")
         chosen = start.replace(check=check, notes=(*start.notes, *survey.notes))
-        result = _Search(line, question, chosen, survey, save, say).finish()
+        result = _Search(span, question, chosen, survey, save, say).finish()
         too_flaky = not result.transitions and any(mixed(t.attempts) for t in result.trials)
         check = survey.instead_of(check) if too_flaky else None
-    line.tidy({side.revision for t in result.transitions for side in (t.before, t.after)})
+    span.tidy({side.revision for t in result.transitions for side in (t.before, t.after)})
     return result
 
 
 class _Search:
     def __init__(
         self,
-        line: Line,
+        span: RevisionRange,
         question: Question,
         start: Bisection,
         survey: Survey,
@@ -71,10 +71,10 @@ class _Search:
         say: Callable[[str], None],
     ) -> None:
         assert start.check
-        self._line, self._question, self._start = line, question, start
+        self._span, self._question, self._start = span, question, start
         self._save, self._say = save, say
         self._revisions = list(start.revisions)
-        self._trials = Trials(line, question, start.check)
+        self._trials = Trials(span, question, start.check)
         for trial in start.trials:
             self._trials.restore(trial)
         for revision, attempts in survey.attempts.items():
@@ -90,7 +90,7 @@ class _Search:
             self._say(_progress(revision, status, reason))
         transitions = self._transitions() if self._question.scan or self._ends_differ() else []
         record = self._record().replace(transitions=tuple(transitions))
-        return conclusions.concluded(record, self._line)
+        return conclusions.concluded(record, self._span)
 
     def _record(self) -> Bisection:
         return self._start.replace(revisions=tuple(self._revisions), trials=self._trials.all())
@@ -109,10 +109,10 @@ class _Search:
         return None
 
     def _ends_differ(self) -> bool:
-        return differ(self._trials.attempts(self._line.good), self._trials.attempts(self._line.bad))
+        return differ(self._trials.attempts(self._span.good), self._trials.attempts(self._span.bad))
 
     def _unverified_end(self) -> Revision | None:
-        ends = {end: self._trials.attempts(end) for end in (self._line.good, self._line.bad)}
+        ends = {end: self._trials.attempts(end) for end in (self._span.good, self._span.bad)}
         wanted = self._question.tries
         if self._trials.flaky:
             wanted = max(wanted, FLAKY_END_ATTEMPTS)
@@ -147,7 +147,7 @@ class _Search:
         return next((s for s in sides if not self._settled(s, BOUNDARY_ODDS, tries)), None)
 
     def _middle(self, between: Sequence[Revision]) -> Revision | None:
-        """Of the longest untried stretch: the neighbours of a skip are likely to be skips too."""
+        """The middle of the longest untried stretch, since a skip's neighbours often skip too."""
         groups = itertools.groupby(between, lambda r: bool(self._trials.attempts(r)))
         longest = max((list(group) for tried, group in groups if not tried), key=len, default=None)
         return longest[len(longest) // 2] if longest else None
@@ -162,7 +162,7 @@ class _Search:
         """Go on inside a merged branch, if the change is there and not in the merge itself."""
         before, after = transition.before, transition.after
         exact = len(transition.suspects) == 1
-        branch = self._line.merged(before.revision, after.revision) if exact else ()
+        branch = self._span.merged(before.revision, after.revision) if exact else ()
         if len(branch) < 2 or branch[-1] in self._revisions:
             return None
         for revision, side in ((branch[-1], after.side), (branch[0], before.side)):

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from harness.bisect.examine import Question
-from harness.bisect.line import Line
 from harness.bisect.record import BISECT_FILE, Bisection
+from harness.bisect.revisions import RevisionRange
 from harness.core.errors import UsageError
 from harness.core.files import write_atomically
 from harness.core.stored import read_json
@@ -43,14 +43,16 @@ def save_bisection(bisection: Bisection, out: Path) -> Bisection:
     return bisection
 
 
-def save_fault(bisection: Bisection, line: Line, question: Question, out: Path) -> Path | None:
+def save_fault(
+    bisection: Bisection, span: RevisionRange, question: Question, out: Path
+) -> Path | None:
     """Save the bad side of the first change as a reproduction, and say where."""
     sides = (side for change in bisection.transitions for side in (change.before, change.after))
     bad = next((side for side in sides if side.side == "bad"), None)
     if not (bad and bad.check and bad.check.evidence.exchanges):
         return None
     folder = (out / REPRODUCTION_FOLDER).resolve()  # the engine may run in another folder
-    with line.at(bad.revision) as setup:
+    with span.at(bad.revision) as setup:
         run = new_run([Tested(setup=setup, info=bad.info, reference=question.reference)])
         run = run.replace(seed=question.seed, thresholds=question.thresholds)
         save_reproduction(Reproduction.of(run, bad.check), folder)

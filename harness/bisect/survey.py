@@ -4,27 +4,27 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from harness.bisect.examine import Examined, Question, examine
-from harness.bisect.line import Line
+from harness.bisect.examine import Attempt, Question, examine
 from harness.bisect.record import Revision
+from harness.bisect.revisions import RevisionRange
 from harness.core.check import Status
 from harness.core.errors import unknown_name
 
 
 @dataclass
 class Survey:
-    """Attempts made before the check was chosen. They count towards its trials."""
+    """The attempts that were made to choose a check. They count towards its trials."""
 
-    line: Line
+    span: RevisionRange
     question: Question
     say: Callable[[str], None]
-    attempts: dict[Revision, list[Examined]] = field(default_factory=lambda: defaultdict(list))
+    attempts: dict[Revision, list[Attempt]] = field(default_factory=lambda: defaultdict(list))
     notes: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
 
     def choose(self) -> str | None:
         """The check to follow; None if an end cannot be tested or no check differs."""
-        good, bad, wanted = self.line.good, self.line.bad, self.question.check
+        good, bad, wanted = self.span.good, self.span.bad, self.question.check
         ends = [self._examine(good, wanted), self._examine(bad, wanted)]
         offered = {id_ for end in ends for id_ in end.offered}
         if wanted and offered and wanted not in offered:
@@ -35,7 +35,7 @@ class Survey:
             return self._steadiest(self._differing(good, bad)) or self._first_to_vary()
         if any(end.problem for end in ends):
             return None
-        # A fault may have hidden at the first attempt, or a false alarm may have hidden it.
+        # A flaky fault may not have shown yet, or the good end may have had a false alarm.
         while not self._differing(good, bad) and len(self.attempts[bad]) < self.question.tries:
             self._examine(bad, None)
             if self.having(good, "fail"):
@@ -46,7 +46,7 @@ class Survey:
         """Another check that differs between the ends, after one proved too flaky."""
         self.dropped.append(check)
         self.notes = [f"Too flaky to follow: {', '.join(self.dropped)}."]
-        return self._steadiest(self._differing(self.line.good, self.line.bad))
+        return self._steadiest(self._differing(self.span.good, self.span.bad))
 
     def statuses(self, revision: Revision, check: str) -> list[Status]:
         return [one.checks[check].status for one in self.attempts[revision] if check in one.checks]
@@ -61,7 +61,7 @@ class Survey:
 
     def _steadiest(self, candidates: list[str]) -> str | None:
         """The first that gives the same result at every try, or else the one nearest to that."""
-        good, bad = self.line.good, self.line.bad
+        good, bad = self.span.good, self.span.bad
         surprises = {}
         for check in candidates:
             for end in (good, bad):
@@ -83,7 +83,7 @@ class Survey:
         """In a scan, the ends may agree on every check while the middle does not."""
         passed: set[str] = set()
         failed: list[str] = []
-        for revision in (self.line.good, self.line.bad, *self.line.revisions[1:-1]):
+        for revision in (self.span.good, self.span.bad, *self.span.revisions[1:-1]):
             if not self.attempts[revision]:
                 self._examine(revision, None)
             if self.attempts[revision][0].answers:
@@ -93,9 +93,9 @@ class Survey:
                 return varying[0]
         return None
 
-    def _examine(self, revision: Revision, only: str | None) -> Examined:
-        examined = examine(self.line, revision, self.question, only)
-        if first := self.attempts[self.line.good][:1]:
+    def _examine(self, revision: Revision, only: str | None) -> Attempt:
+        examined = examine(self.span, revision, self.question, only)
+        if first := self.attempts[self.span.good][:1]:
             examined = examined.against(first[0].checks.values(), self.question.thresholds)
         self.attempts[revision].append(examined)
         failed = [id_ for id_, check in examined.checks.items() if check.status == "fail"]

@@ -1,15 +1,15 @@
 """The attempts that a bisect has made so far, and what they say of each revision."""
 
-from harness.bisect.examine import Examined, Question, examine
-from harness.bisect.line import Line
+from harness.bisect.examine import Attempt, Question, examine
 from harness.bisect.odds import Odds, judged, mixed
 from harness.bisect.record import Revision, Trial
+from harness.bisect.revisions import RevisionRange
 from harness.core.check import Check, Status
 
 
 class Trials:
-    def __init__(self, line: Line, question: Question, check: str) -> None:
-        self._line, self._question, self._check = line, question, check
+    def __init__(self, span: RevisionRange, question: Question, check: str) -> None:
+        self._span, self._question, self._check = span, question, check
         self._trials: dict[Revision, Trial] = {}
         self._examples: dict[tuple[Revision, Status], Check] = {}
 
@@ -19,17 +19,17 @@ class Trials:
             self._examples[trial.revision, trial.check.status] = trial.check
 
     def attempt(self, revision: Revision) -> tuple[Status, str]:
-        examined = examine(self._line, revision, self._question, self._check)
-        if (good := self._examples.get((self._line.good, "pass"))) and good.score:
+        examined = examine(self._span, revision, self._question, self._check)
+        if (good := self._examples.get((self._span.good, "pass"))) and good.score:
             examined = examined.against([good], self._question.thresholds)
         return self.add(revision, examined)
 
-    def add(self, revision: Revision, examined: Examined) -> tuple[Status, str]:
+    def add(self, revision: Revision, examined: Attempt) -> tuple[Status, str]:
         check = examined.checks.get(self._check)
         status: Status = check.status if check else "error"
         reason = check.reason if check else examined.problem or f"It has no check {self._check}."
-        bad_end = self._trials.get(self._line.bad)
-        followed = revision == self._line.bad or (bad_end and not bad_end.answers)
+        bad_end = self._trials.get(self._span.bad)
+        followed = revision == self._span.bad or (bad_end and not bad_end.answers)
         if status == "fail" and not examined.answers and not followed:
             status, reason = "error", f"It answers no request, which is another failure. {reason}"
         elif check:
@@ -55,10 +55,10 @@ class Trials:
 
     @property
     def odds(self) -> Odds:
-        return Odds.from_ends(self.attempts(self._line.good), self.attempts(self._line.bad))
+        return Odds.from_ends(self.attempts(self._span.good), self.attempts(self._span.bad))
 
     def trial(self, revision: Revision) -> Trial:
-        """Its side is worked out anew, since the odds sharpen as the ends are tried again."""
+        """The side is computed each time, since retesting the ends changes the odds."""
         trial = self._trials[revision]
         side = self.odds.side(trial.attempts)
         if side == "skip":

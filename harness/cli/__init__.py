@@ -1,7 +1,8 @@
-"""The command line: parse, call, print. Commands import what is heavy only when they run."""
+"""The command line: parse, call, print. Only the command that is named is imported."""
 
 import sys
 import traceback
+from collections.abc import Collection
 from importlib import import_module
 from typing import Annotated
 
@@ -10,23 +11,23 @@ import typer
 from harness.core.errors import HarnessError
 from harness.core.text import printable
 
-# Each is the function of that name in the module of that name.
-COMMANDS = (
-    "run",
-    "sweep",
-    "compare",
-    "accept",
-    "report",
-    "hunt",
-    "replay",
-    "bisect",
-    "score",
-    "generate",
-    "serve",
-    "selftest",
-    "doctor",
-    "init",
-)
+# Each command is the function of that name in the module of that name.
+COMMANDS = {
+    "run": "Run scenarios on an engine, write a report, and gate on the result.",
+    "sweep": "Try a parameter's values, say which one to use, and whether the engine applies it.",
+    "compare": "Say what got worse or better between two runs, and gate on it.",
+    "accept": "Make a run the baseline, so that only what is new blocks the gate.",
+    "report": "Write a saved run's report again, or merge shards into one run and gate on it.",
+    "hunt": "Search for a history of requests that changes an answer, and shrink it.",
+    "replay": "Send a failed check's requests again on any engine, or check a reported request.",
+    "bisect": "Find the release or commit at which a check began, or ceased, to fail.",
+    "score": "Score saved text: CER, WER and repeats.",
+    "generate": "Answer one prompt on the bundled MLX stack.",
+    "serve": "Serve a model on the bundled MLX stack, with OpenAI's chat completions.",
+    "selftest": "Prove that the scenarios catch planted faults, and pass a healthy engine.",
+    "doctor": "Show what is usable, how to get what is missing, and what the caches hold.",
+    "init": "Write harness.toml, a nox session and a CI workflow, without overwriting any.",
+}
 
 
 def _show_version(asked: bool) -> None:
@@ -37,7 +38,7 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+def build_app(names: Collection[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
@@ -56,16 +57,15 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
         Exit status: 0 passed, 1 the gate failed, 2 bad usage or input, 3 could not be judged.
         """
 
-    for name in names:
-        command = getattr(import_module(f"harness.cli.{name}"), name)
-        app.command(name, short_help=command.__doc__.partition("\n")[0])(command)
+    for name, summary in COMMANDS.items():
+        module = import_module(f"harness.cli.{name}") if name in names else None
+        app.command(name, help=summary, short_help=summary)(getattr(module, name, lambda: None))
     return app
 
 
 def main() -> None:
-    named = tuple(name for name in sys.argv[1:2] if name in COMMANDS)
     try:
-        build_app(named or COMMANDS)(prog_name="harness")
+        build_app([word for word in sys.argv[1:] if word in COMMANDS][:1])(prog_name="harness")
     except HarnessError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_status)

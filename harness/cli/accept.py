@@ -6,6 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from harness.cli import options
+from harness.core.settings import read_settings
+from harness.core.text import printable
+from harness.runs import baselines
+from harness.runs.store import load_run
 
 
 def accept(
@@ -15,12 +19,6 @@ def accept(
     ] = None,
     config: options.Config = None,
 ) -> None:
-    """Make a run the baseline. From then on only what is new blocks the gate."""
-    from harness.core.settings import read_settings
-    from harness.core.text import printable
-    from harness.runs import baselines
-    from harness.runs.store import load_run
-
     settings, base = read_settings(config)
     path = baseline or base / (settings.baseline or baselines.DEFAULT_BASELINE)
     accepted = load_run(run)

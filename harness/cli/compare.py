@@ -6,6 +6,11 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from harness.cli import options
+from harness.report import write_run
+from harness.report.terminal import print_changes
+from harness.runs.baselines import find_baseline
+from harness.runs.merge import merge
+from harness.runs.store import load_run, save_run
 
 
 def compare(
@@ -13,13 +18,6 @@ def compare(
     new: Annotated[Path, Argument(help="The run to judge against it.")],
     out: options.Out = None,
 ) -> None:
-    """Say what got worse or better between two runs, and gate on it."""
-    from harness.report import write_run
-    from harness.report.terminal import print_changes
-    from harness.runs.baselines import find_baseline
-    from harness.runs.merge import merge
-    from harness.runs.store import load_run, save_run
-
     run = merge([load_run(new)], find_baseline(old))
     assert run.verdict
     if out:

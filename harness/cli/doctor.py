@@ -2,7 +2,14 @@
 
 from typing import Annotated
 
+from rich.filesize import decimal
 from typer import Argument, Option
+
+from harness.core.errors import unknown_name
+from harness.core.files import cache_root
+from harness.engines import health
+from harness.engines.health import cache_sections
+from harness.report.terminal import Screen
 
 
 def doctor(
@@ -14,14 +21,6 @@ def doctor(
         bool, Option("--clear", help="Empty the named cache sections, or all of them.")
     ] = False,
 ) -> None:
-    """Show what is usable, what is missing and how to fix it, and what the caches hold."""
-    from rich.filesize import decimal
-
-    from harness.core.errors import unknown_name
-    from harness.core.files import cache_root
-    from harness.engines import health
-    from harness.report.terminal import Screen
-
     screen, named = Screen(), sections or []
     for name in named:
         if name not in health.SECTIONS:
@@ -52,6 +51,4 @@ def doctor(
 
 
 def _total() -> int:
-    from harness.engines.health import cache_sections
-
     return sum(sum(section.entries.values()) for section in cache_sections())

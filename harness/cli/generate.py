@@ -7,15 +7,8 @@ from typing import Annotated
 from pydantic import ValidationError
 from typer import Argument, Option
 
+from harness.cli import stack_options
 from harness.cli.options import pairs
-from harness.cli.stack_options import (
-    Dtype,
-    LongestEdge,
-    StackModel,
-    TrustRemoteCode,
-    load_card,
-    stack_card,
-)
 from harness.core.cards import DEFAULT_MODEL
 from harness.core.errors import UsageError, describe_invalid
 from harness.core.request import DEFAULT_PENALTY_WINDOW, Request, Sampling, system, user
@@ -26,7 +19,7 @@ def generate(
     text: Annotated[
         str | None, Argument(metavar="[PROMPT]", help="By default, the card's prompt.")
     ] = None,
-    model: StackModel = DEFAULT_MODEL,
+    model: stack_options.StackModel = DEFAULT_MODEL,
     image: Annotated[list[str] | None, Option(help="A path, URL or data URI; repeatable.")] = None,
     prompt: Annotated[str | None, Option(help="The same as PROMPT.")] = None,
     system_prompt: Annotated[str | None, Option("--system", help="A system prompt.")] = None,
@@ -47,12 +40,13 @@ def generate(
     stop: Annotated[list[str] | None, Option(help="End before this text; repeatable.")] = None,
     logprobs: Annotated[int, Option(help="The likeliest tokens to list in --json.")] = 0,
     prefill_step: Annotated[int | None, Option(help="Prompt tokens read at once.")] = None,
-    longest_edge: LongestEdge = None,
-    dtype: Dtype = None,
-    trust_remote_code: TrustRemoteCode = False,
+    longest_edge: stack_options.LongestEdge = None,
+    dtype: stack_options.Dtype = None,
+    trust_remote_code: stack_options.TrustRemoteCode = False,
     as_json: Annotated[bool, Option("--json", help="Print the whole generation as JSON.")] = False,
 ) -> None:
-    """Answer one prompt on the bundled MLX stack."""
+    settings = {name: value for name, value in locals().items() if name in Sampling.model_fields}
+    settings |= {"logit_bias": pairs("--logit-bias", logit_bias), "stop": stop or ()}
     from harness import stack
     from harness.cases.images import open_upright
 
@@ -63,7 +57,7 @@ def generate(
         raise UsageError("There is nothing to answer. Give a prompt, an --image or both.")
     if asked and not image and len(asked) < 200 and Path(asked).suffix and Path(asked).is_file():
         raise UsageError(f"The prompt {asked!r} is a file. Pass an image as --image {asked}.")
-    card = stack_card(model, longest_edge, trust_remote_code)
+    card = stack_options.stack_card(model, longest_edge, trust_remote_code)
     images = [stack.image(source) for source in image or ()]
     for source, loaded in zip(image or (), images, strict=True):
         try:
@@ -72,23 +66,7 @@ def generate(
             raise UsageError(f"{source!r:.200}: {error}") from error
     turn = user(*images, card.prompt if asked is None else asked)
     try:
-        sampling = Sampling.model_validate(
-            {
-                "max_tokens": max_tokens,
-                "temperature": temperature,
-                "top_k": top_k,
-                "top_p": top_p,
-                "min_p": min_p,
-                "seed": seed,
-                "repetition_penalty": repetition_penalty,
-                "frequency_penalty": frequency_penalty,
-                "presence_penalty": presence_penalty,
-                "penalty_window": penalty_window,
-                "penalize_prompt": penalize_prompt,
-                "logit_bias": pairs("--logit-bias", logit_bias),
-                "stop": stop or (),
-            }
-        )
+        sampling = Sampling.model_validate(settings)
         request = Request(
             messages=(system(system_prompt), turn) if system_prompt else (turn,),
             sampling=sampling,
@@ -99,7 +77,7 @@ def generate(
         raise UsageError(describe_invalid(error)) from error
 
     shown = printable if sys.stdout.isatty() else str
-    for chunk in load_card(card, dtype, prompt_cache=False).stream(request):
+    for chunk in stack_options.load_card(card, dtype, prompt_cache=False).stream(request):
         if not as_json:
             print(shown(chunk.text), end="\n" if chunk.generation else "", flush=True)
         elif chunk.generation:

@@ -6,8 +6,13 @@ from typing import Annotated
 from typer import Exit, Option
 
 from harness.cli import options
-from harness.cli.one_scenario import run_scenario
+from harness.cli.running import run_plan
 from harness.core.cards import DEFAULT_MODEL
+from harness.hunt.search import Budget, hunt_scenario
+from harness.report.terminal import Screen
+from harness.reproduce.record import REPRODUCTION_FOLDER, Reproduction
+from harness.reproduce.save import remove_reproduction, save_reproduction
+from harness.runs.plan import Choices, Plan, Target
 
 DEFAULT_OUT = Path("reports/hunt")
 
@@ -27,22 +32,14 @@ def hunt(
     engine_option: options.EngineOptions = None,
     time_limit: options.TimeLimit = None,
 ) -> None:
-    """Search for a history of requests that changes an answer, and shrink it to a reproduction."""
-    from harness.hunt.search import Budget, hunt_scenario
-    from harness.report.terminal import Screen
-    from harness.reproduce.record import REPRODUCTION_FOLDER, Reproduction
-    from harness.reproduce.save import remove_reproduction, save_reproduction
-    from harness.runs.plan import Choices, Target
-
     setup = options.make_setup(engine, model, mmproj, engine_option, time_limit)
     out = out or DEFAULT_OUT
     scenario = hunt_scenario(Budget(budget, histories), options.note)
-    run = run_scenario(scenario, Target(setup, None, False), Choices(seed=seed), out)
+    run = run_plan(Plan.of(Target(setup), [scenario], Choices(seed=seed)), out)
     [check], folder = run.checks, out / REPRODUCTION_FOLDER
     if check.status == "fail":
         save_reproduction(Reproduction.of(run, check), folder)
         Screen().line("Reproduction: ", str(folder))
     else:
-        remove_reproduction(folder)  # an earlier hunt's would pass for this one's
-    assert run.verdict
-    raise Exit(run.verdict.exit_status)
+        remove_reproduction(folder)  # or an earlier hunt's would be taken for this one's
+    raise Exit(run.exit_status)

@@ -4,6 +4,7 @@ import json
 import re
 import tomllib
 import urllib.parse
+from contextlib import chdir
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Annotated
@@ -11,8 +12,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from harness.cli.options import ENGINE_HELP, MODEL_HELP
+from harness.core.cards import DEFAULT_MODEL
 from harness.core.errors import UsageError
+from harness.core.files import write_atomically
 from harness.core.text import printable
+from harness.engines.registry import DEFAULT_ENGINE, find_setup
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _ENGINE_OF_PROJECT = {
@@ -40,13 +44,6 @@ def init(
         Option(help="A git URL or path to install vlm-harness from. [default: as this copy was]"),
     ] = None,
 ) -> None:
-    """Write harness.toml, a nox session and a CI workflow. No file is overwritten."""
-    from contextlib import chdir
-
-    from harness.core.cards import DEFAULT_MODEL
-    from harness.core.files import write_atomically
-    from harness.engines.registry import DEFAULT_ENGINE, find_setup
-
     if not folder.is_dir():
         raise UsageError(f"The folder {folder} does not exist. Name a repository's top folder.")
     own = _own_engine(folder)

@@ -3,15 +3,13 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
+from harness.core.engine import Setup
 from harness.core.errors import UsageError
 from harness.core.text import printable
-
-if TYPE_CHECKING:
-    from harness.core.engine import Setup
 
 ENGINE_HELP = "mlx, transformers, llama-cpp, mlx-vlm, a server, a URL or cmd:...; add @VERSION."
 MODEL_HELP = "A card's name or file, a hub id, a folder, or a GGUF file with --mmproj."
@@ -38,6 +36,9 @@ Baseline = Annotated[
     Path | None, Option("--baseline", help="The accepted run. [default: the one in harness.toml]")
 ]
 Seed = Annotated[int, Option("--seed", min=0, help="Varies the generated images and samples.")]
+Thorough = Annotated[
+    bool, Option("--thorough", help="Send a real model as many requests as a twin gets.")
+]
 TimeLimit = Annotated[
     float | None,
     Option("--time-limit", min=0.1, help="Seconds for a start or a request. [default: 600]"),
@@ -77,20 +78,8 @@ def make_setup(
     mmproj: Path | None = None,
     options: list[str] | None = None,
     time_limit: float | None = None,
-) -> "Setup":
+) -> Setup:
     from harness.engines.registry import find_setup
 
     setup = find_setup(engine, model, mmproj=mmproj, options=engine_options(options))
     return setup.replace(time_limit=time_limit) if time_limit else setup
-
-
-def make_reference(setup: "Setup", against: str) -> "Setup | None":
-    """The engine that --against names, on the same model."""
-    from harness.engines.registry import check_name
-    from harness.runs.plan import NO_REFERENCE
-
-    if against == NO_REFERENCE:
-        return None
-    reference = setup.replace(engine=against, options={}, pins={}, role="reference")
-    check_name(reference)
-    return reference

@@ -1,17 +1,30 @@
 """harness replay"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from harness.cases.bodies import read_body
 from harness.cli import options
-from harness.cli.one_scenario import run_scenario
+from harness.cli.running import run_plan
+from harness.core.cards import DEFAULT_MODEL, find_card
+from harness.core.engine import Setup
 from harness.core.errors import UsageError
-
-if TYPE_CHECKING:
-    from harness.core.engine import Setup
-    from harness.reproduce.record import Reproduction
+from harness.engines.registry import DEFAULT_ENGINE, check_name
+from harness.report.terminal import Screen
+from harness.reproduce.pasted import pasted_scenario
+from harness.reproduce.record import Reproduction
+from harness.reproduce.replay import replay_scenario
+from harness.reproduce.replay_source import (
+    chooses_code,
+    chosen_checks,
+    read_source,
+    refuse_unless_named,
+)
+from harness.reproduce.save import save_reproduction
+from harness.runs.plan import Choices, Plan, Target, reference_for
+from harness.runs.record import Run
 
 DEFAULT_OUT = Path("reports/replay")
 
@@ -39,17 +52,6 @@ def replay(
     engine_option: options.EngineOptions = None,
     time_limit: options.TimeLimit = None,
 ) -> None:
-    """Send a failed check's requests again, on any engine, or check a request from a bug report."""
-    from harness.cases.bodies import read_body
-    from harness.core.cards import DEFAULT_MODEL
-    from harness.engines.registry import DEFAULT_ENGINE
-    from harness.reproduce.pasted import pasted_scenario
-    from harness.reproduce.record import Reproduction
-    from harness.reproduce.replay import replay_scenario
-    from harness.reproduce.replay_source import chosen_checks, read_source
-    from harness.runs.plan import Choices, Target
-    from harness.runs.record import Run
-
     source, recorded = read_source(file), []
     if check and not isinstance(source, Run):
         raise UsageError(f"--check chooses among a run's checks, and {file} is no run. Remove it.")
@@ -62,7 +64,9 @@ def replay(
         scenario = pasted_scenario(request)
     else:
         if isinstance(source, Run):
-            checks = chosen_checks(source, check, engine, model)
+            checks = chosen_checks(
+                source, check, engine, model, options.engine_options(engine_option)
+            )
             recorded = [Reproduction.of(source, one) for one in checks]
         else:
             recorded = [source]
@@ -75,29 +79,24 @@ def replay(
     setup = setup.replace(time_limit=time_limit or setup.time_limit)
     reference = _reference(setup, against, recorded[0].tested.reference if recorded else None)
     choices = Choices(seed=recorded[0].seed if recorded else 0)
-    run = run_scenario(scenario, Target(setup, reference, True), choices, out or DEFAULT_OUT)
+    run = run_plan(Plan.of(Target(setup, reference), [scenario], choices), out or DEFAULT_OUT)
     if save and not recorded:
         failed = [one for one in run.checks if one.status == "fail"]
         if failed:
             _save([Reproduction.of(run, failed[0])], save)
         else:
             options.note("No check failed, so no reproduction was saved.")
-    assert run.verdict
-    raise Exit(run.verdict.exit_status)
+    raise Exit(run.exit_status)
 
 
 def _setup(
-    recorded: "Setup",
+    recorded: Setup,
     engine: str | None,
     model: str | None,
     mmproj: Path | None,
     engine_option: list[str] | None,
-) -> "Setup":
+) -> Setup:
     """The recorded setup, as the flags change it."""
-    from harness.core.cards import find_card
-    from harness.engines.registry import check_name
-    from harness.reproduce.replay_source import refuse_unless_named
-
     setup = recorded.replace(engine=engine or recorded.engine)
     if engine_option or setup.name != recorded.name:
         setup = setup.replace(options=options.engine_options(engine_option))
@@ -111,27 +110,22 @@ def _setup(
     return setup
 
 
-def _reference(setup: "Setup", against: str | None, recorded: "Setup | None") -> "Setup | None":
-    from harness.reproduce.replay_source import chooses_code
-
+def _reference(setup: Setup, against: str | None, recorded: Setup | None) -> Setup | None:
     if against is None:
         usable = recorded and not chooses_code(recorded)
         return recorded.replace(card=setup.card) if recorded and usable else None
-    return options.make_reference(setup, against)
+    return reference_for(setup, against)
 
 
-def _loaded(reproduction: "Reproduction") -> "Reproduction":
-    """Read its images before --out is cleared. A run keeps none for a check that passed."""
+def _loaded(reproduction: Reproduction) -> Reproduction:
+    """Read its images before --out is cleared. A run keeps no images of a passed check."""
     images = (i for one in reproduction.check.evidence.exchanges for i in one.request.images)
     at_hand = all(image.data or (image.path and image.path.is_file()) for image in images)
     is_failure = reproduction.check.status in ("fail", "known")
     return reproduction.in_memory() if at_hand or is_failure else reproduction
 
 
-def _save(reproductions: "list[Reproduction]", folder: Path) -> None:
-    from harness.report.terminal import Screen
-    from harness.reproduce.save import save_reproduction
-
+def _save(reproductions: list[Reproduction], folder: Path) -> None:
     if len(reproductions) > 1:
         ids = ", ".join(one.check.id for one in reproductions[:10])
         raise UsageError(f"--save takes one check, and several failed. Choose with --check: {ids}.")

@@ -7,6 +7,12 @@ from typer import Argument, Exit
 
 from harness.cli import options
 from harness.core.errors import UsageError
+from harness.core.settings import read_settings
+from harness.report import write_run
+from harness.report.terminal import print_run
+from harness.runs.baselines import find_baseline
+from harness.runs.merge import merge
+from harness.runs.store import load_run, save_run
 
 
 def report(
@@ -15,20 +21,11 @@ def report(
     out: options.Out = None,
     config: options.Config = None,
 ) -> None:
-    """Write a saved run's report again, or merge shards into one run and gate on it."""
-    from harness.core.settings import read_settings
-    from harness.report import write_run
-    from harness.report.terminal import print_run
-    from harness.runs.baselines import find_baseline
-    from harness.runs.merge import merge
-    from harness.runs.store import load_run, save_run
-
     loaded = [load_run(path) for path in runs]
     run = loaded[0]
-    settled = len(loaded) == run.shard_count == 1 and run.complete and run.verdict
-    if baseline or not settled or (run.verdict and run.verdict.outcome == "not judged"):
-        settings, base = read_settings(config)
-        accepted = find_baseline(baseline, base / settings.baseline if settings.baseline else None)
+    is_whole = len(loaded) == run.shard_count == 1 and run.complete
+    if baseline or not is_whole or run.exit_status == 3:
+        accepted = find_baseline(baseline, *read_settings(config))
         if accepted is None and run.verdict and run.verdict.baseline:
             raise UsageError(
                 f"The run was gated against {run.verdict.baseline}, which is not at hand. "
@@ -43,5 +40,4 @@ def report(
         run = save_run(run, out)
     write_run(run, out)
     print_run(run, out)
-    assert run.verdict
-    raise Exit(run.verdict.exit_status)
+    raise Exit(run.exit_status)

@@ -6,8 +6,13 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+from harness.api import prepare
 from harness.cli import options
+from harness.cli.running import run_plan
 from harness.core.errors import HarnessError, UsageError
+from harness.core.settings import Matrix
+from harness.engines.base import StartError
+from harness.runs.plan import Choices
 
 DEFAULT_OUT = Path("reports/run")
 GIT_BISECT_SKIP = 125
@@ -42,9 +47,7 @@ def run(
     ] = None,
     column: options.Columns = None,
     dpi: options.Dpi = None,
-    thorough: Annotated[
-        bool, Option("--thorough", help="Send a real model as many requests as a twin gets.")
-    ] = False,
+    thorough: options.Thorough = False,
     seed: options.Seed = 0,
     time_limit: options.TimeLimit = None,
     config: options.Config = None,
@@ -58,16 +61,6 @@ def run(
         bool, Option("--git-bisect", help="Exit with 125 when the run cannot be judged.")
     ] = False,
 ) -> None:
-    """Run scenarios on an engine, write a report, and gate on the result."""
-    from harness.api import prepare
-    from harness.core.settings import Matrix
-    from harness.engines.base import StartError
-    from harness.report import write_run
-    from harness.report.terminal import Progress, print_run
-    from harness.runs.execute import Execution
-    from harness.runs.plan import Choices
-    from harness.runs.workbench import matches
-
     flags = Matrix(
         engines=tuple(engine or ()),
         models=tuple(model or ()),
@@ -86,38 +79,14 @@ def run(
     part = _shard(shard)
     choices = Choices(seed=seed, thorough=thorough, checks=tuple(check or ()))
     plan, accepted = prepare(flags, config, baseline, choices=choices, time_limit=time_limit)
-
-    stopped: BaseException | None = None
-    with Execution(plan, out or DEFAULT_OUT, shard=part, resume=resume) as execution:
-        if execution.set_aside:
-            options.note(f"An unfinished run was here; it is kept in {execution.set_aside}.")
-        try:
-            with Progress(len(execution.work)) as progress:
-                execution.run(progress, jobs=jobs, scheduler=scheduler)
-        except (KeyboardInterrupt, HarnessError) as error:
-            stopped = error
-        result = execution.finish(accepted)
-        write_run(result, execution.out)
-    if (
-        git_bisect
-        and isinstance(stopped, HarnessError)
-        and (stopped.exit_status == 3 or isinstance(stopped, StartError))
-    ):
-        options.note(str(stopped))
-        raise Exit(GIT_BISECT_SKIP)
-    if isinstance(stopped, HarnessError):
-        raise stopped
-    unmatched = [p for p in check or () if not any(matches(c.id, p) for c in result.checks)]
-    # An engine that does not start leaves one error in place of a scenario's checks.
-    if unmatched and part == (1, 1) and not stopped and not result.counts()["error"]:
-        raise UsageError(
-            f"No check matches --check {unmatched[0]!r}. Ids look like swap/image-first."
-        )
-    print_run(result, execution.out)
-    if stopped:
-        raise stopped
-    assert result.verdict
-    status = result.verdict.exit_status
+    try:
+        where = {"jobs": jobs, "scheduler": scheduler}
+        status = run_plan(plan, out or DEFAULT_OUT, accepted, part, resume, **where).exit_status
+    except HarnessError as error:
+        if not (git_bisect and (error.exit_status == 3 or isinstance(error, StartError))):
+            raise
+        options.note(str(error))
+        status = 3
     raise Exit(GIT_BISECT_SKIP if git_bisect and status == 3 else status)
 
 

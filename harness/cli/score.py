@@ -2,15 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
+from harness.cases.text_pairs import read_pairs
 from harness.cli.options import Columns, pairs
+from harness.core.score import Score
 from harness.core.text import printable
-
-if TYPE_CHECKING:
-    from harness.core.score import Score
+from harness.scoring import text
 
 _NAME_WIDTH = 40
 
@@ -22,10 +22,6 @@ def score(
     keep_case: Annotated[bool, Option("--keep-case", help="Count letter case.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Score saved text: CER, WER and repeats."""
-    from harness.cases.text_pairs import read_pairs
-    from harness.scoring import text
-
     found = read_pairs(reference, hypothesis, columns=pairs("--column", column))
     scores = [(p.name, text.score(p.hypothesis, p.reference, keep_case=keep_case)) for p in found]
     whole = text.combined([one for _, one in scores])
@@ -45,5 +41,5 @@ def score(
         print(line)
 
 
-def _figures(one: "Score") -> dict[str, Any]:
+def _figures(one: Score) -> dict[str, Any]:
     return {"cer": one.cer, "wer": one.wer, **one.model_dump(exclude={"truncated"})}

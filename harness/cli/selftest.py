@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from harness.cli.options import Seed
+from harness.core.cards import card_names, find_card
 from harness.core.errors import UsageError
+from harness.core.text import counted
+from harness.report.terminal import Screen
 
 if TYPE_CHECKING:
-    from harness.selftest.execute import Catch, Testbed
+    from harness.selftest.execute import Conditions, FaultResult
     from harness.selftest.faults import Fault
 
 FAULTY_MODEL = "tiny-idefics3"
@@ -35,27 +38,23 @@ def selftest(
     against: Annotated[str, Option("--against", help="The reference engine.")] = "mlx",
     seed: Seed = 0,
 ) -> None:
-    """Prove that the scenarios catch planted faults, and pass a healthy engine."""
     if sum(map(bool, (fault, quick, healthy))) > 1:
         raise UsageError("--fault, --quick and --healthy each choose what is run. Give only one.")
-    from harness.core.cards import card_names, find_card
-    from harness.core.text import counted
-    from harness.report.terminal import Screen
-    from harness.selftest.execute import Testbed, quick_faults
+    from harness.selftest.execute import Conditions, quick_faults
     from harness.selftest.faults import FAULTS, find_fault
 
     if healthy:
         twins = [model] if model else [name for name in card_names() if find_card(name).twin]
-        beds = [Testbed(twins[n % len(twins)], against, n) for n in range(seed, seed + healthy)]
-        alarms = sum(_run_healthy(bed) for bed in beds)
+        runs = [Conditions(twins[n % len(twins)], against, n) for n in range(seed, seed + healthy)]
+        alarms = sum(_run_healthy(conditions) for conditions in runs)
         missed, summary = 0, counted(healthy, "healthy run")
     else:
-        bed = Testbed(model or FAULTY_MODEL, against, seed)
+        conditions = Conditions(model or FAULTY_MODEL, against, seed)
         faults = quick_faults(seed) if quick else [find_fault(name) for name in fault or FAULTS]
-        catches = _run_faults(faults, bed, every_scenario)
+        catches = _run_faults(faults, conditions, every_scenario)
         missed = sum(one.miss is not None for one in catches)
         # A check that always fails would catch every fault.
-        alarms = _run_healthy(bed, {check.id for one in catches for check in one.failures})
+        alarms = _run_healthy(conditions, {check.id for one in catches for check in one.failures})
         summary = f"{len(faults) - missed} of {counted(len(faults), 'fault')} caught"
     screen = Screen()
     screen.line()
@@ -63,15 +62,16 @@ def selftest(
     raise Exit(1 if missed or alarms else 0)
 
 
-def _run_faults(faults: "list[Fault]", bed: "Testbed", every_scenario: bool) -> "list[Catch]":
+def _run_faults(
+    faults: "list[Fault]", conditions: "Conditions", every_scenario: bool
+) -> "list[FaultResult]":
     """Print a row for each fault as it is judged."""
-    from harness.report.terminal import Screen
     from harness.selftest.execute import catch
 
     screen, catches, kind = Screen(), [], ""
     width = max(len(fault.name) for fault in faults)
     for fault in faults:
-        found = catch(fault, bed, every_scenario=every_scenario)
+        found = catch(fault, conditions, every_scenario=every_scenario)
         if kind != (kind := fault.kind):
             screen.line((kind.capitalize(), "dim"))
         by = ", ".join(check.id for check in found.failures)
@@ -83,16 +83,20 @@ def _run_faults(faults: "list[Fault]", bed: "Testbed", every_scenario: bool) -> 
     return catches
 
 
-def _run_healthy(bed: "Testbed", ids: set[str] | None = None) -> int:
+def _run_healthy(conditions: "Conditions", ids: set[str] | None = None) -> int:
     """Print the run's row and its false alarms. Returns how many there were."""
-    from harness.report.terminal import Screen
     from harness.selftest.execute import alarms, healthy_checks
 
-    screen, checks = Screen(), healthy_checks(bed, ids)
+    screen, checks = Screen(), healthy_checks(conditions, ids)
     raised = alarms(checks)
     passed = sum(check.status == "pass" for check in checks)
     counts = f"{passed} passed, {len(checks) - passed - len(raised)} skipped"
-    screen.status("fail" if raised else "pass", f"healthy {bed.model}, seed {bed.seed}", counts, 6)
+    screen.status(
+        "fail" if raised else "pass",
+        f"healthy {conditions.model}, seed {conditions.seed}",
+        counts,
+        6,
+    )
     for check in raised:
         screen.line(f"       {check.id} ({check.status}): {check.reason}")
     return len(raised)

@@ -5,20 +5,13 @@ from typing import Annotated
 
 from typer import Option
 
-from harness.cli.stack_options import (
-    Dtype,
-    LongestEdge,
-    StackModel,
-    TrustRemoteCode,
-    load_card,
-    stack_card,
-)
+from harness.cli import stack_options
 from harness.core.cards import DEFAULT_MODEL
 from harness.core.errors import UsageError
 
 
 def serve(
-    model: StackModel = DEFAULT_MODEL,
+    model: stack_options.StackModel = DEFAULT_MODEL,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8080,
     api_key: Annotated[
@@ -28,17 +21,16 @@ def serve(
     allow_files: Annotated[bool, Option("--allow-files", help="Read image paths.")] = False,
     max_request_mb: Annotated[int, Option(min=1, help="The largest request, in MiB.")] = 64,
     prompt_cache: Annotated[bool, Option(help="Reuse what recent prompts share.")] = True,
-    longest_edge: LongestEdge = None,
-    dtype: Dtype = None,
-    trust_remote_code: TrustRemoteCode = False,
+    longest_edge: stack_options.LongestEdge = None,
+    dtype: stack_options.Dtype = None,
+    trust_remote_code: stack_options.TrustRemoteCode = False,
 ) -> None:
-    """Serve a model on the bundled MLX stack, with OpenAI's chat completions."""
     from harness.serve import listen
     from harness.serve.app import Policy, build_app
 
     if api_key is not None and not api_key.strip():
         raise UsageError("--api-key is empty, which would let anyone in. Give a key or omit it.")
-    card = stack_card(model, longest_edge, trust_remote_code)
+    card = stack_options.stack_card(model, longest_edge, trust_remote_code)
     policy = Policy(
         api_key=api_key,
         allow_urls=allow_urls,
@@ -46,7 +38,9 @@ def serve(
         max_request_bytes=max_request_mb << 20,
     )
     with listen.bind(host, port) as listener:
-        app = build_app(load_card(card, dtype, prompt_cache=prompt_cache), card.name, policy)
+        app = build_app(
+            stack_options.load_card(card, dtype, prompt_cache=prompt_cache), card.name, policy
+        )
         listener.listen()
         print(f"Serving {card.name} at {listen.address(listener)}", file=sys.stderr, flush=True)
         listen.server(app).run([listener])

@@ -7,9 +7,17 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+from harness.cases.datasets import bundled_cases, load_dataset
 from harness.cli import options
 from harness.core.cards import DEFAULT_MODEL
+from harness.core.files import write_atomically
 from harness.core.request import MAX_OUTPUT_TOKENS
+from harness.engines.driver import Driver
+from harness.engines.registry import DEFAULT_ENGINE
+from harness.report import print_sweep, write_sweep
+from harness.sweep.execute import Plan, run_sweep
+from harness.sweep.parameters import make_grid
+from harness.sweep.record import SWEEP_FILE
 
 DEFAULT_OUT = Path("reports/sweep")
 
@@ -47,16 +55,6 @@ def sweep(
     time_limit: options.TimeLimit = None,
     out: options.Out = None,
 ) -> None:
-    """Try a parameter's values, say which one to use, and whether the engine applies it."""
-    from harness.cases.datasets import bundled_cases, load_dataset
-    from harness.core.files import write_atomically
-    from harness.engines.driver import Driver
-    from harness.engines.registry import DEFAULT_ENGINE
-    from harness.report import print_sweep, write_sweep
-    from harness.sweep.execute import Plan, run_sweep
-    from harness.sweep.parameters import make_grid
-    from harness.sweep.record import SWEEP_FILE
-
     grid = make_grid(param, values or ())
     drivers = [
         Driver(options.make_setup(name, model, mmproj, engine_option, time_limit))

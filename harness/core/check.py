@@ -80,6 +80,7 @@ class Check(Record):
     severity: float | None = None  # how bad the failure is; comparable only under one code
     engine: str = ""  # as the user named it, with any @VERSION
     model: str = ""
+    options: str = ""  # the engine's, as in "dtype=float32"; one engine may run with several sets
     score: Score | None = None  # gated against the baseline's
     inputs: str | None = None  # a digest; scores are comparable only where it is equal
     listed: str | None = None  # the reason that harness.toml gives for expecting a failure

@@ -27,6 +27,7 @@ class Listed(Record):
     reason: str = Field(min_length=1)
     engine: str = "*"
     model: str = "*"
+    options: str = "*"  # as a report shows them: "dtype=float32, kv_bits=4"
     against: str = "*"
     stage: str = "*"  # of a failed cross-check, so that a fault at another stage still blocks
 
@@ -37,6 +38,7 @@ class Listed(Record):
         return (
             (check.id == self.check or fnmatchcase(check.id, self.check))
             and fnmatchcase(check.model, self.model)
+            and fnmatchcase(check.options, self.options)
             and names(check.engine, self.engine)
             and names(against, self.against)
             and (check.status != "fail" or fnmatchcase(check.evidence.stage or "", self.stage))

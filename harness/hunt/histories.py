@@ -21,9 +21,9 @@ _REPLIES = {"second turn": "It is a card.", "edited turn": "It is a page."}
 
 @dataclass(frozen=True)
 class Move:
-    """One request of a history. An empty field is the plain way."""
+    """One request of a history. An empty field means the default."""
 
-    subject: str  # a code card's label, "text only" or "corrupt"
+    subject: str  # a test image's label, "text only" or "corrupt"
     name: str = ""
     layout: str = ""
     sampling: str = ""
@@ -31,7 +31,7 @@ class Move:
 
     @property
     def judged(self) -> bool:
-        """The others are there for what they leave behind."""
+        """Whether its answer is compared. Other requests only leave state behind."""
         return (
             self.subject != "corrupt"
             and self.sampling != "sampled"
@@ -71,7 +71,7 @@ def histories(*, streams: bool) -> st.SearchStrategy[tuple[Move, ...]]:
 
     moves = st.builds(
         Move,
-        # The simplest move is none at all, so shrinking drops a request before it tidies one.
+        # "" means no request and comes first, so shrinking drops requests before it simplifies.
         subject=st.sampled_from(["", *"AAABBCCDE", "text only", "corrupt"]),
         name=sometimes("named image.png"),
         layout=sometimes("text first", *_REPLIES, "system prompt"),

@@ -27,7 +27,7 @@ class Budget:
     histories: int | None = None
 
 
-class _Over(BaseException):
+class _OutOfBudget(BaseException):
     """Ends the hunt. Hypothesis would take an `Exception` for a failing example."""
 
 
@@ -66,24 +66,24 @@ class _Hunt:
         seeded = random.Random(self._subject.seed)
         try:
             hypothesis.find(strategy, self._fails, settings=settings, random=seeded)
-        except (_Over, NoSuchExample):
+        except (_OutOfBudget, NoSuchExample):
             return self._conclude(shrunk=False)
         return self._conclude(shrunk=True)
 
     def _fails(self, moves: Moves) -> bool:
-        # What was seen of a history holds for its beginnings, and for whatever follows a fault.
+        # A prefix of a clean history is clean, and a history with a failing prefix fails.
         if any(moves[:length] in self._failing for length in range(1, len(moves) + 1)):
             return True
         if len(moves) < 2 or any(clean[: len(moves)] == moves for clean in self._clean):
             return False
         enough = not self._first and len(self._clean) == self._budget.histories
         if enough or (time.monotonic() > self._deadline and (self._clean or self._first)):
-            raise _Over
+            raise _OutOfBudget
         requests = [move.request(self._subject) for move in moves]
         details = [move.detail(request) for move, request in zip(moves, requests, strict=True)]
         history = run_history(self._subject, requests, details)
         for index, exchange in enumerate(history):
-            # Controls cost several processes, so shrinking leaves them to its result.
+            # Confirming a failure costs several processes, so only the shrunk result gets it.
             if self._differs(moves[index], exchange) and (
                 self._first or self._begin_shrinking(history[: index + 1])
             ):
@@ -112,7 +112,7 @@ class _Hunt:
             return False
         self._first = finding
         if finding.status != "fail":
-            raise _Over
+            raise _OutOfBudget
         self._say(f"History {len(self._clean) + 1} fails at request {len(history)}. Shrinking it.")
         self._deadline = time.monotonic() + self._budget.seconds
         return True
@@ -140,6 +140,6 @@ class _Hunt:
         if len(self._answers) < 2:
             reason = "No two requests got different answers, so a mix-up could not be seen"
             return Finding("error", f"{reason}; raise --budget or try another model", evidence)
-        played = f"{len(self._clean)} {'history' if len(self._clean) == 1 else 'histories'}"
-        reason = f"All {self._compared} answers in {played} equal fresh ones"
+        tried = f"{len(self._clean)} {'history' if len(self._clean) == 1 else 'histories'}"
+        reason = f"All {self._compared} answers in {tried} equal fresh ones"
         return Finding("pass", reason, evidence)

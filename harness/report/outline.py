@@ -14,7 +14,7 @@ from harness.core.check import Check
 from harness.core.engine import split_engine
 from harness.report.wording import shell, shown_path
 from harness.reproduce.replay_source import chooses_code, runs_own_code
-from harness.runs.record import RUN_FILE, Change, Run, Verdict
+from harness.runs.record import RUN_FILE, Change, Run, TargetKey, Verdict, target_of
 
 Group = Literal["blocking", "error", "known", "skip", "pass"]
 
@@ -34,8 +34,7 @@ class Entry:
     """A check with the gate's view of it, or a change that no check of this run stands behind."""
 
     name: str
-    engine: str
-    model: str
+    target: TargetKey
     check: Check | None
     changes: tuple[Change, ...]
 
@@ -74,7 +73,7 @@ class Entry:
     @property
     def anchor(self) -> str:
         """The same in every report, so that a link outlives a rerun."""
-        key = ascii((self.engine, self.model, self.name, self.check is None and self.sentence))
+        key = ascii((*filter(None, self.target), self.name, self.check is None and self.sentence))
         slug = re.sub(r"[^a-z0-9]+", "-", self.name.lower()).strip("-")[:48]
         return f"{slug}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
 
@@ -91,7 +90,9 @@ class Outline:
         self.verdict = run.verdict or _UNJUDGED
         self.run_file = None if out_dir is None else shown_path(out_dir / RUN_FILE)
         self.entries = _entries(run, self.verdict)
-        self.several = len({(entry.engine, entry.model) for entry in self.entries}) > 1
+        self.targets = list(dict.fromkeys(entry.target for entry in self.entries))
+        self.several = len(self.targets) > 1
+        self.has_variants = len({key[:2] for key in self.targets}) < len(self.targets)
         self.groups: dict[Group, list[Entry]] = {group: [] for group in GROUPS}
         for entry in self.entries:
             self.groups[entry.group].append(entry)
@@ -106,7 +107,7 @@ class Outline:
         )
 
     def where(self, entry: Entry) -> str:
-        return f"{entry.name} ({entry.engine}, {entry.model})" if self.several else entry.name
+        return f"{entry.name} ({entry.target})" if self.several else entry.name
 
     def news(self) -> list[Change]:
         """Changes that do not block, and that a maintainer would still want to hear of."""
@@ -124,7 +125,7 @@ class Outline:
         untrusted = chooses_code(setup) or runs_own_code(setup.card)
         if self.several or untrusted:
             words += ["--engine", check.engine, "--model", check.model]
-        for key, value in setup.options.items() if untrusted else ():
+        for key, value in setup.options.items() if untrusted or self.has_variants else ():
             words += ["--engine-option", f"{key}={json.dumps(value, ensure_ascii=False)}"]
         return shell(words)
 
@@ -155,13 +156,14 @@ class Outline:
         return advice
 
     def _bisect(self, failed: Entry) -> str | None:
-        name, bad = split_engine(failed.engine)
+        name, bad = split_engine(failed.target.engine)
+        model = failed.target.model
         for entry in self.groups["pass"]:
-            other, good = split_engine(entry.engine)
+            other, good = split_engine(entry.target.engine)
             releases = all(version and version[0].isdigit() for version in (good, bad))
-            same = (other, entry.model, entry.name) == (name, failed.model, failed.name)
-            if releases and same and failed.model in card_names():
-                subject = ["--engine", name, "--model", failed.model, "--check", failed.name]
+            same = (other, entry.target.model, entry.name) == (name, model, failed.name)
+            if releases and same and model in card_names():
+                subject = ["--engine", name, "--model", model, "--check", failed.name]
                 return shell(
                     ["harness", "bisect", *subject, "--good", f"{good}", "--bad", f"{bad}"]
                 )
@@ -169,15 +171,15 @@ class Outline:
 
 
 def _entries(run: Run, verdict: Verdict) -> list[Entry]:
-    changes: defaultdict[tuple[str, str, str | None], list[Change]] = defaultdict(list)
+    changes: defaultdict[tuple[TargetKey, str | None], list[Change]] = defaultdict(list)
     for change in verdict.changes:
-        changes[change.engine, change.model, change.check].append(change)
+        changes[target_of(change), change.check].append(change)
     entries = [
-        Entry(c.id, c.engine, c.model, c, tuple(changes.pop((c.engine, c.model, c.id), ())))
+        Entry(c.id, target_of(c), c, tuple(changes.pop((target_of(c), c.id), ())))
         for c in run.checks
     ]
     return entries + [
-        Entry(change.check or "all cases", change.engine, change.model, None, (change,))
+        Entry(change.check or "all cases", target_of(change), None, (change,))
         for unmatched in changes.values()
         for change in unmatched
         if change.blocks
@@ -186,7 +188,7 @@ def _entries(run: Run, verdict: Verdict) -> list[Entry]:
 
 def _mixed(entries: list[Entry]) -> list[Entry]:
     """One from each scenario in turn, so that a flood from one cannot bury the others."""
-    kinds: defaultdict[tuple[str, str, str], list[Entry]] = defaultdict(list)
+    kinds: defaultdict[tuple[TargetKey, str], list[Entry]] = defaultdict(list)
     for entry in entries:
-        kinds[entry.engine, entry.model, entry.scenario].append(entry)
+        kinds[entry.target, entry.scenario].append(entry)
     return [entry for turn in zip_longest(*kinds.values()) for entry in turn if entry]

@@ -9,6 +9,7 @@ from harness.core.score import Score
 from harness.report.evidence import evidence_context
 from harness.report.outline import GROUPS, Entry, Outline
 from harness.report.page import render
+from harness.runs.record import TargetKey, target_of
 from harness.scoring.text import total
 
 # Every check gets a row and a link. These bound the rest, so that a page of 10,000 cases opens.
@@ -52,19 +53,19 @@ def run_html(outline: Outline) -> str:
             "top": outline.urgent[:_MOST_ON_TOP],
             "detailed": {entry.anchor for entry in detailed},
             "scenarios": list(dict.fromkeys(entry.scenario for entry in outline.entries)),
-            "subjects": list(dict.fromkeys((e.engine, e.model) for e in outline.entries)),
+            "target_of": target_of,
             "overview": _overview(outline),
             "scores": scores,
         },
     )
 
 
-def _overview(outline: Outline) -> dict[tuple[str, str, str], Entry]:
-    """For each engine, model and scenario, the check that most needs a look."""
-    found: dict[tuple[str, str, str], Entry] = {}
+def _overview(outline: Outline) -> dict[tuple[TargetKey, str], Entry]:
+    """For each engine, model and scenario, the most urgent check."""
+    found: dict[tuple[TargetKey, str], Entry] = {}
     for group in ("blocking", "error", "known", "pass", "skip"):
         for entry in outline.groups[group]:
-            found.setdefault((entry.engine, entry.model, entry.scenario), entry)
+            found.setdefault((entry.target, entry.scenario), entry)
     return found
 
 
@@ -72,7 +73,7 @@ def _scores(outline: Outline) -> list[Scores]:
     scored: defaultdict[str, list[tuple[Entry, Score]]] = defaultdict(list)
     for entry in outline.entries:
         if entry.check and entry.check.score:
-            where = f": {entry.engine} on {entry.model}" if outline.several else ""
+            where = f": {entry.target}" if outline.several else ""
             scored[entry.scenario + where].append((entry, entry.check.score))
     return [_summarise(title, cases) for title, cases in scored.items()]
 

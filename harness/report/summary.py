@@ -9,7 +9,7 @@ _MOST_LISTED = 30
 
 def summary_markdown(outline: Outline) -> str:
     verdict, run = outline.verdict, outline.run
-    tested = "; ".join(f"{one.setup.engine} on {one.card.name}" for one in run.tested)
+    tested = "; ".join(map(str, outline.targets))
     blocks = [
         f"## vlm-harness: {verdict.outcome}",
         f"**{text(verdict.headline)}**",

@@ -19,7 +19,7 @@ from harness.core.text import counted, one_line
 from harness.report.outline import Outline
 from harness.report.page import PAGE_FILE
 from harness.report.wording import duration, shown_path
-from harness.runs.record import Run, Verdict
+from harness.runs.record import Run, TargetKey, Verdict, target_of
 
 _STYLES = {
     **dict.fromkeys(("pass", "passed", "fixed", "better", "good", "caught"), "green"),
@@ -87,7 +87,7 @@ def print_changes(verdict: Verdict) -> None:
     """Every change that blocks, and the first few of each other kind."""
     screen = Screen()
     screen.verdict(verdict)
-    several = len({(change.engine, change.model) for change in verdict.changes}) > 1
+    several = len(set(map(target_of, verdict.changes))) > 1
     seen: Counter[str] = Counter()
     width = max((len(change.kind) for change in verdict.changes), default=0)
     if verdict.changes:
@@ -95,7 +95,7 @@ def print_changes(verdict: Verdict) -> None:
     for change in sorted(verdict.changes, key=lambda change: (not change.blocks, change.kind)):
         seen[change.kind] += not change.blocks
         if seen[change.kind] <= _MOST_LISTED:
-            where = f" ({change.engine}, {change.model})" if several else ""
+            where = f" ({target_of(change)})" if several else ""
             screen.status(change.kind, (change.check or "all cases") + where, change.reason, width)
     for kind, count in seen.items():
         if count > _MOST_LISTED:
@@ -135,7 +135,7 @@ class Progress:
         self._task = self._bar.add_task("starting", total=total_units)
         self._total, self._done, self._requests = total_units, 0, 0
         self._statuses: Counter[str] = Counter()
-        self._tested: tuple[str, str] | None = None
+        self._tested: TargetKey | None = None
         self._last_line = time.monotonic()
         self._lock = threading.Lock()
 
@@ -157,9 +157,9 @@ class Progress:
         with self._lock:
             self._statuses[check.status] += 1
             if self._statuses[check.status] <= _MOST_PROGRESS_LINES:
-                if self._tested != (check.engine, check.model):
-                    self._tested = check.engine, check.model
-                    self._screen.line((f"{check.engine} on {check.model}", "dim"))
+                if self._tested != target_of(check):
+                    self._tested = target_of(check)
+                    self._screen.line((str(self._tested), "dim"))
                 self._screen.status(check.status, check.id, check.reason)
                 self._last_line = time.monotonic()
             self._update()

@@ -3,6 +3,7 @@
 import codecs
 import re
 from pathlib import Path
+from typing import Any
 
 from harness.core.cards import Card
 from harness.core.check import Check
@@ -15,7 +16,7 @@ from harness.reproduce.record import (
     read_reproduction,
 )
 from harness.reproduce.worse import as_failure
-from harness.runs.record import RUN_FILE, Run
+from harness.runs.record import RUN_FILE, Run, target_of
 from harness.runs.store import load_run
 
 # Our records begin with their format, and no chat body does.
@@ -42,18 +43,20 @@ def read_source(path: Path) -> Reproduction | Run | None:
 
 
 def chosen_checks(
-    run: Run, wanted: str | None, engine: str | None, model: str | None
+    run: Run,
+    wanted: str | None,
+    engine: str | None,
+    model: str | None,
+    options: dict[str, Any] | None = None,
 ) -> list[Check]:
     """The check with this id or, with none named, every failed one.
 
-    `engine` and `model` choose among them where they match, and else say what to replay on.
+    `engine`, `model` and `options` choose among them, if any check matches.
     """
     changes = run.verdict.changes if run.verdict else ()
-    worse = {(c.engine, c.model, c.check): c for c in changes if c.kind == "worse"}
+    worse = {(target_of(c), c.check): c for c in changes if c.kind == "worse"}
     judged = [
-        as_failure(c, change, run.thresholds)
-        if (change := worse.get((c.engine, c.model, c.id)))
-        else c
+        as_failure(c, change, run.thresholds) if (change := worse.get((target_of(c), c.id))) else c
         for c in run.checks
     ]
     if wanted:
@@ -67,9 +70,12 @@ def chosen_checks(
     checks = [check for check in checks if check.engine == engine] or checks
     checks = [check for check in checks if check.model == model] or checks
     checks = [check for check in checks if check.status in ("fail", "known")] or checks
-    tested = dict.fromkeys(f"--engine {check.engine} --model {check.model}" for check in checks)
-    if len(tested) > 1:
-        raise UsageError(f"The run has several engines or models. Choose: {'; '.join(tested)}.")
+    checks = [c for c in checks if run.tested_by(c).setup.options == (options or {})] or checks
+    if len(targets := dict.fromkeys(map(target_of, checks))) > 1:
+        raise UsageError(
+            f"The run has several engines or models: {'; '.join(map(str, targets))}. "
+            "Choose one with --engine, --model and --engine-option."
+        )
     return checks
 
 

@@ -1,16 +1,18 @@
 """Accepted runs."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 from filelock import FileLock
 
-from harness.core.check import Check, Evidence
-from harness.core.engine import EngineInfo, split_engine
+from harness.core.check import Evidence
+from harness.core.engine import EngineInfo
 from harness.core.errors import UsageError
 from harness.core.files import cache_root, write_atomically
-from harness.runs.gate import gate
-from harness.runs.record import Run
+from harness.core.settings import Settings
+from harness.runs.gate import counterparts, gate
+from harness.runs.record import Run, target_of
 from harness.runs.store import load_run
 
 DEFAULT_BASELINE = Path("reports/baselines/baseline.json")
@@ -20,11 +22,14 @@ DEFAULT_BASELINE = Path("reports/baselines/baseline.json")
 class Baseline:
     run: Run
     name: str
-    named: bool  # by the user, for this run, so that another engine's results may be meant
+    named: bool  # on the command line, where it may hold another engine's results on purpose
 
 
-def find_baseline(named: Path | None, configured: Path | None = None) -> Baseline | None:
-    """A configured baseline need not exist yet; a named one must."""
+def find_baseline(
+    named: Path | None, settings: Settings | None = None, base: Path = Path()
+) -> Baseline | None:
+    """The named baseline, which must exist, or else that of the settings, which need not yet."""
+    configured = base / settings.baseline if settings and settings.baseline else None
     path = named or (configured if configured and configured.exists() else None)
     return Baseline(load_run(path), path.name, named is not None) if path else None
 
@@ -52,28 +57,28 @@ def accept(run: Run, path: Path) -> Run:
         raise UsageError(f"The run cannot be a baseline: {why}. Fix that and run it again.")
     # The lock lies in the cache, since the baseline's own folder is committed.
     with FileLock(cache_root() / "baselines.lock"):
-        baseline = _slim(_over(run, load_run(path)) if path.exists() else run)
+        baseline = _for_the_gate(_merged(run, load_run(path)) if path.exists() else run)
         stored = baseline.model_dump_json(indent=1, exclude_defaults=True)
         write_atomically(path, f'{{\n "format": {baseline.format},{stored[1:]}\n')
     return baseline
 
 
-def _over(run: Run, old: Run) -> Run:
-    def subject(check: Check) -> tuple[str, str, str]:
-        return (
-            split_engine(check.engine)[0],
-            check.model,
-            check.id if run.narrowed else check.scenario,
-        )
-
-    ran = {subject(check) for check in run.checks}
-    kept = [check for check in old.checks if subject(check) not in ran]
-    needed = {(c.engine, c.model) for c in kept} - {(c.engine, c.model) for c in run.checks}
-    tested = [one for one in old.tested if (one.setup.engine, one.card.name) in needed]
+def _merged(run: Run, old: Run) -> Run:
+    """The run, with the old baseline's results for whatever the run left out."""
+    successors = {key: new for new, keys in counterparts(run, old).items() for key in keys}
+    part = attrgetter("id" if run.narrowed else "scenario")
+    ran = {(target_of(check), part(check)) for check in run.checks}
+    kept = [
+        check.replace(options=successor.options)
+        for check in old.checks
+        if (successor := successors.get(target_of(check), target_of(check)), part(check)) not in ran
+    ]
+    needed = set(map(target_of, kept)) - set(map(target_of, run.checks))
+    tested = [one for one in old.tested if target_of(one.setup) in needed]
     return run.replace(checks=(*run.checks, *kept), tested=(*run.tested, *tested))
 
 
-def _slim(run: Run) -> Run:
+def _for_the_gate(run: Run) -> Run:
     """Only what a gate reads, so that the file is small and its diffs can be reviewed."""
 
     def versions(info: EngineInfo | None) -> EngineInfo | None:

@@ -1,123 +1,104 @@
-"""Carries out a plan, saving each result as it comes."""
+"""Carries out a plan in a folder, and saves each result as it comes."""
 
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol
 
 from harness.core.check import Check
-from harness.core.errors import UsageError
-from harness.core.files import own_folder, write_atomically
+from harness.core.errors import HarnessError, UsageError
+from harness.core.files import write_atomically
 from harness.core.generation import Exchange
 from harness.engines.driver import Driver
 from harness.runs import store
 from harness.runs.baselines import Baseline, judge
 from harness.runs.executors import Work, run_here, run_on_cluster
 from harness.runs.plan import Plan
-from harness.runs.record import RUN_FILE, Run, Tested, Verdict
-from harness.runs.workbench import Result
+from harness.runs.record import RUN_FILE, Result, Run, Tested, Verdict
 
 # run.json is rewritten during a run only so often that it takes this share of the time.
 SNAPSHOT_SHARE = 0.01
-UNFINISHED = "The run has not finished; if it was stopped, finish it with --resume."
+UNFINISHED = Verdict(
+    outcome="not judged",
+    headline="The run has not finished; if it was stopped, finish it with --resume.",
+)
 
 
-class Watcher(Protocol):
-    """Hears of a run's progress, from any thread."""
+class Listener(Protocol):
+    """Is told of a run's progress, from any thread."""
 
     def exchange(self, exchange: Exchange) -> None: ...
     def check(self, check: Check) -> None: ...
     def unit_done(self) -> None: ...
 
 
-class Execution:
-    """One run in one folder. Enter it, `run` it, and `finish` it however that ended."""
+def begin(plan: Plan, out: Path, shard: tuple[int, int] = (1, 1), resume: bool = False) -> Run:
+    """The record to fill: with `resume` the one in `out`, and else a new one."""
+    tested = (Tested(setup=t.setup, reference=t.reference) for t in plan.targets())
+    run = store.new_run(tested).replace(
+        seed=plan.choices.seed,
+        plan=plan.digest(),
+        sources=plan.sources(out),
+        units=len(plan.units),
+        narrowed=plan.choices.narrowed,
+        shards=(shard[0],),
+        shard_count=shard[1],
+        thresholds=plan.choices.settings.thresholds,
+    )
+    if resume and (out / RUN_FILE).exists():
+        return _resumable(store.load_run(out), run)
+    store.clear(out)
+    return run
 
-    def __init__(
-        self, plan: Plan, out: Path, *, shard: tuple[int, int] = (1, 1), resume: bool = False
-    ) -> None:
-        self.out = out
-        self.set_aside: Path | None = None
-        self._plan = plan
-        self._resume = resume
-        self._results: list[Result] = []
-        self._began = time.monotonic()
-        targets = plan.targets()
-        self._run = store.new_run(
-            Tested(setup=t.setup, reference=t.reference) for t in targets
-        ).replace(
-            seed=plan.choices.seed,
-            plan=plan.digest(),
-            sources=plan.sources(out),
-            units=len(plan.units),
-            narrowed=plan.choices.narrowed,
-            shards=(shard[0],),
-            shard_count=shard[1],
-            thresholds=plan.choices.settings.thresholds,
-        )
 
-    def __enter__(self) -> Self:
-        with ExitStack() as held:
-            held.enter_context(own_folder(self.out))
-            if self._resume and (self.out / RUN_FILE).exists():
-                self._run = _resumable(store.load_run(self.out), self._run)
-            else:
-                self.set_aside = store.set_aside(self.out)
-                store.clear(self.out)
-            self._snapshot()
-            self._held = held.pop_all()
-        return self
+def finish(
+    plan: Plan,
+    run: Run,
+    out: Path,
+    baseline: Baseline | None,
+    *,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    progress: Callable[[int], AbstractContextManager[Listener | None]] = lambda _: nullcontext(),
+) -> tuple[Run, BaseException | None]:
+    """Run the units that `run` lacks. Returns the gated record, and what stopped it, if any."""
+    work: Work = [(n, plan.units[n]) for n in run.own_units() if n not in run.done]
+    results: list[Result] = []
+    began, stopped = time.monotonic(), None
 
-    def __exit__(self, *_: object) -> None:
-        self._held.close()
+    def so_far() -> Run:
+        seconds = round(run.seconds + time.monotonic() - began, 2)
+        return store.with_results(run, results).replace(seconds=seconds)
 
-    @property
-    def work(self) -> Work:
-        [shard], count = self._run.shards, self._run.shard_count
-        return [
-            (number, unit)
-            for number, unit in enumerate(self._plan.units)
-            if number % count + 1 == shard and number not in self._run.done
-        ]
+    def snapshot() -> float:
+        """Write run.json, which cannot pass yet, and return the time for the next one."""
+        start = time.monotonic()
+        write_atomically(out / RUN_FILE, so_far().replace(verdict=UNFINISHED).model_dump_json())
+        return start + (time.monotonic() - start) / SNAPSHOT_SHARE
 
-    def run(
-        self, watcher: Watcher | None = None, *, jobs: int = 1, scheduler: str | None = None
-    ) -> None:
-        if scheduler:
-            results = run_on_cluster(self.work, scheduler)
-        else:
-            results = run_here(self.work, jobs, watcher.exchange if watcher else lambda _: None)
-        due = 0.0
-        with closing(results):
-            for result in results:
-                self._results.append(store.append_result(result, self.out))
-                if time.monotonic() >= due:
-                    began = time.monotonic()
-                    self._snapshot()
-                    due = began + (time.monotonic() - began) / SNAPSHOT_SHARE
-                if watcher:
-                    for check in result.checks:
-                        watcher.check(check)
-                    watcher.unit_done()
-
-    def finish(self, baseline: Baseline | None = None) -> Run:
-        cases = (unit.case for unit in self._plan.units if unit.case)
-        originals = {i.digest: i for case in cases for i in case.request("", 1).images}
-        run = store.save_run(judge(self._so_far(), baseline), self.out, originals)
-        if run.complete:
-            (self.out / store.JOURNAL_FILE).unlink(missing_ok=True)
-        return run
-
-    def _so_far(self) -> Run:
-        run = store.with_results(self._run, self._results)
-        return run.replace(seconds=round(run.seconds + time.monotonic() - self._began, 2))
-
-    def _snapshot(self) -> None:
-        # Whatever the checks say so far, only `finish` may declare a pass.
-        verdict = Verdict(outcome="not judged", headline=UNFINISHED)
-        write_atomically(
-            self.out / RUN_FILE, self._so_far().replace(verdict=verdict).model_dump_json()
-        )
+    snapshot()
+    try:
+        with progress(len(work)) as listener:
+            heard = listener.exchange if listener else lambda _: None
+            coming = run_on_cluster(work, scheduler) if scheduler else run_here(work, jobs, heard)
+            due = 0.0
+            with closing(coming):
+                for result in coming:
+                    results.append(store.append_result(result, out))
+                    due = snapshot() if time.monotonic() >= due else due
+                    if listener:
+                        for check in result.checks:
+                            listener.check(check)
+                        listener.unit_done()
+    except (KeyboardInterrupt, HarnessError) as error:
+        stopped = error
+    cases = (unit.case for unit in plan.units if unit.case)
+    originals = {image.digest: image for case in cases for image in case.request("", 1).images}
+    saved = store.save_run(judge(so_far(), baseline), out, originals)
+    if saved.complete:
+        (out / store.JOURNAL_FILE).unlink(missing_ok=True)
+    return saved, stopped
 
 
 def _resumable(saved: Run, wanted: Run) -> Run:
@@ -126,11 +107,7 @@ def _resumable(saved: Run, wanted: Run) -> Run:
             f"The run cannot be resumed: {what} since it began. Run again without --resume."
         )
 
-    if (saved.plan, saved.shards, saved.shard_count) != (
-        wanted.plan,
-        wanted.shards,
-        wanted.shard_count,
-    ):
+    if any(getattr(saved, n) != getattr(wanted, n) for n in ("plan", "shards", "shard_count")):
         raise refuse("the engines, models, scenarios, cases or shard have changed")
     if saved.sources != wanted.sources:
         raise refuse("a card, or the files of a model or an engine, have changed")
@@ -140,7 +117,6 @@ def _resumable(saved: Run, wanted: Run) -> Run:
         for setup, info in ((tested.setup, tested.info), (tested.reference, tested.reference_info)):
             if setup and info:
                 with Driver(setup) as driver:
-                    now = driver.info
-                if moved := info.moved_to(now):
-                    raise refuse(moved)
+                    if moved := info.moved_to(driver.info):
+                        raise refuse(moved)
     return saved

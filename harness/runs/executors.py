@@ -14,7 +14,8 @@ from harness.core.errors import UnavailableError, missing_extra
 from harness.core.generation import Exchange
 from harness.core.request import Image
 from harness.runs.plan import Unit
-from harness.runs.workbench import Result, Workbench
+from harness.runs.record import Result
+from harness.runs.runner import Runner
 
 Work = list[tuple[int, Unit]]
 CONNECT_SECONDS = 30
@@ -22,18 +23,16 @@ CONNECT_SECONDS = 30
 
 def run_here(work: Work, jobs: int, on_exchange: Callable[[Exchange], None]) -> Generator[Result]:
     """Threads are enough, since each engine is a process of its own."""
-    pending = deque(work)
+    pending = deque([*work, *[None] * jobs])  # each thread ends at a None
     results: queue.SimpleQueue[Result | BaseException] = queue.SimpleQueue()
 
     def serve() -> None:
-        workbench = Workbench(on_exchange)
         try:
-            while item := _take(pending):
-                results.put(workbench.run(*item))
+            with Runner(on_exchange) as runner:
+                for item in iter(pending.popleft, None):
+                    results.put(runner.run(*item))
         except BaseException as error:
             results.put(error)
-        finally:
-            workbench.close()
 
     # Daemons, so that Ctrl-C does not wait for an answer; their engines end with this process.
     threads = [threading.Thread(target=serve, daemon=True) for _ in range(min(jobs, len(work)))]
@@ -49,13 +48,6 @@ def run_here(work: Work, jobs: int, on_exchange: Callable[[Exchange], None]) -> 
         pending.clear()
     for thread in threads:
         thread.join()
-
-
-def _take(pending: deque[tuple[int, Unit]]) -> tuple[int, Unit] | None:
-    try:
-        return pending.popleft()
-    except IndexError:
-        return None
 
 
 def run_on_cluster(work: Work, address: str) -> Generator[Result]:
@@ -74,7 +66,7 @@ def run_on_cluster(work: Work, address: str) -> Generator[Result]:
         ) from error
     with client:
         try:
-            client.run(_close_workbenches, client.id)
+            client.run(_close_runners, client.id)
         except ImportError as error:
             raise UnavailableError(
                 f"A Dask worker cannot import {error.name}. Install vlm-harness on it."
@@ -84,7 +76,7 @@ def run_on_cluster(work: Work, address: str) -> Generator[Result]:
         finished: queue.SimpleQueue[distributed.Future] = queue.SimpleQueue()
         try:
             while True:
-                # Few at a time, since each unit carries its images.
+                # Submit few at a time, since each unit carries its images.
                 room = 2 * max(sum(client.nthreads().values()), 1) - len(running)
                 for number, unit in itertools.islice(waiting, max(room, 0)):
                     task = client.submit(_run_unit, client.id, number, _portable(unit), pure=False)
@@ -113,7 +105,7 @@ def run_on_cluster(work: Work, address: str) -> Generator[Result]:
         finally:
             if client.status == "running":
                 with contextlib.suppress(OSError):
-                    client.run(_close_workbenches, client.id, on_error="ignore")
+                    client.run(_close_runners, client.id, on_error="ignore")
 
 
 def _portable(unit: Unit) -> Unit:
@@ -132,14 +124,14 @@ def _portable(unit: Unit) -> Unit:
     return replace(unit, case=unit.case.replace(images=images, body=body))
 
 
-# On a Dask worker: a workbench for each client and thread, which outlives the task.
-_workbenches: dict[tuple[str, int], Workbench] = {}
+# On a Dask worker: a runner for each client and thread, which outlives the task.
+_runners: dict[tuple[str, int], Runner] = {}
 
 
 def _run_unit(client: str, number: int, unit: Unit) -> Result:
-    return _workbenches.setdefault((client, threading.get_ident()), Workbench()).run(number, unit)
+    return _runners.setdefault((client, threading.get_ident()), Runner()).run(number, unit)
 
 
-def _close_workbenches(client: str) -> None:
-    for key in [key for key in _workbenches if key[0] == client]:
-        _workbenches.pop(key).close()
+def _close_runners(client: str) -> None:
+    for key in [key for key in _runners if key[0] == client]:
+        _runners.pop(key).close()

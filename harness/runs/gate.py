@@ -7,7 +7,7 @@ from harness.core.check import Check
 from harness.core.engine import split_engine
 from harness.core.settings import Thresholds
 from harness.core.text import counted
-from harness.runs.record import Change, ChangeKind, Outcome, Run, Verdict
+from harness.runs.record import Change, ChangeKind, Outcome, Run, TargetKey, Verdict, target_of
 from harness.scoring.paired import interval
 
 FAILING = ("fail", "known")
@@ -17,8 +17,12 @@ def gate(
     run: Run, baseline: Run | None = None, *, name: str | None = None, across_engines: bool = False
 ) -> Run:
     """The run with its verdict. `across_engines` pairs two runs that each have one engine."""
-    earlier = _counterparts(run, baseline, across_engines) if baseline else [None] * len(run.checks)
-    pairs = list(zip(run.checks, earlier, strict=True))
+    earlier = {(target_of(c), c.id): c for c in baseline.checks} if baseline else {}
+    paired = counterparts(run, baseline or Run(), across_engines)
+    pairs = [
+        (c, next(filter(None, (earlier.get((key, c.id)) for key in paired[target_of(c)])), None))
+        for c in run.checks
+    ]
     changes = [
         change
         for check, before in pairs
@@ -32,20 +36,26 @@ def gate(
     return run.replace(verdict=verdict)
 
 
-def _counterparts(run: Run, baseline: Run, across_engines: bool) -> list[Check | None]:
-    single = across_engines and all(len({c.engine for c in r.checks}) == 1 for r in (run, baseline))
-    names = {
-        c.engine: "" if single else split_engine(c.engine)[0]
-        for c in (*run.checks, *baseline.checks)
-    }
-    # A baseline is there to compare versions, so the engine's name alone is enough.
-    exact = {(check.engine, check.model, check.id): check for check in baseline.checks}
-    loose = {(names[check.engine], check.model, check.id): check for check in baseline.checks}
-    return [
-        exact.get((check.engine, check.model, check.id))
-        or loose.get((names[check.engine], check.model, check.id))
-        for check in run.checks
-    ]
+def counterparts(
+    run: Run, baseline: Run, across_engines: bool = False
+) -> dict[TargetKey, list[TargetKey]]:
+    """For each target of the run, the baseline's targets that stand for it, the closest first."""
+    ours, theirs = (list(dict.fromkeys(map(target_of, r.checks))) for r in (run, baseline))
+    single = across_engines and all(len({k.engine for k in keys}) == 1 for keys in (ours, theirs))
+
+    def unversioned(key: TargetKey) -> TargetKey:
+        # A baseline is there to compare versions, so the engine's name alone is enough.
+        return key._replace(engine="" if single else split_engine(key.engine)[0])
+
+    taken, paired = set(map(unversioned, ours)), {}
+    for key in ours:
+        same = [old for old in theirs if unversioned(old)[:2] == unversioned(key)[:2]]
+        # Options may change too, where that leaves no doubt about which earlier set is meant.
+        free = [old for old in same if unversioned(old) not in taken]
+        found = [old for old in same if old.options == key.options]
+        found = found or (free if len({old.options for old in free}) == 1 else [])
+        paired[key] = sorted(found, key=lambda old: old.engine != key.engine)
+    return paired
 
 
 def _change(
@@ -59,8 +69,7 @@ def _change(
     return Change(
         kind=kind,
         reason=reason,
-        engine=check.engine,
-        model=check.model,
+        **target_of(check)._asdict(),
         check=check.id,
         blocks=blocks,
         before=before.evidence.actual if before else None,
@@ -128,27 +137,27 @@ def _cer_change(check: Check, before: Check | None) -> float | None:
 
 
 def _drift(pairs: list[tuple[Check, Check | None]], thresholds: Thresholds) -> Iterator[Change]:
-    groups: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    groups: dict[tuple[TargetKey, str], list[float]] = defaultdict(list)
     for check, before in pairs:
         if (delta := _cer_change(check, before)) is not None:
-            groups[check.engine, check.model, check.scenario].append(delta)
-    for (engine, model, scenario), deltas in groups.items():
+            groups[target_of(check), check.scenario].append(delta)
+    for (target, scenario), deltas in groups.items():
         mean, low, high = interval(deltas)
         if low > thresholds.cer_drift:
             reason = (
                 f"CER rose by {mean:.3f} on average over {len(deltas)} {scenario} cases "
                 f"(95% interval {low:.3f} to {high:.3f})."
             )
-            yield Change(kind="drift", reason=reason, engine=engine, model=model, blocks=True)
+            yield Change(kind="drift", reason=reason, blocks=True, **target._asdict())
 
 
 def _missing(pairs: list[tuple[Check, Check | None]], baseline: Run) -> Iterator[Change]:
     """The baseline's checks that this run lacks, in the scenarios that it ran."""
     matched = [before for _, before in pairs if before]
-    ran = {(before.engine, before.model, before.scenario) for before in matched}
+    ran = {(target_of(before), before.scenario) for before in matched}
     seen = {id(before) for before in matched}
     for check in baseline.checks:
-        if id(check) not in seen and (check.engine, check.model, check.scenario) in ran:
+        if id(check) not in seen and (target_of(check), check.scenario) in ran:
             yield _change(check, "missing", "It is in the baseline but not in this run.")
 
 

@@ -9,7 +9,7 @@ from harness.runs.store import results_of, with_results
 
 
 def merge(shards: Sequence[Run], baseline: Baseline | None) -> Run:
-    """The gated whole. It does not pass while a shard is missing."""
+    """The merged and gated run. It does not pass while a shard is missing."""
     run, *others = shards
     for other in others:
         if not run.plan or (other.plan, other.shard_count) != (run.plan, run.shard_count):

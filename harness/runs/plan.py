@@ -2,8 +2,11 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
+
+from pydantic import JsonValue
 
 from harness.cases.datasets import bundled_cases, load_dataset
 from harness.core.cards import DEFAULT_MODEL
@@ -13,6 +16,7 @@ from harness.core.errors import UsageError
 from harness.core.record import digest
 from harness.core.settings import Matrix, Settings
 from harness.engines.registry import DEFAULT_ENGINE, check_name, find_setup
+from harness.runs.record import Run, TargetKey, target_of
 from harness.scenarios import DEFAULT, find_scenarios
 from harness.scenarios.scenario import Scenario
 
@@ -21,25 +25,31 @@ NO_REFERENCE = "none"
 
 @dataclass(frozen=True)
 class Target:
+    """An engine with its model and options, and the reference that it is compared with."""
+
     setup: Setup
-    reference: Setup | None
-    reference_required: bool  # named by the user, so its absence is an error and not a skip
+    reference: Setup | None = None
+    reference_required: bool = True  # named by the user, so its absence is an error, not a skip
 
 
 @dataclass(frozen=True)
 class Choices:
-    """What holds for every unit of a run."""
+    """The options that every unit of a run shares."""
 
     settings: Settings = field(default_factory=Settings)
     seed: int = 0
     thorough: bool = False
     checks: tuple[str, ...] = ()  # patterns of the ids to run; empty is all
     narrowed: bool = False  # to some checks, or to a dataset that the settings need not list
+    keep_going: bool = False  # an engine that rejects its model or options does not end the run
+
+    def selects(self, check_id: str) -> bool:
+        return any(_matches(check_id, pattern) for pattern in self.checks or ("*",))
 
 
 @dataclass(frozen=True)
 class Unit:
-    """Whole histories, which one machine runs from start to end: a scenario, or one case of it."""
+    """A scenario, or one case of it. One machine runs it from start to end."""
 
     target: Target
     scenario: Scenario
@@ -52,6 +62,29 @@ class Plan:
     units: tuple[Unit, ...]
     choices: Choices
 
+    @classmethod
+    def of(
+        cls,
+        target: Target,
+        scenarios: Sequence[Scenario],
+        choices: Choices,
+        cases: Sequence[Case] | None = None,
+    ) -> "Plan":
+        """The scenarios on one target. Without `cases` they read the bundled ones."""
+        units = (Unit(target, s, case, choices) for s in scenarios for case in _cases_for(s, cases))
+        return cls(tuple(units), choices)
+
+    def mistake(self, run: Run) -> UsageError | None:
+        """Bad usage that shows only once the checks have been made."""
+        if run.checks and all(check.code == "rejected" for check in run.checks):
+            return UsageError(run.checks[0].reason)
+        for pattern in self.choices.checks if run.shard_count == 1 else ():
+            if not (run.counts()["error"] or any(_matches(c.id, pattern) for c in run.checks)):
+                return UsageError(
+                    f"No check matches --check {pattern!r}. Ids look like swap/image-first."
+                )
+        return None
+
     def targets(self) -> list[Target]:
         return list({id(unit.target): unit.target for unit in self.units}.values())
 
@@ -63,14 +96,16 @@ class Plan:
             for setup in self._setups()
         ]
         work = [
-            (*_key(unit), unit.case.fingerprint() if unit.case else None) for unit in self.units
+            (*key[:2], scenario, case, unit.case.fingerprint() if unit.case else None)
+            for unit in self.units
+            for key, scenario, case in [_key(unit)]
         ]
         return digest([asked, *engines, *work])
 
     def sources(self, out: Path) -> str:
-        """Changes when a card does, or a local file that an engine or a model comes from.
+        """A digest of the cards, and of the local files that engines and models come from.
 
-        The run's own folder, `out`, may lie among those files.
+        The run's own folder, `out`, may lie among those files, and is left out.
         """
         parts: list[object] = []
         for setup in self._setups():
@@ -87,35 +122,27 @@ def make_plan(
     rows: Sequence[Matrix], choices: Choices, base: Path = Path(), extra: Sequence[Scenario] = ()
 ) -> Plan:
     """Paths in `rows` are relative to `base`. Bad names and datasets are refused here."""
-    targets: dict[tuple[str, str], Target] = {}
-    units: dict[tuple[str, ...], Unit] = {}
-    usual = ("all",) if choices.checks else DEFAULT
-    for row in rows:
-        scenarios = [*find_scenarios(row.scenarios or usual), *extra]
-        row_targets = [
-            _target(row, engine, _beside(base, model), base, choices.settings.time_limit)
-            for engine in row.engines or [DEFAULT_ENGINE]
-            for model in row.models or [DEFAULT_MODEL]
-        ]
-        cases = _cases(row, base)
-        for target in row_targets:
-            known = targets.setdefault((target.setup.engine, target.setup.card.name), target)
-            if known != target:
-                raise UsageError(
-                    f"{target.setup.engine} on {target.setup.card.name} is listed twice with "
-                    "different options or references. Give each its own card file and name."
-                )
-            for scenario in scenarios:
-                for case in _cases_for(scenario, cases):
-                    unit = Unit(known, scenario, case, choices)
-                    if units.setdefault(_key(unit), unit).case != case:
-                        raise UsageError(
-                            f"Two datasets have a case named {_key(unit)[-1]!r}. "
-                            "List them in one matrix entry, which tells them apart."
-                        )
+    found = [(row, _targets(row, base, choices.settings.time_limit)) for row in rows]
     # A target's units stand together, so that they share its fresh answers.
-    order: dict[tuple[str, ...], int] = {key: index for index, key in enumerate(targets)}
-    return Plan(tuple(sorted(units.values(), key=lambda u: order[_key(u)[:2]])), choices)
+    targets = {target_of(target.setup): target for _, listed in found for target in listed}
+    units: dict[TargetKey, dict[object, Unit]] = {key: {} for key in targets}
+    choices = replace(choices, keep_going=len(targets) > 1)
+    for row, listed in found:
+        scenarios = find_scenarios(row.scenarios or (("all",) if choices.checks else DEFAULT))
+        cases = _cases(row, base)
+        for target in listed:
+            if target != targets[key := target_of(target.setup)]:
+                raise UsageError(
+                    f"{key} is listed twice, with different references or cards. "
+                    "Give each its own card file and name."
+                )
+            for unit in Plan.of(targets[key], [*scenarios, *extra], choices, cases).units:
+                if units[key].setdefault(_key(unit), unit).case != unit.case:
+                    raise UsageError(
+                        f"Two datasets have a case named {_key(unit)[-1]!r}. "
+                        "List them in one matrix entry, which tells them apart."
+                    )
+    return Plan(tuple(unit for own in units.values() for unit in own.values()), choices)
 
 
 def select(settings: Settings, flags: Matrix) -> list[Matrix]:
@@ -136,16 +163,36 @@ def chooses(flags: Matrix) -> bool:
     return bool(flags.engines or flags.models or flags.scenarios or flags.datasets)
 
 
-def _target(row: Matrix, engine: str, model: str, base: Path, time_limit: float) -> Target:
+def setups(row: Matrix, base: Path, time_limit: float) -> Iterator[Setup]:
+    """Each engine of a matrix entry with each of its models."""
     mmproj = base / row.mmproj if row.mmproj else None
-    setup = find_setup(engine, model, mmproj=mmproj, options=row.options)
-    setup = setup.replace(time_limit=time_limit)
-    against = row.against or _usual_reference(setup)
+    for engine in row.engines or [DEFAULT_ENGINE]:
+        for model in row.models or [DEFAULT_MODEL]:
+            named = str(base / model) if base != Path() and (base / model).exists() else model
+            setup = find_setup(engine, named, mmproj=mmproj, options=row.options)
+            yield setup.replace(time_limit=time_limit)
+
+
+def reference_for(
+    setup: Setup, against: str, options: dict[str, JsonValue] | None = None
+) -> Setup | None:
+    """The engine that --against names, on the same model."""
     if against == NO_REFERENCE:
-        return Target(setup, None, False)
-    reference = setup.replace(engine=against, options=row.against_options, role="reference")
+        return None
+    reference = setup.replace(engine=against, options=options or {}, pins={}, role="reference")
     check_name(reference)
-    return Target(setup, reference, row.against is not None)
+    return reference
+
+
+def _targets(row: Matrix, base: Path, time_limit: float) -> list[Target]:
+    return [
+        Target(
+            setup,
+            reference_for(setup, row.against or _usual_reference(setup), row.against_options),
+            row.against not in (None, NO_REFERENCE),
+        )
+        for setup in setups(row, base, time_limit)
+    ]
 
 
 def _usual_reference(setup: Setup) -> str:
@@ -154,10 +201,6 @@ def _usual_reference(setup: Setup) -> str:
     # A server's model may be far larger than this machine should download unasked.
     has_weights = setup.card.twin or (setup.card.weights and not setup.card.served)
     return DEFAULT_ENGINE if has_weights else NO_REFERENCE
-
-
-def _beside(base: Path, model: str) -> str:
-    return str(base / model) if (base / model).exists() and base != Path() else model
 
 
 def _cases(row: Matrix, base: Path) -> list[Case] | None:
@@ -176,7 +219,7 @@ def _cases(row: Matrix, base: Path) -> list[Case] | None:
     return cases if row.datasets else None
 
 
-def _cases_for(scenario: Scenario, cases: list[Case] | None) -> Iterator[Case | None]:
+def _cases_for(scenario: Scenario, cases: Sequence[Case] | None) -> Iterator[Case | None]:
     if scenario.plan:
         yield None
     if scenario.plan_case:
@@ -188,9 +231,12 @@ def _cases_for(scenario: Scenario, cases: list[Case] | None) -> Iterator[Case | 
         yield from itertools.islice(suited, scenario.max_cases if cases else None)
 
 
-def _key(unit: Unit) -> tuple[str, ...]:
-    setup = unit.target.setup
-    return setup.engine, setup.card.name, unit.scenario.name, unit.case.name if unit.case else ""
+def _key(unit: Unit) -> tuple[TargetKey, str, str]:
+    return target_of(unit.target.setup), unit.scenario.name, unit.case.name if unit.case else ""
+
+
+def _matches(check_id: str, pattern: str) -> bool:
+    return check_id == pattern or fnmatchcase(check_id, pattern)
 
 
 def _files(path: Path, out: Path) -> list[tuple[str, int, int]]:

@@ -1,7 +1,8 @@
 """The saved record of a run, and the gate's verdict on it."""
 
+import json
 from collections import Counter
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from harness.core.cards import Card
 from harness.core.check import Check, Status
@@ -23,6 +24,40 @@ ChangeKind = Literal[
     "new",
     "missing",
 ]
+
+
+class TargetKey(NamedTuple):
+    """What tells the targets of a run apart."""
+
+    engine: str
+    model: str
+    options: str
+
+    def __str__(self) -> str:
+        return f"{self.engine}{f' ({self.options})' if self.options else ''} on {self.model}"
+
+
+def target_of(item: "Check | Change | Setup") -> TargetKey:
+    if isinstance(item, Setup):
+        return TargetKey(item.engine, item.card.name, options_label(item))
+    return TargetKey(item.engine, item.model, item.options)
+
+
+def options_label(setup: Setup) -> str:
+    return ", ".join(
+        f"{key}={value if isinstance(value, str) else json.dumps(value, sort_keys=True)}"
+        for key, value in sorted(setup.options.items())
+    )
+
+
+class Result(Record):
+    """What one unit of work gave."""
+
+    unit: int
+    checks: tuple[Check, ...]
+    info: EngineInfo | None = None
+    reference_info: EngineInfo | None = None
+    engine_seconds: float = 0.0
 
 
 class Tested(Record):
@@ -50,6 +85,7 @@ class Change(Record):
     reason: str
     engine: str
     model: str
+    options: str = ""
     check: str | None = None
     blocks: bool = False
     before: str | None = None  # the baseline's text
@@ -73,9 +109,9 @@ class Run(Record):
     machine: dict[str, str] = {}
     seed: int = 0
     plan: str = ""  # a digest of the engines, models and inputs, equal for all shards of one run
-    units: int = 0  # pieces of work in the whole plan
+    units: int = 0  # in the whole plan
     narrowed: bool = False  # by --check or --dataset, so its scenarios may have other checks too
-    done: dict[int, int] = {}  # the pieces that this record holds, and how many checks each gave
+    done: dict[int, int] = {}  # the units that this record holds, and how many checks each gave
     sources: str = ""  # a digest of the local files that engines and models came from
     shards: tuple[int, ...] = (1,)
     shard_count: int = 1
@@ -85,20 +121,28 @@ class Run(Record):
     tested: tuple[Tested, ...] = ()
     verdict: Verdict | None = None
     checks: tuple[Check, ...] = ()
-    thumbnails: dict[str, str] = {}  # data URIs by image digest, for the checks that need a look
+    thumbnails: dict[str, str] = {}  # data URIs by image digest, for the checks that did not pass
+
+    @property
+    def exit_status(self) -> int:
+        return self.verdict.exit_status if self.verdict else 3
 
     @property
     def complete(self) -> bool:
-        """Whether all the work of this record's own shards is done."""
-        mine = (unit for unit in range(self.units) if unit % self.shard_count + 1 in self.shards)
-        return all(unit in self.done for unit in mine)
+        return all(unit in self.done for unit in self.own_units())
+
+    def own_units(self) -> list[int]:
+        """The numbers of the units in this record's shards."""
+        return [unit for unit in range(self.units) if unit % self.shard_count + 1 in self.shards]
 
     def counts(self) -> Counter[Status]:
         return Counter(check.status for check in self.checks)
 
+    def blocked(self) -> set[tuple[TargetKey, str | None]]:
+        """The target and check id of each change that blocks the gate."""
+        changes = self.verdict.changes if self.verdict else ()
+        return {(target_of(change), change.check) for change in changes if change.blocks}
+
     def tested_by(self, check: Check) -> Tested:
-        return next(
-            tested
-            for tested in self.tested
-            if (tested.setup.engine, tested.card.name) == (check.engine, check.model)
-        )
+        same = [t for t in self.tested if target_of(t.setup)[:2] == (check.engine, check.model)]
+        return next((t for t in same if options_label(t.setup) == check.options), same[0])

@@ -1,4 +1,4 @@
-"""A run's folder: run.json, the images that its failures need, and a journal while it runs."""
+"""A run's folder: run.json, the images of its failures, and a journal while it runs."""
 
 import base64
 import io
@@ -6,10 +6,12 @@ import itertools
 import os
 import platform
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -20,17 +22,18 @@ from harness.core.files import unwritable, write_atomically
 from harness.core.request import Image
 from harness.core.stored import read_json
 from harness.runs.gate import gate
-from harness.runs.record import RUN_FILE, Run, Tested
-from harness.runs.workbench import Result
+from harness.runs.record import RUN_FILE, Change, Result, Run, Tested, target_of
+
+Labelled = TypeVar("Labelled", Check, Change)
 
 JOURNAL_FILE = "journal.jsonl"
 IMAGES_FOLDER = "images"
-_DIGEST = "[0-9a-f]" * 24  # the folder may also hold files of the user's
+_DIGEST = "[0-9a-f]" * 24  # an image's file name; other files in the folder are the user's
 THUMBNAIL_SIZE = (480, 480)
 MAX_THUMBNAILS = 300  # a report has to stay small enough to attach to an issue
 
 
-def new_run(tested: Iterable[Tested], checks: Iterable[Check] = ()) -> Run:
+def new_run(tested: Iterable[Tested]) -> Run:
     """A record stamped with the time, the command and the machine."""
     return Run(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -42,7 +45,6 @@ def new_run(tested: Iterable[Tested], checks: Iterable[Check] = ()) -> Run:
             "cores": str(os.cpu_count()),
         },
         tested=tuple(tested),
-        checks=tuple(checks),
     )
 
 
@@ -50,7 +52,7 @@ def load_run(path: Path) -> Run:
     """From a run.json or its folder. A run that was killed gains what its journal holds."""
     file = path / RUN_FILE if path.is_dir() else path
     images = file.parent / IMAGES_FOLDER
-    run = read_json(file, Run, "run", images=images)
+    run = _with_options(read_json(file, Run, "run", images=images))
     journal = file.parent / JOURNAL_FILE
     if run.complete or file.name != RUN_FILE or not journal.exists():
         return run
@@ -60,19 +62,29 @@ def load_run(path: Path) -> Run:
             results.append(Result.model_validate_json(line, context={"images": images}))
         except ValidationError:
             continue  # the line that was being written
-    run = with_results(run, results)
-    # A whole run could pass, and it has not met its baseline yet: it keeps its "not judged".
+    run = _with_options(with_results(run, results))
+    # Gating a complete run here could pass it without its baseline, so it stays "not judged".
     return run if run.complete else gate(run)
+
+
+def _with_options(run: Run) -> Run:
+    """Older records hold an engine's options only in `tested`, since it had just one set."""
+    keys = [target_of(tested.setup) for tested in run.tested]
+    sets = Counter(key[:2] for key in keys)
+    only = {key[:2]: key.options for key in keys if sets[key[:2]] == 1}
+
+    def labelled(item: Labelled) -> Labelled:
+        options = item.options or only.get((item.engine, item.model), "")
+        return item if options == item.options else item.replace(options=options)
+
+    verdict = run.verdict and run.verdict.replace(changes=[*map(labelled, run.verdict.changes)])
+    return run.replace(checks=[*map(labelled, run.checks)], verdict=verdict)
 
 
 def save_run(run: Run, out: Path, originals: Mapping[str, Image] | None = None) -> Run:
     """Write run.json, with thumbnails. `originals` has images whose bytes the checks have lost."""
-    changed = {
-        (c.engine, c.model, c.check)
-        for c in (run.verdict.changes if run.verdict else ())
-        if c.blocks
-    }
-    notable = [c for c in run.checks if needs_a_look(c) or (c.engine, c.model, c.id) in changed]
+    blocked = run.blocked()
+    notable = [c for c in run.checks if _went_wrong(c) or (target_of(c), c.id) in blocked]
     thumbnails = dict(run.thumbnails)
     for digest in keep_images(notable, out, originals or {}):
         if digest not in thumbnails and len(thumbnails) < MAX_THUMBNAILS:
@@ -82,7 +94,7 @@ def save_run(run: Run, out: Path, originals: Mapping[str, Image] | None = None) 
     return run
 
 
-def needs_a_look(check: Check) -> bool:
+def _went_wrong(check: Check) -> bool:
     return check.status not in ("pass", "skip")
 
 
@@ -103,7 +115,7 @@ def keep_images(checks: Iterable[Check], out: Path, originals: Mapping[str, Imag
 
 def append_result(result: Result, out: Path) -> Result:
     """Journal a result, and return it as it would be read back: without its images' bytes."""
-    keep_images(filter(needs_a_look, result.checks), out, {})
+    keep_images(filter(_went_wrong, result.checks), out, {})
     line = result.model_dump_json()
     try:
         with (out / JOURNAL_FILE).open("ab") as journal:
@@ -117,7 +129,7 @@ def append_result(result: Result, out: Path) -> Result:
 
 
 def results_of(run: Run) -> list[Result]:
-    """The run, taken apart into its units again."""
+    """The run's checks, grouped by unit."""
     checks = iter(run.checks)
     return [
         Result(unit=unit, checks=tuple(itertools.islice(checks, count)))
@@ -129,10 +141,10 @@ def with_results(run: Run, results: Iterable[Result]) -> Run:
     """The run with the results that it lacks, all in the order of its plan."""
     new = {result.unit: result for result in results if result.unit not in run.done}
     ordered = sorted([*results_of(run), *new.values()], key=lambda result: result.unit)
-    tested = {(one.setup.engine, one.card.name): one for one in run.tested}
+    tested = {target_of(one.setup): one for one in run.tested}
     for result in new.values():
         if result.checks:
-            key = result.checks[0].engine, result.checks[0].model
+            key = target_of(run.tested_by(result.checks[0]).setup)
             tested[key] = tested[key].informed(result.info, result.reference_info)
     return run.replace(
         done={result.unit: len(result.checks) for result in ordered},

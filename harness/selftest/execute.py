@@ -1,31 +1,40 @@
-"""Testing the scenarios themselves: they catch each planted fault, and pass a healthy engine."""
+"""Tests the scenarios: they must catch each planted fault, and pass a healthy engine."""
 
+import glob
 import random
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from harness.core.check import Check
 from harness.core.errors import UsageError
-from harness.core.settings import Matrix
-from harness.engines.driver import Driver
-from harness.runs.plan import Choices, Unit, make_plan
-from harness.scenarios import NAMES
-from harness.scenarios.scenario import Subject, make_check
+from harness.engines.registry import DEFAULT_ENGINE, find_setup
+from harness.runs.plan import Choices, Plan, Target, reference_for
+from harness.runs.runner import Runner
+from harness.scenarios import NAMES, find_scenarios
 from harness.selftest.faults import FAULTS, Fault
 
 
 @dataclass(frozen=True)
-class Testbed:
+class Conditions:
     """The twin that is run, and the reference that judges it."""
 
     model: str
     against: str
     seed: int  # of the twin's weights, and of the scenarios' images and samples
 
+    def plan(self, scenario: str, fault: Fault | None = None, ids: Collection[str] = ()) -> Plan:
+        engine, options = ("planted", {"fault": fault.name}) if fault else (DEFAULT_ENGINE, {})
+        setup = find_setup(engine, self.model, options=options)
+        if setup.card.twin:
+            setup = setup.replace(card=setup.card.replace(seed=setup.card.seed + self.seed))
+        if (reference := reference_for(setup, self.against)) is None:
+            raise UsageError("A selftest needs a reference. Name an engine with --against.")
+        choices = Choices(seed=self.seed, checks=tuple(map(glob.escape, ids)))
+        return Plan.of(Target(setup, reference), find_scenarios([scenario]), choices)
+
 
 @dataclass(frozen=True)
-class Catch:
+class FaultResult:
     fault: Fault
     failures: tuple[Check, ...]  # the first of each scenario that had one
     errors: tuple[Check, ...]
@@ -51,59 +60,29 @@ def quick_faults(seed: int) -> list[Fault]:
     return [pick([fault for fault in FAULTS.values() if fault.kind == kind]) for kind in kinds]
 
 
-def catch(fault: Fault, bed: Testbed, *, every_scenario: bool = False) -> Catch:
+def catch(fault: Fault, conditions: Conditions, *, every_scenario: bool = False) -> FaultResult:
     """Run the scenarios that are meant for the fault, and the others until one catches it."""
     meant = [fault.scenario, *(["crosscheck"] if fault.stage else [])]
-    row = Matrix(engines=("planted",), options={"fault": fault.name})
     failures: list[Check] = []
     errors = []
-    with _subject(row, bed) as (subject, units):
+    with Runner() as runner:
         for name in dict.fromkeys([*meant, *NAMES]):
             if failures and name not in meant and not every_scenario:
                 break
-            for check in _checks(subject, units, name):
+            for check in runner.started(conditions.plan(name, fault)):
                 if check.status == "error":
                     errors.append(check)
                 if check.status == "fail":
                     failures.append(check)
                     break
-    return Catch(fault, tuple(failures), tuple(errors))
+    return FaultResult(fault, tuple(failures), tuple(errors))
 
 
-def healthy_checks(bed: Testbed, ids: Collection[str] | None = None) -> list[Check]:
+def healthy_checks(conditions: Conditions, ids: Collection[str] | None = None) -> list[Check]:
     """The checks with these ids, or all of every scenario, on the stack with no fault."""
-    with _subject(Matrix(), bed) as (subject, units):
-        return [check for name in NAMES for check in _checks(subject, units, name, ids)]
+    with Runner() as runner:
+        return [] if ids == set() else list(runner.started(conditions.plan("all", ids=ids or ())))
 
 
 def alarms(checks: Sequence[Check]) -> list[Check]:
     return [check for check in checks if check.status in ("fail", "error")]
-
-
-@contextmanager
-def _subject(row: Matrix, bed: Testbed) -> Iterator[tuple[Subject, Sequence[Unit]]]:
-    row = row.replace(models=(bed.model,), scenarios=NAMES, against=bed.against)
-    plan = make_plan([row], Choices())
-    [target] = plan.targets()
-    if target.reference is None:
-        raise UsageError("A selftest needs a reference. Name an engine with --against.")
-    card = target.setup.card
-    card = card.replace(seed=card.seed + bed.seed) if card.twin else card
-    with (
-        Driver(target.setup.replace(card=card)) as driver,
-        Driver(target.reference.replace(card=card)) as reference,
-    ):
-        _ = driver.info  # an engine that cannot start ends the selftest, and is no missed fault
-        yield Subject(driver, reference, seed=bed.seed), plan.units
-
-
-def _checks(
-    subject: Subject, units: Sequence[Unit], scenario: str, ids: Collection[str] | None = None
-) -> Iterator[Check]:
-    """One at a time, so that a caller can stop at the first failure."""
-    subject.driver.close()  # as in a run, no scenario inherits another's process
-    for unit in units:
-        if unit.scenario.name == scenario:
-            for planned in unit.scenario.checks(subject, unit.case):
-                if ids is None or f"{scenario}/{planned[0]}" in ids:
-                    yield make_check(subject, scenario, planned)

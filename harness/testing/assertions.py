@@ -63,7 +63,7 @@ def assert_history_independent(
 ) -> None:
     """Sent in order to one new process, each request is answered as a fresh process answers it.
 
-    The default is four code cards of two sizes, and then the first again.
+    The default is four generated images of two sizes, and then the first again.
     """
     __tracebackhide__ = True
     from harness.cases.codes import draw_code
@@ -73,8 +73,8 @@ def assert_history_independent(
 
     subject = Subject(engine.driver)
     if requests is None:
-        cards = [draw_code("A"), draw_code("B"), draw_code("C", (640, 384)), draw_code("D")]
-        requests = [prompt(card, subject.card.prompt, max_tokens=12) for card in (*cards, cards[0])]
+        images = [draw_code("A"), draw_code("B"), draw_code("C", (640, 384)), draw_code("D")]
+        requests = [prompt(one, subject.card.prompt, max_tokens=12) for one in (*images, images[0])]
     if len(requests) < 2:
         raise UsageError("A history needs at least two requests.")
     if len({engine.driver.edge(request) for request in requests}) > 1:

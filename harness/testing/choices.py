@@ -7,13 +7,11 @@ from pathlib import Path
 import pytest
 
 from harness.cli.options import engine_options
-from harness.core.cards import DEFAULT_MODEL
 from harness.core.engine import Setup
 from harness.core.errors import HarnessError
 from harness.core.settings import SETTINGS_FILE, Matrix, read_settings
 from harness.core.text import printable
-from harness.engines.registry import DEFAULT_ENGINE, find_setup
-from harness.runs.plan import select
+from harness.runs.plan import select, setups
 
 
 def settings_file(config: pytest.Config) -> Path | None:
@@ -36,14 +34,9 @@ def flags(config: pytest.Config) -> Matrix:
 def first_setup(chosen: Matrix, config: Path | None) -> Setup:
     """The first engine and model of the settings' matrix, unless `chosen` names others."""
     settings, base = read_settings(config)
+    # A model that the test names is a path from the current folder, and not from the settings.
     row = select(settings, chosen)[0]
-    model = row.models[0] if row.models else DEFAULT_MODEL
-    if not chosen.models and (base / model).exists():
-        model = str(base / model)
-    engine = row.engines[0] if row.engines else DEFAULT_ENGINE
-    mmproj = base / row.mmproj if row.mmproj else None
-    setup = find_setup(engine, model, mmproj=mmproj, options=row.options)
-    return setup.replace(time_limit=settings.time_limit)
+    return next(setups(row, Path() if chosen.models else base, settings.time_limit))
 
 
 @contextmanager

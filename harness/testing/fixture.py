@@ -17,7 +17,7 @@ _MARKER_KEYS = {"engine": "engines", "model": "models", "options": "options"}
 
 
 class EngineFixture:
-    """A crash, a hang or a refusal fails the test. What the engine cannot be asked skips it."""
+    """A crash, a hang or a refusal fails the test. An unsupported request skips it."""
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from harness.api import prepare
-from harness.core.text import printable
+from harness.core.text import one_line, printable
 from harness.runs.baselines import Baseline, judge
 from harness.runs.plan import Unit
-from harness.runs.record import Run
-from harness.runs.workbench import Workbench
+from harness.runs.record import Run, target_of
+from harness.runs.runner import Runner
 from harness.testing.choices import flags, settings_file, without_traceback
 from harness.testing.explain import explain
 
@@ -20,14 +20,16 @@ class Scenarios(pytest.Collector):
     def collect(self) -> Iterator[pytest.Item]:
         with without_traceback():
             plan, baseline = prepare(flags(self.config), settings_file(self.config))
-        workbench = Workbench()
-        self.config.add_cleanup(workbench.close)
+        runner = Runner()
+        self.config.add_cleanup(runner.close)
+        keys = [target_of(target.setup) for target in plan.targets()]
         for unit in plan.units:
-            setup = unit.target.setup
+            key = target_of(unit.target.setup)
+            has_siblings = sum(other[:2] == key[:2] for other in keys) > 1
             what = unit.scenario.name + (f"/{unit.case.name}" if unit.case else "")
-            name = printable(f"{what}[{setup.engine}-{setup.card.name}]").replace("\n", " ")
+            name = one_line(f"{what}[{'-'.join(filter(None, key if has_siblings else key[:2]))}]")
             item = ScenarioItem.from_parent(self, name=name)
-            item.test = partial(_test, workbench, unit, baseline)
+            item.test = partial(_test, runner, unit, baseline)
             item.add_marker("harness")
             yield item
 
@@ -43,9 +45,9 @@ class ScenarioItem(pytest.Item):
         return settings_file(self.config) or self.path, 0, self.name
 
 
-def _test(workbench: Workbench, unit: Unit, baseline: Baseline | None) -> None:
+def _test(runner: Runner, unit: Unit, baseline: Baseline | None) -> None:
     """Fail for whatever would block `harness run`, or keep it from being judged."""
-    checks = {check.id: check for check in workbench.run(0, unit).checks}
+    checks = {check.id: check for check in runner.checks(unit)}
     run = Run(checks=tuple(checks.values()), thresholds=unit.choices.settings.thresholds)
     verdict = judge(run, baseline).verdict
     assert verdict

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.bisect.commits import CommitLine
+from harness.bisect.commits import CommitRange
 from harness.bisect.examine import Question
 from harness.bisect.record import Bisection
 from harness.bisect.search import begin, bisect
@@ -69,7 +69,7 @@ class Repo:
         return made
 
     def line(self, good, bad):
-        return CommitLine(find_setup(ENGINE, "scripted"), self.folder, good, bad, BUILD)
+        return CommitRange(find_setup(ENGINE, "scripted"), self.folder, good, bad, BUILD)
 
     def bisect(self, good, bad, **asked):
         line, question = self.line(good, bad), Question(SMALL, **{"tries": 2} | asked)
@@ -256,7 +256,7 @@ def test_mistakes_are_named(repo, tmp_path):
     with pytest.raises(UsageError, match="Did you mean small/twice"):
         repo.bisect(first, second, check="small/twise")
     with pytest.raises(UsageError, match="not a git repository"):
-        CommitLine(find_setup(ENGINE, "scripted"), tmp_path / "none", first, second, None)
+        CommitRange(find_setup(ENGINE, "scripted"), tmp_path / "none", first, second, None)
     repo.git("checkout", "-q", "-b", "aside", first)
     [aside] = repo.commits("other")
     with pytest.raises(UsageError, match="git merge-base"):

@@ -5,16 +5,16 @@ import random
 import pytest
 
 from harness.bisect import survey, trials
-from harness.bisect.examine import Examined, Question
-from harness.bisect.line import Line
+from harness.bisect.examine import Attempt, Question
 from harness.bisect.record import Revision
+from harness.bisect.revisions import RevisionRange
 from harness.bisect.search import begin, bisect
 from harness.core.cards import Card
 from harness.core.check import Check
 from harness.core.engine import Setup
 
 
-class Numbers(Line):
+class Numbers(RevisionRange):
     setup, over, noun = Setup(engine="simulated", card=Card()), "numbers", "release"
     revisions = tuple(Revision(id=str(number), name=str(number)) for number in range(33))
     good, bad = revisions[0], revisions[-1]
@@ -34,7 +34,7 @@ def simulate(monkeypatch, seed, rates, tries=3):
             failed = chance.random() < rates[name][int(revision.id) >= guilty]
             status = "fail" if failed else "pass"
             checks[name] = Check(id=name, scenario="s", status=status, reason="Simulated.")
-        return Examined(checks, tuple(rates))
+        return Attempt(checks, tuple(rates))
 
     monkeypatch.setattr(trials, "examine", examine)
     monkeypatch.setattr(survey, "examine", examine)

@@ -15,8 +15,7 @@ from harness.runs import store
 from harness.runs.executors import run_on_cluster
 from harness.runs.merge import merge
 from harness.runs.plan import Choices, Plan, Target, Unit, make_plan
-from harness.runs.record import Run, Verdict
-from harness.runs.workbench import Result
+from harness.runs.record import Result, Run, Verdict
 from harness.scenarios.load import SCENARIO
 from tests.runs.conftest import TOY
 

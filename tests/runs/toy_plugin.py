@@ -6,7 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from harness.core.engine import EngineInfo, RequestError
+from harness.core.engine import EngineInfo, RequestError, unsupported
 from harness.core.errors import UsageError
 from harness.engines.workers.plugin import Plugin
 from tests.toy import Toy
@@ -19,8 +19,15 @@ class ToyPlugin(Plugin):
         self.info = EngineInfo(
             features=("stream",), versions={"toy": os.environ.get("TOY_VERSION", "1")}
         )
-        if setup.options.keys() - {"second_call", "pids", "delay"}:
+        if setup.options.keys() - {"second_call", "pids", "delay", "start", "starts"}:
             raise UsageError("The toy has no such option.")
+        if starts := setup.options.get("starts"):
+            with Path(starts).open("a") as file:
+                print("started", file=file)
+        if setup.options.get("start") == "unsupported":
+            raise unsupported("The toy does not have this architecture.")
+        if setup.options.get("start") == "crash":
+            import a_missing_module  # noqa: F401
 
     def generate(self, request, probe):
         options = self.setup.options

@@ -25,7 +25,7 @@ def test_the_quick_part_has_one_fault_of_each_kind_and_follows_its_seed():
 
 
 def test_naming_the_wrong_stage_is_a_miss():
-    caught = selftest.Catch(FAULTS["wrong-resize"], (failure("pixels"),), ())
+    caught = selftest.FaultResult(FAULTS["wrong-resize"], (failure("pixels"),), ())
     assert caught.miss is None
     assert "decoding was named" in replace(caught, failures=(failure("decoding"),)).miss
 
@@ -46,7 +46,7 @@ def test_a_planted_fault_is_caught_and_the_healthy_engine_is_not():
 )
 def test_a_miss_or_a_false_alarm_fails_the_selftest(caught, raised, summary, monkeypatch):
     monkeypatch.setattr(
-        selftest, "catch", lambda fault, *_, **__: selftest.Catch(fault, caught, ())
+        selftest, "catch", lambda fault, *_, **__: selftest.FaultResult(fault, caught, ())
     )
     monkeypatch.setattr(selftest, "healthy_checks", lambda *_: raised)
     result = invoke("--fault", "image-dropped")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
-from harness.core.engine import EngineInfo, RequestError, Setup
+from harness.core.engine import EngineInfo, RequestError, Setup, UnsupportedModelError
 from harness.core.errors import describe_invalid
 from harness.core.generation import Failure, Generation, Probe, Trace
 from harness.core.request import Image, Request
@@ -24,7 +24,8 @@ class WorkerEngine(Engine):
             reply = self._call({"op": "start", "setup": setup.model_dump() | (extras or {})})
             if "failure" in reply:
                 failure = self._failure(reply["failure"])
-                raise (StartRefusedError if failure.kind == "refused" else StartError)(
+                errors = {"refused": StartRefusedError, "unsupported": UnsupportedModelError}
+                raise errors.get(failure.kind, StartError)(
                     f"{setup.engine} could not load {setup.card.name}: {failure.message}",
                     failure.log,
                 )

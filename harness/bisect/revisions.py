@@ -1,4 +1,4 @@
-"""What a bisect walks along."""
+"""The releases or commits that a bisect searches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -8,7 +8,7 @@ from harness.bisect.record import Revision
 from harness.core.engine import Setup
 
 
-class Line(ABC):
+class RevisionRange(ABC):
     """Revisions in order, with the user's good one at one end and the bad one at the other."""
 
     setup: Setup
@@ -24,7 +24,7 @@ class Line(ABC):
         """The engine at a revision. One that will not build raises `StartError`."""
 
     def merged(self, before: Revision, after: Revision) -> tuple[Revision, ...]:
-        """If `after` merges a branch into `before`: where the branch left, then its commits."""
+        """If `after` merges a branch into `before`: its fork point, then its commits."""
         return ()
 
     def tidy(self, keep: Collection[Revision]) -> None:  # noqa: B027 - releases leave nothing

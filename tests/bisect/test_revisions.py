@@ -1,9 +1,9 @@
-"""Lines of releases, and scores that are judged against the good end."""
+"""Ranges of releases, and scores that are judged against the good end."""
 
 import pytest
 
-from harness.bisect.examine import Examined
-from harness.bisect.released import ReleaseLine
+from harness.bisect.examine import Attempt
+from harness.bisect.released import ReleaseRange
 from harness.core.cards import Card
 from harness.core.check import Check, Evidence
 from harness.core.errors import UsageError
@@ -26,7 +26,7 @@ def index(monkeypatch):
 
 
 def line_of(engine, good, bad, dependency=None):
-    return ReleaseLine(find_setup(engine, "tiny-llava"), good, bad, dependency)
+    return ReleaseRange(find_setup(engine, "tiny-llava"), good, bad, dependency)
 
 
 def test_releases_are_in_version_order_whichever_end_is_good():
@@ -47,7 +47,7 @@ def test_a_dependency_moves_while_the_engine_is_held_still():
     [
         (("mlx-vlm", "0.8", "0.12"), "The nearest are"),
         (("mlx-vlm", "0.8", "v0.8"), "are one release"),
-        (("mlx-vlm@0.8", "0.8", "0.9"), "holds the engine still"),
+        (("mlx-vlm@0.8", "0.8", "0.9"), "names one version"),
         (("mlx", "0.8", "0.9"), "--repo"),
         (("cmd:server {port}", "0.8", "0.9", "mlx"), "does not build the environment"),
     ],
@@ -69,7 +69,7 @@ def reading(text):
     [(PAGE[:-1], None), (PAGE[:20], "cer"), (PAGE + " And so on and on." * 12, "copies")],
 )
 def test_a_score_that_the_gate_would_block_is_a_failure_that_can_be_replayed(text, claim):
-    examined = Examined({"ocr/page": reading(text)}).against([reading(PAGE)], Thresholds())
+    examined = Attempt({"ocr/page": reading(text)}).against([reading(PAGE)], Thresholds())
     check = examined.checks["ocr/page"]
     assert [one.kind for one in check.evidence.claims] == ([claim] if claim else [])
     assert (check.status == "fail") == shows_in_answers(check, Card()) == bool(claim)

@@ -1,0 +1,40 @@
+"""Running a plan with progress on the terminal, for `run`, `hunt` and `replay`."""
+
+from pathlib import Path
+from typing import Any
+
+from harness.cli.options import note
+from harness.core.errors import UsageError
+from harness.core.files import own_folder
+from harness.report import write_run
+from harness.report.terminal import Progress, print_run
+from harness.reproduce.record import REPRODUCTION_FILE
+from harness.runs import execute, store
+from harness.runs.baselines import Baseline
+from harness.runs.plan import Plan
+from harness.runs.record import Run
+
+
+def run_plan(
+    plan: Plan,
+    out: Path,
+    baseline: Baseline | None = None,
+    shard: tuple[int, int] = (1, 1),
+    resume: bool = False,
+    **where: Any,
+) -> Run:
+    """Write the report however the run ends, and print the verdict unless the input was bad."""
+    if (out / REPRODUCTION_FILE).exists():
+        raise UsageError(f"--out {out} holds a reproduction. Choose another folder.")
+    with own_folder(out):
+        if not resume and (aside := store.set_aside(out)):
+            note(f"An unfinished run was here; it is kept in {aside}.")
+        run = execute.begin(plan, out, shard, resume)
+        run, stopped = execute.finish(plan, run, out, baseline, progress=Progress, **where)
+        write_run(run, out)
+    if isinstance(stopped, KeyboardInterrupt):
+        print_run(run, out)
+    if stopped := stopped or plan.mistake(run):
+        raise stopped
+    print_run(run, out)
+    return run

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 from pydantic import JsonValue
 
 from harness.core.cards import card_names
+from harness.core.errors import UsageError
 from harness.core.files import own_folder
-from harness.core.settings import Matrix, read_settings
+from harness.core.settings import SETTINGS_FILE, Matrix, read_settings
+from harness.reproduce.replay import reproduction_scenario
 from harness.runs import execute, store
 from harness.runs.baselines import Baseline, find_baseline
 from harness.runs.plan import Choices, Plan, chooses, make_plan, select
@@ -96,6 +98,12 @@ def prepare(
 ) -> tuple[Plan, Baseline | None]:
     """The plan of the settings as `flags` change it, and its baseline."""
     settings, base = read_settings(config)
+    is_empty = not settings.model_fields_set - {"format"}
+    if is_empty and not chooses(flags) and (file := config or Path(SETTINGS_FILE)).exists():
+        raise UsageError(
+            f"{file} is empty. Add a [[matrix]] entry, name an --engine or a --model, "
+            "or delete the file for the default run."
+        )
     # Paths in the settings start from their folder, and those in `flags` from the current one.
     flags = flags.replace(
         models=[
@@ -107,17 +115,25 @@ def prepare(
     )
     # strict_skips and reproductions apply only when the whole matrix is run.
     whole = not chooses(flags)
+    kept = [base / path for path in settings.reproductions if whole]
     settings = settings.replace(
-        time_limit=time_limit or settings.time_limit, strict_skips=settings.strict_skips and whole
+        time_limit=time_limit or settings.time_limit,
+        strict_skips=settings.strict_skips and whole,
+        reproductions=[str(path) for path in kept],
     )
-    extra = []
-    if whole and settings.reproductions:
-        from harness.reproduce.replay import reproduction_scenario
-
-        extra.append(reproduction_scenario([base / path for path in settings.reproductions]))
+    extra = [reproduction_scenario(kept)] if kept else []
     accepted = find_baseline(baseline, settings, base)
     choices = choices or Choices()
-    choices = replace(choices, settings=settings, narrowed=bool(choices.checks or flags.datasets))
+    # Flags run the first entry alone, which leaves out the cases of other entries' datasets.
+    other_cases = not whole and len({row.datasets for row in settings.matrix}) > 1
+    narrowed = bool(choices.checks or flags.datasets or other_cases)
+    choices = replace(
+        choices,
+        settings=settings,
+        narrowed=narrowed,
+        whole=whole and bool(settings.matrix) and not narrowed,
+        ad_hoc=bool(settings.matrix and (flags.engines or flags.models)),
+    )
     return make_plan(select(settings, flags), choices, base, extra), accepted
 
 

@@ -16,12 +16,14 @@ jobs:
         os: [ubuntu-latest, macos-latest]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 90
+    env:
+      # A build for one runner's processor dies with an illegal instruction on the next.
+      CMAKE_ARGS: -DGGML_NATIVE=OFF
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      # pip's cache is left out: its llama.cpp is compiled for one runner's processor.
       - uses: actions/cache@v4
         with:
           path: ~/.cache/huggingface

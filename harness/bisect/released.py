@@ -8,7 +8,8 @@ from harness.bisect.record import Revision
 from harness.bisect.revisions import RevisionRange
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
-from harness.environments.releases import PACKAGES, find_release, releases
+from harness.engines.registry import find_spec, packages
+from harness.environments.releases import find_release, releases
 
 
 class ReleaseRange(RevisionRange):
@@ -41,15 +42,15 @@ class ReleaseRange(RevisionRange):
 
 def _package(setup: Setup, dependency: str | None) -> str:
     if dependency:
-        if setup.is_server or setup.name == "llama-server":
+        if setup.is_server or find_spec(setup).how_to_install:
             raise UsageError(
                 f"The harness does not build the environment of {setup.engine}, so it cannot "
                 f"move {dependency} in it. Name a Python engine, or bisect commits with --repo."
             )
         return dependency
-    if setup.name not in PACKAGES:
+    if setup.name not in packages():
         raise UsageError(
-            f"{setup.name} has no releases that the harness can install; {', '.join(PACKAGES)} "
+            f"{setup.name} has no releases that the harness can install; {', '.join(packages())} "
             "have. Bisect its commits with --repo, or a dependency with --dependency."
         )
     if setup.version:
@@ -57,4 +58,4 @@ def _package(setup: Setup, dependency: str | None) -> str:
             f"--engine {setup.engine} names one version. Write --engine {setup.name}, "
             "or name a package to bisect with --dependency."
         )
-    return PACKAGES[setup.name]
+    return packages()[setup.name].name

@@ -17,13 +17,7 @@ from harness.stack.checkpoint import Checkpoint
 
 def as_float32(folder: Path) -> Path:
     """`folder` itself if its weights are already float32, or are quantised."""
-    shards = sorted(folder.glob("*.safetensors"))
-    try:
-        types = {
-            entry.dtype for path in shards for entry in SafetensorsLocal(path).tensors.values()
-        }
-    except ValueError as error:
-        raise UsageError(f"Cannot read the weights in {folder}: {error}.") from error
+    shards, types = sorted(folder.glob("*.safetensors")), stored_types(folder)
     if types <= {"F32"} or not types <= {"F32", "F16", "BF16"}:
         return folder
     # The weights apart from the settings, so that every longest edge shares one copy.
@@ -38,6 +32,14 @@ def as_float32(folder: Path) -> Path:
                 (work / path.name).symlink_to(weights / path.name if path in shards else path)
 
     return cached("float32", f"model-{_key(files)}", link)
+
+
+def stored_types(folder: Path) -> set[str]:
+    shards = folder.glob("*.safetensors")
+    try:
+        return {entry.dtype for path in shards for entry in SafetensorsLocal(path).tensors.values()}
+    except ValueError as error:
+        raise UsageError(f"Cannot read the weights in {folder}: {error}.") from error
 
 
 def _convert(shards: list[Path], target: Path) -> None:

@@ -7,17 +7,14 @@ import sys
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
-from harness.checkpoints.gguf_source import not_exported
-from harness.checkpoints.gguf_text import export_text
-from harness.checkpoints.gguf_vision import LONGEST_EDGE, export_vision
 from harness.checkpoints.weights import PREPROCESSOR, PROCESSOR, checkpoint
 from harness.core.cards import Card
 from harness.core.errors import UnavailableError, UsageError, missing_extra, unknown_name
 from harness.core.files import cached
 from harness.core.record import digest
 from harness.core.text import first_line
-from harness.stack.checkpoint import Checkpoint
 
 PRECISIONS = ("f16", "f32", "q8_0", "q4_k_m")
 _FAMILIES = ("idefics3", "smolvlm", "llava")
@@ -31,9 +28,12 @@ sys.exit(llama_cpp.llama_model_quantize(source.encode(), target.encode(), ctypes
 """
 
 
-def gguf_files(
-    card: Card, precision: str = "f16", *, python: Path | None = None
-) -> tuple[Path, Path]:
+class GgufFiles(NamedTuple):
+    gguf: Path
+    mmproj: Path
+
+
+def gguf_files(card: Card, precision: str = "f16", *, python: Path | None = None) -> GgufFiles:
     """The text model and the mmproj. Quantised text models keep an f16 mmproj, as is usual.
 
     Ready-made files come as they are. `python` has the llama-cpp-python that quantises, and is
@@ -47,13 +47,20 @@ def gguf_files(
                 f"precision={precision} does not apply to {card.name}, whose GGUF files are "
                 "ready-made. Remove it, or name the files of that precision."
             )
-        return _ready_made(card, card.gguf.model), _mmproj_with_edge(card)
+        return GgufFiles(_ready_made(card, card.gguf.model), _mmproj_with_edge(card))
     unquantised = "f32" if precision == "f32" else "f16"
     model, mmproj = _exported(card, unquantised)
-    return model if precision == unquantised else _quantised(model, precision, python), mmproj
+    if precision != unquantised:
+        model = _quantised(model, precision, python)
+    return GgufFiles(model, mmproj)
 
 
 def _exported(card: Card, precision: str) -> tuple[Path, Path]:
+    from harness.checkpoints.gguf_source import not_exported
+    from harness.checkpoints.gguf_text import export_text
+    from harness.checkpoints.gguf_vision import export_vision
+    from harness.stack.checkpoint import Checkpoint
+
     source = Checkpoint(checkpoint(card))
     family = source.config.get("model_type")
     if card.gguf.converter:
@@ -127,6 +134,8 @@ def _ready_made(card: Card, name: str) -> Path:
 
 def _mmproj_with_edge(card: Card) -> Path:
     from gguf import GGUFReader
+
+    from harness.checkpoints.gguf_vision import LONGEST_EDGE
 
     if not card.gguf.mmproj:
         raise UsageError(

@@ -1,130 +1,101 @@
-"""Judging answers against claims. `harness replay` and the standalone script share this file.
-
-An outcome has a `label`, and either the answer's fields or a `failure` kind with a `message`
-and whether the engine is still `alive`.
-"""
+"""The one judgement. A run, `harness replay` and `reproduce.py` all get their status from here."""
 
 from __future__ import annotations
 
-import json
-import re
-import unicodedata
-from typing import Any, Literal
+from string import Template
+from typing import Literal, NamedTuple
 
-Json = dict[str, Any]
-Verdict = Literal["pass", "fail", "error", "skip"]
+from harness.claims import contract, reading, sameness, values  # noqa: F401
+from harness.claims.loops import detect_loop
+from harness.claims.rule import RULES, Json, said
+from harness.claims.text import first_line, sentence
 
-PLAIN_MARKS = str.maketrans(
-    "\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u2010\u2011\u2012\u2013\u2014\u2015\u2212",
-    "''''" + '""""' + "-------",
-    "\u00ad\u200b\u2060\ufeff",
-)
-FIELDS = {
-    "same_prompt_tokens": "prompt_tokens",
-    "more_prompt_tokens": "prompt_tokens",
-    "prompt_tokens": "prompt_tokens",
-    "completion_tokens": "completion_tokens",
-    "min_completion_tokens": "completion_tokens",
-    "finish_reason": "finish_reason",
-    "memory": "memory",
+__all__ = ["ONE", "SEVERAL", "Json", "Verdict", "judge", "judge_all"]
+
+Judged = Literal["pass", "fail", "error", "skip"]
+# The fields of a claim that point at one outcome, and at several.
+ONE = ("other", "margin", "of")
+SEVERAL = ("controls", "repeats", "tries")
+_WORST_FIRST = ("fail", "error", "skip", "pass")
+_UNANSWERED: dict[str, tuple[Judged, str]] = {
+    "crashed": ("fail", "crashed"),
+    "hung": ("fail", "hung"),
+    "malformed": ("fail", "got a malformed answer"),
+    "refused": ("skip", "was refused"),
+    "unreachable": ("error", "did not reach the engine"),
 }
 
 
-def judge_all(claims: list[Json], outcomes: list[Json]) -> tuple[Verdict, str, Json | None]:
-    """The status of a whole check, its reason, and the claim that decided it."""
-    verdicts = [(*judge(claim, outcomes), claim) for claim in claims]
-    for status in ("fail", "error"):
-        for verdict in verdicts:
-            if verdict[0] == status:
-                return verdict
-    # That the other claims hold says nothing of a fault whose own claim could not be judged.
-    shown = [verdict for verdict in verdicts if verdict[2].get("broken")] or verdicts
-    if any(verdict[0] == "pass" for verdict in shown):
-        return "pass", "the fault does not show", None
-    return shown[0] if shown else ("skip", "the check makes no claim about its answers", None)
+class Verdict(NamedTuple):
+    status: Judged
+    reason: str
+    claim: Json | None = None  # the one that decided
+    code: str = ""
+    severity: float | None = None
 
 
-def judge(claim: Json, outcomes: list[Json]) -> tuple[Verdict, str]:
-    kind, one = claim["kind"], outcomes[claim["of"]]
-    other = outcomes[claim["other"]] if "other" in claim else None
-    for outcome in (other, one):
-        if outcome and "failure" in outcome:
-            declined = outcome["failure"] in ("refused", "crashed", "malformed")
-            if kind in ("survives", "refuses") and declined and outcome.get("alive"):
-                return "pass", ""
-            must_answer = outcome is one and kind in ("answers", "same_text")
-            statuses: dict[str, Verdict] = {
-                "refused": "fail" if must_answer else "skip",
-                "unsupported": "skip",
-                "unreachable": "error",
-            }
-            status = statuses.get(outcome["failure"], "fail")
-            told = outcome["message"].strip().partition("\n")[0][:300]
-            return status, f"{outcome['label']} got no answer ({outcome['failure']}): {told}"
-    field = FIELDS.get(kind, "text")
-    if one.get(field) is None or (other and other.get(field) is None):
-        return "skip", f"the engine does not report {field}"
-    holds, told = compare(claim, one[field], other[field] if other else None)
-    against = f", against {show(other[field])} for {other['label']}" if other else ""
-    return ("pass", "") if holds else ("fail", f"{one['label']} {told}{against}")
+def judge_all(claims: list[Json], outcomes: list[Json]) -> Verdict:
+    """The first of the worst verdicts."""
+    nothing = Verdict("skip", "The check makes no claim about its answers", code="inconclusive")
+    verdicts = (judge(claim, outcomes) for claim in claims)
+    return min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict.status), default=nothing)
 
 
-def compare(claim: Json, got: Any, theirs: Any) -> tuple[bool, str]:
-    """Whether a claim holds, and what to say if it does not."""
-    kind: str = claim["kind"]
-    value: Any = claim.get("value")
-    if kind in ("answers", "survives"):
-        return True, ""
-    if kind == "refuses":
-        return False, f"was answered {show(got)} and not refused"
-    if claim.get("trimmed"):
-        # A stream, or a stop string, may trim the ends and drop bytes that are no character.
-        got, theirs, value = (t and t.replace("\ufffd", "").strip() for t in (got, theirs, value))
-    if kind in ("same_text", "different_text"):
-        return (got == theirs) == (kind == "same_text"), f"was answered {show(got)}"
-    if kind == "same_prompt_tokens":
-        return got == theirs, f"had {got} prompt tokens"
-    if kind == "more_prompt_tokens":
-        return got - theirs >= (value or 1), f"had only {got} prompt tokens"
-    if kind == "completion_tokens":
-        return got <= value, f"had {got} completion tokens, over the limit of {value}"
-    if kind == "min_completion_tokens":
-        return got >= value, f"counted only {got} completion tokens of {value}"
-    if kind == "memory":
-        return got - theirs <= value, f"left {got} bytes resident"
-    if kind == "contains":
-        return plain(value) in plain(got), f"lacks {show(value)} in {show(got)}"
-    if kind == "lacks":
-        return value not in got, f"has {show(value)} in {show(got)}"
-    if kind in ("cer", "copies"):
-        for pattern in claim.get("strip", ()):
-            got = re.sub(pattern, " ", got)
-        if kind == "cer":
-            rate = error_rate(plain(got), plain(claim["expected"]))
-            return rate <= value, f"has a character error rate of {rate:.2f}, over {value}"
-        # A loop may count upwards, so all numbers are taken as one.
-        passage, text = (re.sub(r"\d+", "0", plain(one)) for one in (claim["passage"], got))
-        copies = text.count(passage or " ")
-        return copies <= value, f"has {copies} copies of {show(claim['passage'])}"
-    return got == value, f"had {kind} {show(got)}, not {show(value)}"
+def judge(claim: Json, outcomes: list[Json]) -> Verdict:
+    bound = claim | {name: outcomes[claim[name]] for name in ONE if name in claim}
+    for name in SEVERAL:
+        bound[name] = [outcomes[index] for index in claim.get(name, ())]
+    # The margin and further tries only help an engine, so their failure is no fault.
+    if "failure" in bound.get("margin", ()):
+        del bound["margin"]
+    bound["tries"] = [outcome for outcome in bound["tries"] if "failure" not in outcome]
+    for outcome in (bound.get("other", {}), bound["of"], *bound["controls"], *bound["repeats"]):
+        if "failure" in outcome:
+            return _unanswered(claim, outcome, is_subject=outcome is bound["of"])
+
+    ruling = RULES[claim["kind"]](bound)
+    if ruling.holds:
+        return Verdict("pass", sentence(ruling.detail), claim)
+    if ruling.holds is None:
+        # An engine whose answers cannot be compared leaves the gate blind, so it is no mere skip.
+        status: Judged = "error" if ruling.code == "varies" else "skip"
+        return Verdict(status, sentence(ruling.detail), claim, ruling.code or "inconclusive")
+    labels = {name: bound[name]["label"] for name in ONE if name in bound}
+    reason = Template(claim.get("says") or "$detail").safe_substitute(ruling._asdict(), **labels)
+    if "stage" in claim:
+        reason = f"At the {claim['stage']} stage, {reason}"
+    code = ruling.code or _symptom(bound) or claim["kind"]
+    return Verdict("fail", sentence(reason), claim, code, ruling.severity)
 
 
-def plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).translate(PLAIN_MARKS).lower().split())
+def _unanswered(claim: Json, outcome: Json, *, is_subject: bool) -> Verdict:
+    kind, message = outcome["failure"], first_line(outcome["message"])
+    if kind == "unsupported":
+        return Verdict("skip", message, claim, kind)
+    if reference := outcome.get("reference"):
+        reason = f"The reference, {reference}, gave no answer: {message}"
+        return Verdict("error", reason, claim, "reference")
+    status, verb = _UNANSWERED[kind]
+    survived = outcome.get("alive") and kind in ("refused", "crashed", "malformed")
+    if claim["kind"] in ("survives", "refuses") and survived:
+        return Verdict("pass", sentence(f"{outcome['label']} gets an error: {message}"), claim)
+    must_answer = claim["kind"] in ("answers", "same_text", "survives", "refuses")
+    if kind == "refused" and is_subject and must_answer and not claim.get("may_refuse"):
+        status = "fail"
+    reason = f"{outcome['label']} {verb}: {message}"
+    if claim["kind"] == "answers" and claim.get("says") and status == "fail":
+        reason = Template(claim["says"]).safe_substitute(detail=reason.rstrip("."))
+    return Verdict(status, sentence(reason), claim, kind)
 
 
-def error_rate(text: str, reference: str) -> float:
-    row = list(range(len(reference) + 1))
-    for count, got in enumerate(text, 1):
-        above, row = row, [count]
-        for place, wanted in enumerate(reference):
-            row.append(min(above[place] + (got != wanted), above[place + 1] + 1, row[-1] + 1))
-    return row[-1] / max(len(reference), 1)
+def _symptom(claim: Json) -> str:
+    """An empty or looping answer is another failure than a wrong one, whatever the claim."""
 
+    def symptom(outcome: Json) -> str:
+        text = said(outcome)
+        if not text.strip():
+            return "empty"
+        return "loop" if not claim.get("noise") and detect_loop(text)[0] else ""
 
-def show(value: Any, limit: int = 80) -> str:
-    """On one line, with anything that could steer a terminal escaped."""
-    if isinstance(value, str) and len(value) > limit:
-        value = value[:limit] + "..."
-    quoted = json.dumps(value, ensure_ascii=False)
-    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in quoted)
+    found = symptom(claim["of"])
+    return "" if "other" in claim and symptom(claim["other"]) == found else found

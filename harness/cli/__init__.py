@@ -11,6 +11,8 @@ import typer
 from harness.core.errors import HarnessError
 from harness.core.text import printable
 
+GIT_BISECT_STOP = 128
+
 # Each command is the function of that name in the module of that name.
 COMMANDS = {
     "run": "Run scenarios on an engine, write a report, and gate on the result.",
@@ -64,13 +66,18 @@ def build_app(names: Collection[str] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
+    words = sys.argv[1:]
+    status: int | str | None = HarnessError.exit_status
     try:
-        build_app([word for word in sys.argv[1:] if word in COMMANDS][:1])(prog_name="harness")
+        build_app([word for word in words if word in COMMANDS][:1])(prog_name="harness")
+    except SystemExit as ending:
+        status = ending.code
     except HarnessError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(error.exit_status)
+        status = error.exit_status
     except Exception:
         # Python's own status for this is 1, which would read as a failed gate.
         traceback.print_exc()
         print("error: This is a bug in vlm-harness. Please report it.", file=sys.stderr)
-        sys.exit(HarnessError.exit_status)
+    # `git bisect run` would mark the commit as bad for 2 or 3, though they say nothing about it.
+    sys.exit(GIT_BISECT_STOP if "--git-bisect" in words and status in (2, 3) else status)

@@ -19,8 +19,7 @@ def compare(
     out: options.Out = None,
 ) -> None:
     run = merge([load_run(new)], find_baseline(old))
-    assert run.verdict
     if out:
         write_run(save_run(run, out), out)
-    print_changes(run.verdict)
-    raise Exit(run.verdict.exit_status)
+    print_changes(run)
+    raise Exit(run.exit_status)

@@ -16,21 +16,10 @@ from harness.core.cards import DEFAULT_MODEL
 from harness.core.errors import UsageError
 from harness.core.files import write_atomically
 from harness.core.text import printable
-from harness.engines.registry import DEFAULT_ENGINE, find_setup
+from harness.engines.registry import DEFAULT_ENGINE, find_setup, packages
+from harness.engines.spec import specs
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_ENGINE_OF_PROJECT = {
-    "mlx-vlm": "mlx-vlm",
-    "llama-cpp-python": "llama-cpp",
-    "transformers": "transformers",
-}
-# What vlm-harness and the session need for an engine that the repository does not provide.
-_EXTRAS = {
-    "llama-cpp": "[llama-cpp]",
-    "llama-cpp-server": "[llama-cpp]",
-    "transformers": "[reference]",
-}
-_PACKAGES = {"mlx-vlm": ["mlx-vlm"], "mlx-vlm-server": ["mlx-vlm"]}
 
 
 def init(
@@ -55,14 +44,19 @@ def init(
     noxfile = _noxfile(folder)
     command = "nox -s regress" if noxfile == "noxfile.py" else f"nox -f {noxfile} -s regress"
     is_own = own is not None and chosen in (own, f"{own}-server")
-    packages = ["."] if is_own else _PACKAGES.get(chosen, [])
-    extras = "" if is_own and chosen != "transformers" else _EXTRAS.get(chosen, "")
+    # An engine comes from the repository, from an extra of vlm-harness, or from its own package.
+    spec, wanted, extras = specs().get(chosen), ["."] * is_own, ""
+    provided = spec.package.name if spec and spec.package else None
+    if spec and spec.extra and not (is_own and spec.needs != "torch"):
+        extras = f"[{spec.extra}]"
+    elif provided and not is_own:
+        wanted = [provided]
     quoted = {
         "ENGINE": chosen,
         "MODEL": model,
         "SOURCE": source,
         "EXTRAS": extras,
-        "PACKAGES": packages,
+        "PACKAGES": wanted,
     }
     values = {name: json.dumps(value, ensure_ascii=False) for name, value in quoted.items()}
     values |= {"NOX": command, "NOXFILE": noxfile}
@@ -101,11 +95,12 @@ def _own_engine(folder: Path) -> str | None:
     try:
         text = (folder / "pyproject.toml").read_text(encoding="utf-8-sig")
         project = tomllib.loads(text).get("project", {})
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return None
     name = re.sub(r"[-_.]+", "-", str(project.get("name")).lower())
     plugins = project.get("entry-points", {}).get("harness.engines", {})
-    return next(iter(plugins), _ENGINE_OF_PROJECT.get(name))
+    bundled = [engine for engine, package in packages().items() if package.name == name]
+    return next(iter([*plugins, *bundled]), None)
 
 
 def _installable(source: str) -> str:

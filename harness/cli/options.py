@@ -9,6 +9,7 @@ from typer import Option
 
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
+from harness.core.stored import refuse_deep_nesting, too_deep
 from harness.core.text import printable
 
 ENGINE_HELP = "mlx, transformers, llama-cpp, mlx-vlm, a server, a URL or cmd:...; add @VERSION."
@@ -66,10 +67,14 @@ def engine_options(values: list[str] | None, flag: str = "--engine-option") -> d
     def parse(value: str) -> Any:
         try:
             return json.loads(value.lower() if value in ("True", "False") else value)
+        except RecursionError:
+            raise too_deep(flag) from None
         except ValueError:
             return value
 
-    return {key: parse(value) for key, value in pairs(flag, values).items()}
+    parsed = {key: parse(value) for key, value in pairs(flag, values).items()}
+    refuse_deep_nesting(parsed, flag)
+    return parsed
 
 
 def make_setup(

@@ -26,7 +26,7 @@ def report(
     is_whole = len(loaded) == run.shard_count == 1 and run.complete
     if baseline or not is_whole or run.exit_status == 3:
         accepted = find_baseline(baseline, *read_settings(config))
-        if accepted is None and run.verdict and run.verdict.baseline:
+        if not (accepted and accepted.run) and run.verdict and run.verdict.baseline:
             raise UsageError(
                 f"The run was gated against {run.verdict.baseline}, which is not at hand. "
                 "Name it with --baseline."

@@ -58,7 +58,7 @@ def run(
         str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
     ] = None,
     git_bisect: Annotated[
-        bool, Option("--git-bisect", help="Exit with 125 when the run cannot be judged.")
+        bool, Option("--git-bisect", help="Exit with 125 to skip a commit, and 128 on bad usage.")
     ] = False,
 ) -> None:
     flags = Matrix(
@@ -78,8 +78,8 @@ def run(
         flags = flags.replace(scenarios=("all",))
     part = _shard(shard)
     choices = Choices(seed=seed, thorough=thorough, checks=tuple(check or ()))
-    plan, accepted = prepare(flags, config, baseline, choices=choices, time_limit=time_limit)
     try:
+        plan, accepted = prepare(flags, config, baseline, choices=choices, time_limit=time_limit)
         where = {"jobs": jobs, "scheduler": scheduler}
         status = run_plan(plan, out or DEFAULT_OUT, accepted, part, resume, **where).exit_status
     except HarnessError as error:

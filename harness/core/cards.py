@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from harness.core.errors import UsageError, unknown_name
 from harness.core.files import bundled
 from harness.core.record import Record
+from harness.core.request import Request
 from harness.core.stored import read_toml
 
 DEFAULT_MODEL = "smolvlm-500m"
@@ -49,6 +50,10 @@ class Card(Record):
             except re.error as error:
                 raise ValueError(f"{pattern!r} is not a regular expression ({error})") from error
         return patterns
+
+    def for_request(self, request: Request) -> "Card":
+        """With the image size that the request asks for."""
+        return self.replace(longest_edge=request.longest_edge) if request.longest_edge else self
 
     def stripped(self, answer: str) -> str:
         for pattern in self.strip:

@@ -2,44 +2,33 @@
 
 from typing import Literal
 
+from pydantic import JsonValue
+
 from harness.core.generation import Exchange
 from harness.core.record import Record
 from harness.core.score import Score
 
 Status = Literal["pass", "fail", "error", "skip", "known"]
-ClaimKind = Literal[
-    "answers",  # `of` gets an answer
-    "survives",  # `of` gets an answer or an error, and the process lives on
-    "refuses",  # `of` gets an error and no answer
-    "same_text",  # `of` and `other`
-    "different_text",
-    "same_prompt_tokens",
-    "more_prompt_tokens",  # `of` has more than `other`, by at least `value` if given
-    "prompt_tokens",  # equal to `value`
-    "completion_tokens",  # at most `value`
-    "min_completion_tokens",  # at least `value`
-    "finish_reason",  # equal to `value`
-    "text",  # equal to `value`
-    "contains",  # the text has `value` in it
-    "lacks",
-    "cer",  # at most `value`, against `Evidence.expected`
-    "copies",  # the text has at most `value` copies of `passage`
-    "memory",  # `of` leaves at most `value` bytes more resident than `other`
-]
 
 
 class Claim(Record):
-    """What a correct engine would make true of a check's exchanges.
+    """What a correct engine would make true of a check's exchanges, which the numbers index.
 
-    Claims let a reproduction judge itself without the scenario. `of` and `other` index
-    `Evidence.exchanges`.
+    `harness.claims` has a function for each kind, which says what the other fields mean to it.
     """
 
-    kind: ClaimKind
+    kind: str
     of: int
     other: int | None = None
-    value: str | int | float | None = None
+    value: JsonValue = None
     passage: str | None = None
+    margin: int | None = None  # `other` again, with log-probabilities
+    controls: tuple[int, ...] = ()
+    repeats: tuple[int, ...] = ()
+    tries: tuple[int, ...] = ()
+    details: dict[str, JsonValue] = {}
+    says: str = ""  # a failure's sentence, which may use $of, $other, $got, $wanted and $detail
+    stage: str | None = None  # of a cross-check
 
 
 class Table(Record):
@@ -61,7 +50,7 @@ class TokenGap(Record):
 class Evidence(Record):
     exchanges: tuple[Exchange, ...] = ()  # all that is needed to see it again, in order
     focus: int | None = None  # the exchange that went wrong
-    claims: tuple[Claim, ...] = ()
+    claims: tuple[Claim, ...] = ()  # the one that decided a check that did not pass
     expected: str | None = None
     actual: str | None = None
     facts: dict[str, str] = {}

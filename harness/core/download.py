@@ -1,6 +1,7 @@
 """Checkpoints from the Hugging Face hub."""
 
 import json
+import re
 from pathlib import Path
 
 from harness.core.errors import UnavailableError, UsageError
@@ -54,8 +55,12 @@ def download(repo: str, *, revision: str | None = None, code: bool = False) -> P
 def _is_whole(folder: Path) -> bool:
     if not (folder / "config.json").is_file():
         return False
+    present = {path.name for path in folder.glob("*.safetensors") if path.is_file()}
     index = folder / "model.safetensors.index.json"
-    if index.is_file() and not (folder / "model.safetensors").is_file():
-        shards = set(json.loads(index.read_bytes())["weight_map"].values())
-        return all((folder / shard).is_file() for shard in shards)
-    return any(folder.glob("*.safetensors"))
+    listed = set(json.loads(index.read_bytes())["weight_map"].values()) if index.is_file() else None
+    if listed and listed & present and "model.safetensors" not in present:
+        return listed <= present
+    # Converted checkpoints often keep the index of the shards that they were made from. Engines
+    # ignore it, so go by the shards' own numbers.
+    totals = [found[1] for name in present if (found := re.search(r"-of-(\d+)\.", name))]
+    return bool(present) and all(totals.count(total) >= int(total) for total in totals)

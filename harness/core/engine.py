@@ -19,6 +19,12 @@ Feature = Literal[
     "watch_state",
     "refuses",  # tells a bad request from its own crash
 ]
+# What an engine takes unless it says otherwise. Never add to it: old plug-ins rely on it.
+BASIC_SAMPLING = (
+    *("max_tokens", "temperature", "top_k", "top_p", "min_p", "seed", "logit_bias", "stop"),
+    *("repetition_penalty", "frequency_penalty", "presence_penalty"),
+    *("penalty_window", "penalize_prompt"),
+)
 _SERVERS = ("http://", "https://", "cmd:")
 
 
@@ -34,7 +40,7 @@ class Setup(Record):
     engine: str  # as the user wrote it: "mlx", "mlx-vlm@0.4.0", a URL, "cmd:..."
     card: Card
     options: dict[str, JsonValue] = {}
-    role: Literal["subject", "reference"] = "subject"
+    role: Literal["subject", "reference"] = "subject"  # how it is judged; see also `exact`
     time_limit: float = 600.0  # seconds for a start, and for each request
     pins: dict[str, str] = {}  # dependencies held at these versions in the engine's environment
 
@@ -42,6 +48,15 @@ class Setup(Record):
     def is_server(self) -> bool:
         """Whether the user runs the engine, so that its model may have any name."""
         return self.engine.startswith(_SERVERS)
+
+    @property
+    def is_url(self) -> bool:
+        return self.is_server and not self.engine.startswith("cmd:")
+
+    @property
+    def exact(self) -> bool:
+        """Whether it gets the model's own prompt, and is not driven as its users drive it."""
+        return bool(self.options.get("exact", self.role == "reference"))
 
     @property
     def name(self) -> str:
@@ -60,12 +75,16 @@ class Wire(Record):
     route: str
     model: str
     names: dict[str, tuple[str, ...]]  # the fields that carry each setting, in this release
+    own_window: int | None = None  # the penalty window that it was started with
+    root: str = ""  # the path that the server's other routes hang from
+    bos_text: str = ""  # starts the chat template, but is left out when the server shows a prompt
 
 
 class EngineInfo(Record):
     """What a started engine can do and show."""
 
     features: tuple[Feature, ...] = ()
+    sampling: tuple[str, ...] = BASIC_SAMPLING  # a request that sets any other field is not sent
     shows: tuple[Observable, ...] = ()
     accepts: tuple[Observable, ...] = ()  # values that a probe may inject
     restartable: bool = True  # False for a server that is not ours to start
@@ -100,6 +119,8 @@ class StartRefusedError(StartError):
 
 class UnsupportedModelError(StartError):
     """The engine does not offer this model's architecture. Nothing is wrong with either."""
+
+    exit_status = 2
 
 
 class RequestError(HarnessError):

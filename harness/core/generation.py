@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, JsonValue
 
+from harness.claims.text import with_reasoning, without_thinking
 from harness.core.record import Record
 from harness.core.request import Request
 
@@ -40,6 +41,7 @@ class Probe:
     one_pass: bool = False  # a reference may score `force` in one pass, off its decode path
     inject: Trace = field(default_factory=Trace)  # values to use in place of the engine's own
     watch_state: bool = False  # report model attributes that change during the call
+    restore: tuple[str, ...] = ()  # watched attributes to put back after the call
 
 
 class Candidate(Record):
@@ -55,6 +57,7 @@ class Step(Record):
 
 class Generation(Record):
     text: str
+    reasoning: str | None = None  # what a thinking model sent beside its answer
     finish_reason: str | None = None  # "stop", "length", "cancelled", or the engine's own word
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -94,6 +97,9 @@ class Exchange(Record):
     overlapped: bool = False  # sent while its neighbours with this flag were in flight
     seconds: float = 0.0
     memory: int | None = None  # the process's resident bytes afterwards
+    observe: tuple[Observable, ...] = ()  # of its probe, so that a reproduction sends that too
+    force: tuple[int, ...] | None = None
+    sequence: int = Field(default=0, exclude=True)  # equal for requests that were sent together
 
     @property
     def answer(self) -> Generation:
@@ -105,6 +111,16 @@ class Exchange(Record):
     @property
     def text(self) -> str:
         return self.answer.text
+
+    @property
+    def said(self) -> str:
+        """All that the model wrote, its reasoning included: what answers are compared by."""
+        return with_reasoning(self.text, self.answer.reasoning)
+
+    @property
+    def content(self) -> str:
+        """The answer without any thinking: what is scored."""
+        return without_thinking(self.text)
 
     def without_trace(self) -> Exchange:
         if self.generation is None:

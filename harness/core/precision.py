@@ -1,8 +1,9 @@
-"""How far two healthy engines may differ, from the figures that benchmarks/calibrate.py saved."""
+"""The noise of each precision. benchmarks/calibrate.py measures that between two engines."""
 
 import functools
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.core.cards import Card
 from harness.core.record import Record
@@ -17,6 +18,14 @@ class Noise(Record):
     kl: float  # the mean over the answer's steps
     gap: float  # in logits: the largest margin that is overturned
     features: float  # the vision features' relative error
+
+
+class Arithmetic(NamedTuple):
+    """How far one engine may differ from itself."""
+
+    tie: float  # in nats: the lead that another batch shape or a cache hit can overturn
+    rounding: float  # in logits: how far below its own best a greedy choice may lie
+    nudge: float  # the share by which a penalty must move for the logits to show it
 
 
 class Calibration(Record):
@@ -34,8 +43,20 @@ HEADROOM = Noise(kl=5, gap=2, features=3)
 FLOOR = Noise(kl=1e-4, gap=0.05, features=0.01)
 # Rounding does not move the vision features this far, whatever the precision.
 UNHEALTHY_FEATURES = 0.2
-# For a precision with no figures of its own, one that is no finer. Any other gets the loosest.
-_STAND_INS = {"f32": "float32", "float16": "bfloat16"}
+COARSEST = "q2_k"
+_SPELLINGS = {"f32": "float32", "fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+# For a precision with no figures of its own, one that is no finer.
+_STAND_INS = {"float16": "bfloat16"}
+# A few units in the last place of a logit near 16, which are 0.125 apart in bfloat16. llama.cpp
+# ("f16" and "gguf") gives float32 logits whatever its weights are, but rounds on the way there.
+# Any other precision is taken for bfloat16.
+_ARITHMETIC = {
+    "float32": Arithmetic(tie=1e-3, rounding=0.01, nudge=0.002),
+    "f16": Arithmetic(tie=0.03, rounding=0.01, nudge=0.002),
+    "gguf": Arithmetic(tie=0.25, rounding=0.01, nudge=0.02),
+    "float16": Arithmetic(tie=0.03, rounding=0.25, nudge=0.02),
+    "bfloat16": Arithmetic(tie=0.25, rounding=0.25, nudge=0.02),
+}
 
 
 def tolerance(card: Card, *precisions: str | None) -> Noise:
@@ -44,13 +65,17 @@ def tolerance(card: Card, *precisions: str | None) -> Noise:
     return worst(each)
 
 
-def rounding(precision: str | None) -> float:
-    """In logits: how far below its own best an engine's choice may lie.
+def arithmetic(precision: str | None) -> Arithmetic:
+    name = _canonical(precision)
+    return _ARITHMETIC.get(
+        "gguf" if re.fullmatch(r"q\d\w*", name) else name, _ARITHMETIC["bfloat16"]
+    )
 
-    Quantised weights do not matter here, but 16-bit logits near 20 are 0.125 apart.
-    """
-    in_float32 = re.fullmatch(r"float32|f32|f16|q\d\w*", precision or "")
-    return 0.01 if in_float32 else 0.25
+
+def is_calibrated(precision: str | None) -> bool:
+    """Whether the name says how much noise to expect."""
+    name = _canonical(precision)
+    return name in _ARITHMETIC or bool(re.fullmatch(r"[\d.]+bit|(i?q|mxfp|nvfp|fp|int)\d\w*", name))
 
 
 def worst(noises: list[Noise]) -> Noise:
@@ -70,17 +95,24 @@ def allowed(measured: Noise) -> Noise:
     return worst([scaled, FLOOR])
 
 
+def _canonical(precision: str | None) -> str:
+    name = (precision or "unknown").lower()
+    return _SPELLINGS.get(name, name)
+
+
 def _for_one(card: Card, precision: str | None) -> Noise:
     table = _calibration().twin if card.twin else _calibration().real
-    # Nobody publishes a quantised twin.
-    name = (precision or ("bfloat16" if card.twin else "unknown")).lower()
-    if measured := table.get(_STAND_INS.get(name, name)):
+    name = _canonical(precision)
+    # Another quantisation gets the loosest figures, and an unknown precision those of 16 bits.
+    if measured := table.get(_STAND_INS.get(name, name if is_calibrated(name) else "bfloat16")):
         limits = allowed(measured)
     else:
         limits = allowed(worst(list(table.values()))).replace(features=UNHEALTHY_FEATURES)
     if name.endswith("bit"):  # calibrated in float32, and run in 16 bits on a GPU
         limits = worst([limits, _for_one(card, "bfloat16")])
-    return limits.replace(kl=card.tolerances.get(name, limits.kl))
+    return limits.replace(
+        kl=card.tolerances.get(precision or name, card.tolerances.get(name, limits.kl))
+    )
 
 
 @functools.cache

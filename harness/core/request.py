@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -74,40 +75,53 @@ def system(text: str) -> Message:
 
 
 class Sampling(Record):
-    """How tokens are chosen. The defaults are greedy with every penalty and filter off."""
+    """How tokens are chosen. The defaults are greedy with every penalty and filter off.
 
-    max_tokens: int = Field(default=128, ge=1, le=MAX_OUTPUT_TOKENS)
-    temperature: float = Field(default=0.0, ge=0, allow_inf_nan=False)
-    top_k: int = Field(default=0, ge=0)
-    top_p: float = Field(default=1.0, gt=0, le=1)
-    min_p: float = Field(default=0.0, ge=0, le=1)
-    seed: int = Field(default=0, ge=0, lt=2**63)
-    repetition_penalty: float = Field(default=1.0, gt=0, allow_inf_nan=False)
-    frequency_penalty: float = Field(default=0.0, allow_inf_nan=False)
-    presence_penalty: float = Field(default=0.0, allow_inf_nan=False)
+    A field's example is a value with a strong effect. Scenarios send it, to see that it ends with
+    its request and that no cache overlooks it.
+    """
+
+    max_tokens: int = Field(default=128, ge=1, le=MAX_OUTPUT_TOKENS, examples=[3])
+    temperature: float = Field(default=0.0, ge=0, allow_inf_nan=False, examples=[1.5])
+    top_k: int = Field(default=0, ge=0, examples=[1])
+    top_p: float = Field(default=1.0, gt=0, le=1, examples=[0.01])
+    min_p: float = Field(default=0.0, ge=0, le=1, examples=[0.9])
+    seed: int = Field(default=0, ge=0, lt=2**63, examples=[7])
+    repetition_penalty: float = Field(default=1.0, gt=0, allow_inf_nan=False, examples=[2.0])
+    frequency_penalty: float = Field(default=0.0, allow_inf_nan=False, examples=[-2.0])
+    presence_penalty: float = Field(default=0.0, allow_inf_nan=False, examples=[-2.0])
     # Tokens that the penalties look back over; 0 is all of them. None asks for
     # DEFAULT_PENALTY_WINDOW where an engine can be told, and accepts its own where not.
-    penalty_window: int | None = Field(default=None, ge=0)
+    penalty_window: int | None = Field(default=None, ge=0, examples=[1])
     # Whether the prompt counts as history. None accepts the engine's own way.
-    penalize_prompt: bool | None = None
-    logit_bias: dict[int, float] = {}
-    stop: tuple[str, ...] = ()
+    penalize_prompt: bool | None = Field(default=None, examples=[True])
+    logit_bias: dict[int, float] = Field(default={}, examples=[{70: 100.0}])
+    stop: tuple[str, ...] = Field(default=(), examples=[("e", "a", "o", "1")])
 
 
 class Request(Record):
     messages: tuple[Message, ...]
     sampling: Sampling = Sampling()
-    stream: bool = False
-    cancel_after: int | None = Field(
-        default=None, ge=1
-    )  # abandon the stream after this many chunks
-    logprobs: int = Field(default=0, ge=0)  # the most likely tokens to report at each step
+    stream: bool = Field(default=False, examples=[True])
+    # Abandon the stream after this many chunks.
+    cancel_after: int | None = Field(default=None, ge=1)
+    logprobs: int = Field(default=0, ge=0, examples=[2])  # the likeliest tokens to report a step
     longest_edge: int | None = Field(default=None, ge=1)  # overrides the card's
-    prefill_step: int | None = Field(default=None, ge=1)
+    prefill_step: int | None = Field(default=None, ge=1, examples=[16])
 
     @property
     def images(self) -> tuple[Image, ...]:
         return tuple(p for message in self.messages for p in message.parts if isinstance(p, Image))
+
+    def with_images(self, images: Iterable[Image]) -> Self:
+        """The same request with these images in the places of its own."""
+        others = iter(images)
+        return self.replace(
+            messages=[
+                one.replace(parts=[p if isinstance(p, str) else next(others) for p in one.parts])
+                for one in self.messages
+            ]
+        )
 
     def sampled(self, **changes: Any) -> Self:
         """The same request with some sampling values changed."""

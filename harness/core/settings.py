@@ -29,6 +29,7 @@ class Listed(Record):
     model: str = "*"
     options: str = "*"  # as a report shows them: "dtype=float32, kv_bits=4"
     against: str = "*"
+    code: str = "*"  # the reason code, so that a crash is not excused as a wrong answer
     stage: str = "*"  # of a failed cross-check, so that a fault at another stage still blocks
 
     def covers(self, check: Check, against: str) -> bool:
@@ -41,6 +42,7 @@ class Listed(Record):
             and fnmatchcase(check.options, self.options)
             and names(check.engine, self.engine)
             and names(against, self.against)
+            and (check.status == "pass" or fnmatchcase(check.code, self.code))
             and (check.status != "fail" or fnmatchcase(check.evidence.stage or "", self.stage))
         )
 

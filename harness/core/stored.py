@@ -11,6 +11,8 @@ from pydantic import ValidationError
 from harness.core.errors import UsageError, describe_invalid
 from harness.core.record import Record
 
+MAX_DEPTH = 64
+
 R = TypeVar("R", bound=Record)
 
 
@@ -18,7 +20,9 @@ def read_json(path: Path, record: type[R], noun: str, *, images: Path | None = N
     """`images` is the folder that holds the bytes of the record's images."""
     try:
         data = json.loads(_read(path, noun))
-    except json.JSONDecodeError as error:
+    except RecursionError:
+        raise too_deep(path) from None
+    except ValueError as error:
         raise UsageError(f"{path} is not a {noun}: its JSON is broken ({error}).") from error
     if not isinstance(data, dict) or "format" not in data:
         raise UsageError(f"{path} is not a {noun}: it has no 'format' key.")
@@ -28,7 +32,9 @@ def read_json(path: Path, record: type[R], noun: str, *, images: Path | None = N
 def read_toml(path: Path, record: type[R], noun: str) -> R:
     try:
         return validate(tomllib.loads(_read(path, noun)), record, path)
-    except tomllib.TOMLDecodeError as error:
+    except RecursionError:
+        raise too_deep(path) from None
+    except ValueError as error:
         raise UsageError(
             f"{path} is not valid TOML: {error}. Text needs straight quotes, "
             "and a path with backslashes needs single ones."
@@ -37,6 +43,7 @@ def read_toml(path: Path, record: type[R], noun: str) -> R:
 
 def validate(data: dict[str, Any], record: type[R], path: Path, images: Path | None = None) -> R:
     """`record` has a `format` field whose default is the newest format that we can read."""
+    refuse_deep_nesting(data, path)
     newest = record.model_fields["format"].default
     found = data.get("format", newest)
     if isinstance(found, int) and found > newest:
@@ -51,6 +58,20 @@ def validate(data: dict[str, Any], record: type[R], path: Path, images: Path | N
         tables = [schema, *schema.get("$defs", {}).values()]
         keys = {key for table in tables for key in table.get("properties", ())}
         raise UsageError(f"{path}: {describe_invalid(error, keys)}") from error
+
+
+def refuse_deep_nesting(data: dict[str, Any], source: object) -> None:
+    """What a parser still takes can be too deep to validate, to show or to save again."""
+    level: list[Any] = [data]
+    for _ in range(MAX_DEPTH):
+        inner = (one.values() if isinstance(one, dict) else one for one in level)
+        level = [value for one in inner for value in one if isinstance(value, dict | list)]
+    if level:
+        raise too_deep(source)
+
+
+def too_deep(source: object) -> UsageError:
+    return UsageError(f"{source} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
 
 
 def _read(path: Path, noun: str) -> str:

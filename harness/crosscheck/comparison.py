@@ -1,15 +1,17 @@
 """Two engines on one request, stage by stage, up to the first that differs."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, get_args
 
 import numpy as np
 
 from harness.core.cards import Card
-from harness.core.check import Claim, Evidence, Table
+from harness.core.check import Evidence, Table
 from harness.core.engine import split_engine
+from harness.core.expectation import Expectation, expect
 from harness.core.generation import Exchange, NoAnswerError, Observable
-from harness.core.precision import FLOOR, tolerance
+from harness.core.precision import COARSEST, FLOOR, Noise, is_calibrated, tolerance
 from harness.core.request import Request, Sampling
 from harness.core.text import first_line, quoted
 from harness.crosscheck.confirm import confirm
@@ -25,6 +27,7 @@ Conclusion = Literal[
     "tie",
     "within the precision's noise",
     "differs",
+    "not judged",
     "the model does this on both",
     "the reference is unusable",
 ]
@@ -41,6 +44,7 @@ class Comparison:
     conclusion: Conclusion
     reason: str
     evidence: Evidence
+    claim: Expectation | None = None  # what a difference breaks
 
 
 class UnusableError(Exception):
@@ -63,7 +67,7 @@ def compare(subject: Side, reference: Side, request: Request, card: Card) -> Com
         raise NoAnswerError(ours)
     log = ""
     try:
-        return _Walk(subject, reference, card, ours).conclude()
+        return _within_precision(subject, reference, card, ours)
     except UnusableError as error:
         why = str(error)
     except NoAnswerError as error:
@@ -76,12 +80,30 @@ def compare(subject: Side, reference: Side, request: Request, card: Card) -> Com
     return Comparison(conclusion, f"The reference, {reference.name}, is unusable: {why}", evidence)
 
 
+def _within_precision(subject: Side, reference: Side, card: Card, ours: Exchange) -> Comparison:
+    """An unknown precision is held to 16 bits. What only quantising explains is left unjudged."""
+    known = [side.info.precision for side in (subject, reference)]
+    found = _Walk(subject, reference, card, ours, tolerance(card, *known)).conclude()
+    if found.conclusion != "differs" or all(map(is_calibrated, known)) or card.twin:
+        return found
+    if _Walk(subject, reference, card, ours, tolerance(card, COARSEST)).conclude().claim:
+        return found
+    reason = (
+        f"{found.reason}. Quantised weights would explain that, and an engine's precision is not "
+        "known; state it with the option precision, as in --engine-option precision=q4_k_m"
+    )
+    evidence = found.evidence.replace(facts=found.evidence.facts | {"conclusion": "not judged"})
+    return Comparison("not judged", reason, evidence.replace(stage=None))
+
+
 class _Walk:
-    def __init__(self, subject: Side, reference: Side, card: Card, ours: Exchange) -> None:
+    def __init__(
+        self, subject: Side, reference: Side, card: Card, ours: Exchange, limit: Noise
+    ) -> None:
         self.subject, self.reference, self.card, self.ours = subject, reference, card, ours
         self.names = (subject.name, reference.name)
         self.tokens = find_tokens(card, loaded_here=reference.can_score)
-        self.limit = tolerance(card, subject.info.precision, reference.info.precision)
+        self.limit = limit
         self.plain = ours.request.replace(prefill_step=None)
         self.swapped = not reference.can_score
         self.theirs, self.steps = self._score()
@@ -89,8 +111,12 @@ class _Walk:
         self.excuse = ""  # why texts that part are no fault, where there are no logits
 
     def conclude(self) -> Comparison:
+        def counts_tokens() -> bool:
+            return self.subject.counts_tokens() and self.reference.counts_tokens()
+
+        limit = self.limit.features
         inputs = Inputs(
-            self.ours.answer, self.theirs.answer, self.names, self.tokens, self.limit.features
+            self.ours, self.theirs, self.names, self.tokens, limit, cache(counts_tokens)
         )
         self.outcomes = compare_inputs(inputs)
         for compare_next in (self._logits, self._sampler, self._stopping, self._detokenising):
@@ -131,7 +157,8 @@ class _Walk:
     def _logits(self) -> None:
         if self.steps:
             judge = self.names[0 if self.swapped else 1]
-            difference = compare_logits(self.steps, self.limit, judge, self.tokens)
+            ours = None if self.swapped else self.ours
+            difference = compare_logits(self.steps, ours, self.limit, judge, self.tokens)
         else:
             difference = self._by_text()
         shown = self.steps is not None and self.steps.kl is not None
@@ -193,7 +220,7 @@ class _Walk:
     def _differs(self, differences: list[Difference]) -> Comparison:
         first, (ours, theirs) = differences[0], self.names
         clauses = [first.detail]
-        if self.steps and not self.swapped and not first.exchanges:
+        if self.steps and not self.swapped and not first.is_own:
             cause = confirm(
                 first.stage, self.subject, self.reference, self.ours, self.steps, self.limit.kl
             )
@@ -203,46 +230,33 @@ class _Walk:
             for later in differences[1:]
             if later.stage == "image tokens"
         ]
-        if first.exchanges or _is_authority(self.reference):
+        if first.is_own or _is_authority(self.reference):
             opening = f"{ours} differs from {theirs}"
         elif _is_authority(self.subject):
             opening = f"The reference, {theirs}, differs from {ours}"
         else:
             opening = f"{ours} and {theirs} first differ"
             clauses.append(f"--against {AUTHORITY} tells which is right")
-        exchanges, claims = (first.exchanges, first.claims) if first.exchanges else self._claims()
-        answers = (exchanges[1].text, self.ours.text) if not first.exchanges else (None, None)
-        expected, actual = answers if first.expected is None else (first.expected, first.actual)
+        claim = first.claim or expect("differs", self.ours, value=self.ours.text)
+        shown, expected = [claim.fields["of"], *claim.exchanges[:-1]], first.expected
+        if not first.is_own:
+            forced = self.steps is not None and not self.swapped
+            shown.append(self._their_answer() if forced else self.theirs)
+            expected = expected or shown[-1].text
+        actual = first.actual or shown[0].text
         evidence = self._evidence("differs").replace(
-            exchanges=exchanges,
-            focus=0,
-            claims=claims,
+            exchanges=shown,
             stage=first.stage,
             expected=None if expected == actual else expected,
-            actual=actual or self.ours.text,
+            actual=actual,
         )
         unseen = self._unseen(STAGES[: STAGES.index(first.stage)])
         reason = f"{opening} at the {first.stage} stage: {'; '.join(clauses)}{unseen}"
-        return Comparison("differs", reason, evidence)
+        return Comparison("differs", reason, evidence, claim.but(stage=first.stage))
 
     def _unseen(self, stages: tuple[str, ...]) -> str:
         hidden = [stage for stage in stages if not self.outcomes[stage][0]]
         return f" (not seen: {', '.join(hidden)})" if hidden else ""
-
-    def _claims(self) -> tuple[tuple[Exchange, ...], tuple[Claim, ...]]:
-        """What ordinary requests show of the difference, so that it can be seen with no probe."""
-        counts = self.ours.answer.prompt_tokens, self.theirs.answer.prompt_tokens
-        if all(counts) and counts[0] != counts[1]:
-            return (self.ours, self.theirs), (Claim(kind="prompt_tokens", of=0, value=counts[1]),)
-        forced = self.steps is not None and not self.swapped
-        theirs = self._their_answer() if forced else self.theirs
-        if same_text(self.ours.text, theirs.text):
-            return (self.ours, theirs), ()
-        wanted = theirs.text.partition("\ufffd")[0].strip()
-        claim = Claim(kind="contains", of=0, value=wanted)
-        if wanted in self.ours.text:
-            claim = Claim(kind="text", of=0, value=theirs.text)
-        return (self.ours, theirs), (claim,)
 
     def _evidence(self, conclusion: Conclusion) -> Evidence:
         rows = []

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.generation import Generation, Trace
+from harness.claims.edits import shared_start
+from harness.core.expectation import Expectation, expect
+from harness.core.generation import Exchange, Observable, Trace
 from harness.core.text import quoted
 from harness.crosscheck.sides import Difference
+from harness.crosscheck.witness import close_array, same_value
 from harness.decoding.tokens import Tokens, piece
-from harness.scoring.prefix import shared_start
 
 Array = NDArray[np.float32]
 
@@ -25,15 +27,25 @@ _SMALLEST_TILE = 16
 class Inputs:
     """What two engines made of one request."""
 
-    ours: Generation
-    theirs: Generation
+    ours: Exchange
+    theirs: Exchange
     names: tuple[str, str]
     tokens: Tokens | None
     feature_tolerance: float
+    counts_tokens: Callable[[], bool]
 
     @property
     def traces(self) -> tuple[Trace, Trace]:
-        return self.ours.trace, self.theirs.trace
+        return self.ours.answer.trace, self.theirs.answer.trace
+
+    def same(self, field: Observable) -> Expectation:
+        return same_value(self.ours, self.theirs, field)
+
+    def close(self, field: Observable, limit: float) -> Expectation:
+        return close_array(self.ours, self.theirs, field, limit)
+
+    def same_count(self) -> Expectation:
+        return expect("prompt_tokens", self.ours, value=_counts(self)[1])
 
     def both(self, ours: object, theirs: object) -> str:
         return f"{ours} on {self.names[0]} and {theirs} on {self.names[1]}"
@@ -70,7 +82,8 @@ def _prompt(inputs: Inputs) -> Outcome:
     at = shared_start(ours.prompt, theirs.prompt)
     place = f"after {quoted(ours.prompt[max(0, at - 20) : at])}" if at else "at its start"
     follows = inputs.both(quoted(ours.prompt[at:], 12), quoted(theirs.prompt[at:], 12))
-    return True, Difference("prompt", f"{place} comes {follows}", theirs.prompt, ours.prompt)
+    claim = inputs.same("prompt_ids" if ours.prompt_ids and theirs.prompt_ids else "prompt")
+    return True, Difference("prompt", f"{place} comes {follows}", claim, theirs.prompt, ours.prompt)
 
 
 def _token_ids(inputs: Inputs) -> Outcome:
@@ -78,10 +91,10 @@ def _token_ids(inputs: Inputs) -> Outcome:
     if _image_tokens(inputs)[1]:
         return True, None  # that difference moves the ids too, and is the cause
     if ours is None or theirs is None:
-        counts = _prompt_counts(inputs)
-        if counts is None or counts[0] == counts[1]:
+        if not (counts := _unequal_counts(inputs)):
             return False, None
-        return True, Difference("token ids", f"the prompt's length is {inputs.both(*counts)}")
+        detail = f"the prompt's length is {inputs.both(*counts)}"
+        return True, Difference("token ids", detail, inputs.same_count())
     if ours == theirs:
         return True, None
     at = shared_start(ours, theirs)
@@ -91,27 +104,32 @@ def _token_ids(inputs: Inputs) -> Outcome:
 
     detail = f"prompt token {at + 1} is {inputs.both(name(ours), name(theirs))}"
     expected, actual = (" ".join(map(str, ids)) for ids in (theirs, ours))
-    return True, Difference("token ids", detail, expected, actual)
+    return True, Difference("token ids", detail, inputs.same("prompt_ids"), expected, actual)
 
 
 def _image_tokens(inputs: Inputs) -> Outcome:
     ours, theirs = (trace.image_tokens for trace in inputs.traces)
-    counts = _prompt_counts(inputs)
     if ours is not None and theirs is not None:
-        detail = f"there are {inputs.both(ours, theirs)}"
-        return True, None if ours == theirs else Difference("image tokens", detail)
+        detail, claim = f"there are {inputs.both(ours, theirs)}", inputs.same("image_tokens")
+        return True, None if ours == theirs else Difference("image tokens", detail, claim)
+    counts = _unequal_counts(inputs)
     if counts and abs(counts[0] - counts[1]) >= _SMALLEST_TILE and 0 not in (ours, theirs):
         detail = f"the prompt's length is {inputs.both(*counts)}, more than a template explains"
-        return True, Difference("image tokens", detail)
+        return True, Difference("image tokens", detail, inputs.same_count())
     return False, None
 
 
-def _prompt_counts(inputs: Inputs) -> tuple[int, int] | None:
+def _counts(inputs: Inputs) -> tuple[int, int]:
     ours, theirs = (
-        len(answer.trace.prompt_ids or ()) or answer.prompt_tokens
-        for answer in (inputs.ours, inputs.theirs)
+        len(one.answer.trace.prompt_ids or ()) or one.answer.prompt_tokens or 0
+        for one in (inputs.ours, inputs.theirs)
     )
-    return (ours, theirs) if ours and theirs else None
+    return ours, theirs
+
+
+def _unequal_counts(inputs: Inputs) -> tuple[int, int] | None:
+    ours, theirs = counts = _counts(inputs)
+    return counts if ours and theirs and ours != theirs and inputs.counts_tokens() else None
 
 
 def _pixels(inputs: Inputs) -> Outcome:
@@ -122,11 +140,14 @@ def _pixels(inputs: Inputs) -> Outcome:
         if _features(inputs) == (True, None):
             return True, None  # padding or layout, which the vision tower undoes
         shapes = inputs.both(ours.shape, theirs.shape)
-        return True, Difference("pixels", f"the image is resized or tiled to {shapes}")
+        later = _features(inputs)[1]
+        claim = later.claim if later else inputs.close("pixels", PIXEL_TOLERANCE**2)
+        return True, Difference("pixels", f"the image is resized or tiled to {shapes}", claim)
     largest = float(np.abs(ours.squeeze() - theirs.squeeze()).max(initial=0))
     if largest <= PIXEL_TOLERANCE:
         return True, None
-    return True, Difference("pixels", _explain_pixels(ours, theirs, largest))
+    claim = inputs.close("pixels", PIXEL_TOLERANCE**2 * ours.size)
+    return True, Difference("pixels", _explain_pixels(ours, theirs, largest), claim)
 
 
 def _explain_pixels(ours: Array, theirs: Array, largest: float) -> str:
@@ -161,10 +182,10 @@ def _features(inputs: Inputs) -> Outcome:
     if ours is None or theirs is None:
         return False, None
     if ours.size != theirs.size:
-        shapes = inputs.both(ours.shape, theirs.shape)
-        return True, Difference("vision features", f"their shape is {shapes}")
-    error = relative_error(ours, theirs)
-    if error <= inputs.feature_tolerance:
+        detail = f"their shape is {inputs.both(ours.shape, theirs.shape)}"
+    elif (error := relative_error(ours, theirs)) > (most := inputs.feature_tolerance):
+        detail = f"their relative error is {error:.2g}, where {most:.2g} is allowed"
+    else:
         return True, None
-    detail = f"their relative error is {error:.2g}, where {inputs.feature_tolerance:.2g} is allowed"
-    return True, Difference("vision features", detail)
+    limit = (inputs.feature_tolerance * float(np.linalg.norm(theirs))) ** 2
+    return True, Difference("vision features", detail, inputs.close("features", limit))

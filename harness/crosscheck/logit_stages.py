@@ -4,14 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.claims.edits import shared_start
+from harness.claims.sameness import lead_at_parting
 from harness.core.check import TokenGap
+from harness.core.expectation import outcome
 from harness.core.generation import Exchange, Probe
 from harness.core.precision import Noise
 from harness.core.text import quoted
 from harness.crosscheck.sides import Difference, Scored, Side
+from harness.crosscheck.witness import avoids_token, close_logits
 from harness.decoding.logits import Figures, Logits, divergences, gaps, shifts
 from harness.decoding.tokens import Tokens, piece
-from harness.scoring.prefix import shared_start
 
 _CANDIDATES = 5
 
@@ -63,17 +66,19 @@ class Steps:
 
 
 def compare_logits(
-    steps: Steps, limit: Noise, judge: str, tokens: Tokens | None
+    steps: Steps, ours: Exchange | None, limit: Noise, judge: str, tokens: Tokens | None
 ) -> Difference | None:
-    if steps.own is not None and steps.kl is not None and steps.kl.mean() > limit.kl:
+    """`ours` is None where the steps are those of the reference's answer."""
+    if ours and steps.own is not None and steps.kl is not None and steps.kl.mean() > limit.kl:
         moved = shifts(steps.scored.logits, steps.own)
         beyond = steps.kl > limit.kl
         # A sure first token has little KL however wrong its logits are, so look at those too.
         from_first = beyond[0] or moved[0] > np.median(moved[beyond]) / 4
         detail = f"mean KL is {steps.kl.mean():.2g}, where {limit.kl:.2g} is allowed"
+        claim = close_logits(ours, steps.scored.logits, limit.kl)
         if from_first:
-            return Difference("first logits", detail)
-        return Difference("decoding", f"{detail}, from token {int(beyond.argmax()) + 1} on")
+            return Difference("first logits", detail, claim)
+        return Difference("decoding", f"{detail}, from token {int(beyond.argmax()) + 1} on", claim)
     # The speaker's own logits have been judged, and what it made of them is the sampler's matter.
     judged = 0 if steps.kl is None else len(steps.kl)
     beyond = steps.gaps > limit.gap
@@ -88,7 +93,7 @@ def compare_logits(
     )
     about_ending = tokens and (token in tokens.ends or best in tokens.ends)
     stage = "stopping" if about_ending else "decoding" if step else "first logits"
-    return Difference(stage, detail)
+    return Difference(stage, detail, ours and avoids_token(ours, steps.scored.ids, step, tokens))
 
 
 def margin_at_parting(side: Side, own: Exchange, other: Exchange) -> float | None:
@@ -99,19 +104,7 @@ def margin_at_parting(side: Side, own: Exchange, other: Exchange) -> float | Non
     if "logprobs" not in side.info.features:
         return None
     asked = side.ask(own.request.replace(logprobs=_CANDIDATES), "with log-probabilities", Probe())
-    spoken, text = "", other.text.lstrip()
-    for step in (asked.generation.steps if asked.generation else None) or ():
-        if not text.startswith((spoken + step.chosen.text).lstrip()):
-            fitting = [
-                candidate.logprob
-                for candidate in step.top
-                if candidate.text and text.startswith((spoken + candidate.text).lstrip())
-            ]
-            if len(step.top) < 2:
-                return None
-            return step.chosen.logprob - max(fitting, default=step.top[-1].logprob)
-        spoken += step.chosen.text
-    return None
+    return lead_at_parting(outcome(asked, 0), other.text, at_least=True)
 
 
 def parting(ours: Exchange, theirs: Exchange, names: tuple[str, str]) -> str:

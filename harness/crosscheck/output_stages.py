@@ -1,17 +1,18 @@
 """The stages after the logits: sampler, stopping and detokenising."""
 
-from harness.core.check import Claim
+from harness.claims.edits import shared_start
+from harness.core.expectation import expect
 from harness.core.generation import Exchange, Probe
-from harness.core.precision import rounding
+from harness.core.precision import arithmetic
 from harness.core.request import Request, user
 from harness.core.text import quoted
 from harness.crosscheck.input_stages import Outcome
 from harness.crosscheck.sides import Difference, Scored, Side, same_text, score_under
+from harness.crosscheck.witness import avoids_token
 from harness.decoding.logits import gaps
 from harness.decoding.penalties import Answer
-from harness.decoding.response import misapplied_at, with_logits, wrong_start
+from harness.decoding.response import misapplied_at, with_logits
 from harness.decoding.tokens import Tokens, piece
-from harness.scoring.prefix import shared_start
 
 # With no image it costs little, and any model repeats a token in answering.
 _REPETITIVE = "Write the word red ten times, with commas between."
@@ -30,7 +31,7 @@ def compare_sampler(
     """Whether the subject picks the best token, with no penalty and with these."""
     logits, ids = ours.answer.trace.logits, ours.answer.token_ids
     shows_choices = with_logits(ours) is not None
-    own_slack = rounding(subject.info.precision)
+    own_slack = arithmetic(subject.info.precision).rounding
     if logits is not None and ids:
         below = gaps(logits, ids)
         if below.max() > own_slack:
@@ -39,7 +40,7 @@ def compare_sampler(
                 f"greedy token {first + 1}, {quoted(piece(tokens, ids[first]))}, lies "
                 f"{below[first]:.2g} below the best of {subject.name}'s own logits"
             )
-            return True, Difference("sampler", detail)
+            return True, Difference("sampler", detail, avoids_token(ours, ids, first, tokens))
     if not shows_choices and not reference.can_score:
         return False, None
     base = _text_only(ours) if shows_choices else ours.request
@@ -73,8 +74,10 @@ def compare_stopping(subject: Side, ours: Exchange, tokens: Tokens | None) -> Ou
         return exchange.answer.finish_reason == "stop", None
     end = quoted(piece(tokens, tokens.ends[0]))
     detail = f"{subject.name} goes on after the end-of-sequence token {end} at step {step + 1}"
-    claim = Claim(kind="finish_reason", of=0, value="stop")
-    return True, Difference("stopping", detail, exchanges=(exchange,), claims=(claim,))
+    claim = expect("completion_tokens", exchange, value=step + 1)
+    if (exchange.answer.completion_tokens or 0) <= step + 1:
+        claim = expect("finish_reason", exchange, value="stop")
+    return True, Difference("stopping", detail, claim, is_own=True)
 
 
 def compare_detokenising(
@@ -95,7 +98,7 @@ def compare_detokenising(
         f"the same tokens read {quoted(got[at:], 24)} on {names[0]} "
         f"and {quoted(wanted[at:], 24)} on {names[1]}"
     )
-    return True, Difference("detokenising", detail, wanted, got)
+    return True, Difference("detokenising", detail, expect("differs", ours, value=got), wanted, got)
 
 
 def _text_only(ours: Exchange) -> Request:
@@ -122,11 +125,11 @@ def _wrong_penalty(
         "makes the best"
     )
     if control.generation and control.text == asked.text:
-        claim = Claim(kind="different_text", of=0, other=1)
+        claim = expect("different_text", asked, control)
         detail += ", and answers as it does with no penalty"
-        return Difference("sampler", detail, exchanges=(asked, control), claims=(claim,))
-    claim = Claim(kind="lacks", of=0, value=wrong_start(asked, answer, step, tokens))
-    return Difference("sampler", detail, exchanges=(asked,), claims=(claim,))
+    else:
+        claim = avoids_token(asked, tuple(answer.ids), step, tokens)
+    return Difference("sampler", detail, claim, is_own=True)
 
 
 def _overrun(exchange: Exchange, tokens: Tokens) -> int | None:

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from harness.core.check import Claim
+from harness.claims.text import trimmed
 from harness.core.engine import EngineInfo
+from harness.core.expectation import Expectation
 from harness.core.generation import Exchange, Observable, Probe
 from harness.core.request import Request
 from harness.decoding.logits import Logits
@@ -20,6 +21,7 @@ class Side:
     info: EngineInfo
     ask: Callable[[Request, str, Probe], Exchange]
     one_pass: bool = False  # a reference may leave its decode path, and the subject may not
+    counts_tokens: Callable[[], bool] = lambda: True  # whether its usage can be trusted
 
     @property
     def can_score(self) -> bool:
@@ -35,11 +37,10 @@ class Side:
 class Difference:
     stage: str
     detail: str  # a clause
+    claim: Expectation | None = None  # by default, that the answer is the reference's
     expected: str | None = None
     actual: str | None = None
-    # Set where one further request shows the subject to be wrong whatever the reference does.
-    exchanges: tuple[Exchange, ...] = ()
-    claims: tuple[Claim, ...] = ()
+    is_own: bool = False  # the subject is wrong whatever the reference does
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def score_under(
 
     free = judge.answer(request, f"{judge.name}'s own answer", observe)
     guide = free.answer.token_ids or ()
-    if guide and _plain(free.text) == _plain(answer.text):
+    if guide and same_text(free.text, answer.text):
         return Scored(free, guide, free.answer.trace.logits)
     if tokens is None:
         return None
@@ -83,12 +84,7 @@ def score_under(
 
 
 def same_text(first: str, second: str) -> bool:
-    return _plain(first) == _plain(second)
-
-
-def _plain(text: str) -> str:
-    """Engines differ harmlessly in outer space, and in a character that the limit cut short."""
-    return text.replace("\ufffd", "").strip()
+    return trimmed(first) == trimmed(second)
 
 
 def _ended(ids: tuple[int, ...], tokens: Tokens | None) -> tuple[int, ...]:

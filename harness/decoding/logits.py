@@ -1,5 +1,7 @@
 """Distances between two engines' logits, one figure for each step."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,11 +13,12 @@ _LEADERS = 5
 
 def divergences(reference: Logits, other: Logits) -> Figures:
     """KL(reference || other), in nats. Infinite where `other` is not a distribution."""
-    figures = []
-    for wanted, got in _rows(reference, other):
-        log_p, log_q = _log_softmax(wanted), _log_softmax(got)
-        figures.append(np.exp(log_p) @ (log_p - log_q))
+    figures = [np.exp(p) @ (p - q) for p, q in log_probabilities(reference, other)]
     return np.maximum(np.nan_to_num(np.array(figures), nan=np.inf, posinf=np.inf), 0.0)
+
+
+def log_probabilities(reference: Logits, other: Logits) -> Iterator[tuple[Figures, Figures]]:
+    return ((_log_softmax(wanted), _log_softmax(got)) for wanted, got in _rows(reference, other))
 
 
 def shifts(reference: Logits, other: Logits) -> Figures:

@@ -2,12 +2,14 @@
 
 import re
 
+import numpy as np
+
 from harness.core.engine import EngineInfo
 from harness.core.generation import Exchange, Probe
 from harness.decoding.penalties import Answer, first_wrong_choice, plausible_reaches
-from harness.decoding.tokens import Tokens
 from harness.scoring.loops import find_loop
 
+_WIDEST_WINDOW = 256
 _NEARBY = 8  # words, which is within the shortest window that any engine has
 
 
@@ -30,15 +32,21 @@ def misapplied_at(answer: Answer, penalty: float, slack: float) -> int | None:
     return None if None in steps else max(step for step in steps if step is not None)
 
 
-def wrong_start(exchange: Exchange, answer: Answer, step: int, tokens: Tokens | None) -> str:
-    """The text up to a wrongly chosen token, which a correct engine therefore cannot say."""
-    text = tokens.decode(answer.ids[: step + 1], special=False) if tokens else exchange.text
-    return text.rstrip("\ufffd").strip()
+def misreading(answer: Answer, penalty: float, slack: float) -> str:
+    """What an engine made of a penalty that it misapplied, where one change explains each token."""
+    for share in np.arange(0, 1, 0.02):
+        if misapplied_at(answer, penalty**share, slack) is None:
+            return "more weakly than asked"
+    for window in range(1, min(len(answer.prompt) + len(answer.ids), _WIDEST_WINDOW)):
+        reaches = plausible_reaches(window)
+        if any(first_wrong_choice(answer, penalty, reach, slack) is None for reach in reaches):
+            return f"over a window of about {window} tokens"
+    return "not as asked"
 
 
 def unchanged(control: Exchange, other: Exchange) -> bool:
     ids = control.answer.token_ids, other.answer.token_ids
-    return ids[0] == ids[1] if all(ids) else control.text == other.text
+    return ids[0] == ids[1] if all(ids) else control.said == other.said
 
 
 def repeats_itself(text: str) -> bool:

@@ -1,26 +1,25 @@
 """The interface of a running engine."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+
+from pydantic import ValidationError
 
 from harness.core.engine import EngineInfo, RequestError
 from harness.core.engine import StartError as StartError
 from harness.core.engine import StartRefusedError as StartRefusedError
 from harness.core.engine import UnsupportedModelError as UnsupportedModelError
-from harness.core.generation import Failure, Generation, Probe
-from harness.core.request import Request
+from harness.core.errors import describe_invalid
+from harness.core.generation import Failure, Generation, Probe, Trace
+from harness.core.request import Image, Request
+from harness.engines.workers.protocol import Json, staggered
 from harness.environments.environments import Environment
 
 Outcome = Generation | Failure
 
-# Short enough that even a twin is still answering when its neighbour arrives.
-STAGGER_SECONDS = 0.01
-
 
 class Engine(ABC):
-    """One process or server with its model loaded. Each kind has a `start(setup)` function."""
+    """One process or server with its model loaded."""
 
     info: EngineInfo
 
@@ -32,13 +31,6 @@ class Engine(ABC):
     def close(self) -> None:
         """End whatever was started for this engine."""
 
-    def recorded(self, found: Environment) -> "Engine":
-        """This engine, with its environment's versions and notes added to its own."""
-        self.info = self.info.replace(
-            versions=self.info.versions | found.versions, notes=self.info.notes + found.notes
-        )
-        return self
-
     def alive(self) -> bool:
         return True
 
@@ -48,17 +40,57 @@ class Engine(ABC):
 
     def attempt(self, request: Request, probe: Probe) -> Outcome:
         try:
-            return self.generate(request, probe)
+            return self.unknown_field([request]) or self.generate(request, probe)
         except RequestError as error:
             return error.failure
 
     def overlap(self, requests: Sequence[Request]) -> list[Outcome]:
-        with ThreadPoolExecutor(len(requests)) as pool:
-            pending = []
-            for request in requests:
-                pending.append(pool.submit(self.attempt, request, Probe()))
-                time.sleep(STAGGER_SECONDS)
-            return [future.result() for future in pending]
+        return staggered(lambda request: self.attempt(request, Probe()), requests)
 
     def sweep(self, requests: Sequence[Request]) -> list[Outcome]:
         return [self.attempt(request, Probe()) for request in requests]
+
+    def unknown_field(self, requests: Sequence[Request]) -> Failure | None:
+        """No engine is sent a sampling value that it has not declared, since it might ignore it."""
+        for request in requests:
+            for name in request.sampling.model_dump(exclude_defaults=True):
+                if name not in self.info.sampling:
+                    return Failure(kind="unsupported", message=f"The engine takes no {name}")
+        return None
+
+
+class PlainEngine(Engine):
+    """An engine behind a worker or the HTTP client, which speak the protocol's plain data."""
+
+    @abstractmethod
+    def reply(self, request: Request, probe: Probe) -> Json: ...
+
+    def generate(self, request: Request, probe: Probe) -> Generation:
+        outcome = self.outcome(self.reply(request, probe))
+        if isinstance(outcome, Failure):
+            raise RequestError(outcome)
+        return outcome
+
+    def record(self, found: Environment) -> None:
+        """Add the environment's versions and notes to the engine's own."""
+        info = self.info
+        self.info = info.replace(
+            versions=info.versions | found.versions, notes=info.notes + found.notes
+        )
+
+    def plain(self, request: Request, *, with_defaults: bool = True) -> Json:
+        dumped = request.model_dump(mode="json", exclude_defaults=not with_defaults)
+        for message, fields in zip(request.messages, dumped["messages"], strict=True):
+            for part, part_fields in zip(message.parts, fields["parts"], strict=True):
+                if isinstance(part, Image):
+                    part_fields["data"] = part.read()
+        return dumped
+
+    def outcome(self, reply: Json) -> Outcome:
+        if "failure" in reply:
+            return Failure.model_validate(reply["failure"])
+        fields = reply["generation"]
+        try:
+            return Generation.model_validate({**fields, "trace": Trace(**fields.get("trace", {}))})
+        except ValidationError as error:
+            return Failure(kind="malformed", message=describe_invalid(error))

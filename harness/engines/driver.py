@@ -34,13 +34,21 @@ class History:
 
     def ask(self, request: Request, label: str = "", probe: Probe = _NO_PROBE) -> Exchange:
         """A failure comes back in the exchange. Only a failed start raises."""
-        [exchange] = self._send([request], [label], lambda e: [e.attempt(request, probe)])
-        if len(self.exchanges) == 1 and probe is _NO_PROBE:
+        [exchange] = self._send([request], [label], lambda e: [e.attempt(request, probe)], probe)
+        if len(self.exchanges) == 1 and probe == _NO_PROBE:
             self._driver.share_fresh(exchange)
         return exchange
 
     def overlap(self, requests: Sequence[Request], labels: Sequence[str]) -> list[Exchange]:
         return self._send(requests, labels, lambda e: e.overlap(requests), overlapped=True)
+
+    def send(
+        self, requests: Sequence[Request], labels: Sequence[str], probe: Probe = _NO_PROBE
+    ) -> list[Exchange]:
+        """One request, or several at once."""
+        if len(requests) > 1:
+            return self.overlap(requests, labels)
+        return [self.ask(requests[0], labels[0], probe)]
 
     def sweep(self, requests: Sequence[Request]) -> list[Exchange]:
         """Requests that differ only in sampling. The engine may share work, so gates avoid it."""
@@ -60,6 +68,7 @@ class History:
         requests: Sequence[Request],
         labels: Sequence[str],
         call: Callable[[Engine], Sequence[Outcome]],
+        probe: Probe = _NO_PROBE,
         *,
         overlapped: bool = False,
     ) -> list[Exchange]:
@@ -77,13 +86,16 @@ class History:
             Exchange(
                 request=request,
                 generation=None if isinstance(outcome, Failure) else outcome,
-                failure=outcome if isinstance(outcome, Failure) else None,
+                failure=_marked(outcome, engine) if isinstance(outcome, Failure) else None,
                 label=label,
                 engine=self._driver.setup.engine,
                 process=self._number if engine.info.restartable else 0,
                 overlapped=overlapped,
                 seconds=round(seconds, 4),
                 memory=engine.memory(),
+                observe=probe.observe,
+                force=probe.force,
+                sequence=len(self._driver.log),
             )
             for request, label, outcome in zip(requests, labels, outcomes, strict=True)
         ]
@@ -106,6 +118,7 @@ class Driver:
         self.setup = setup
         self.seconds = 0.0  # spent waiting for starts and answers
         self.known_info: EngineInfo | None = None
+        self.log: list[Exchange] = []  # all that was sent, in order
         self._starter = starter
         self._on_exchange = on_exchange
         self._fresh: dict[str, Exchange] = {}
@@ -184,7 +197,12 @@ class Driver:
 
     def record(self, exchange: Exchange) -> None:
         self.seconds += exchange.seconds
+        self.log.append(exchange.without_trace())
         self._on_exchange(exchange)
+
+
+def _marked(failure: Failure, engine: Engine) -> Failure:
+    return failure if engine.alive() else failure.replace(fatal=True)
 
 
 def _lacking(info: EngineInfo, requests: Sequence[Request], overlapped: bool) -> Failure | None:

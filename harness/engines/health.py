@@ -6,13 +6,14 @@ import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 from harness.core.errors import HarnessError, UnavailableError, missing_extra
 from harness.core.files import cache_root
+from harness.engines.registry import plugins
+from harness.engines.spec import specs
+from harness.environments.environments import installed_version
 from harness.environments.releases import releases
-from harness.stack import blas
 
 # Only these are ever cleared, because HARNESS_CACHE may name a folder that holds other things.
 SECTIONS = {
@@ -22,10 +23,10 @@ SECTIONS = {
     "checkouts": "commits exported by a bisect",
     "checkpoints": "links to checkpoints, one for each longest edge",
     "environments": "other engines' releases, pins and the shared torch",
-    "float32": "float32 copies of weights, for mlx-vlm",
+    "float32": "float32 copies of weights, which MLX runs faster on a CPU",
     "gguf": "exported and quantised GGUF files",
     "hypothesis": "Hypothesis's own files, from a hunt",
-    "surveys": "what each mlx-vlm release imports",
+    "surveys": "what each of an engine's releases imports",
     "twins": "random-weight checkpoints",
 }
 
@@ -45,29 +46,28 @@ class Section:
 
 def examine() -> Iterator[Finding]:
     yield Finding("python", True, f"{platform.python_version()} on {platform.platform()}")
-    yield _package("mlx, mlx-server", "mlx", "Reinstall vlm-harness on Linux or Apple silicon.")
     if sys.platform == "linux":
+        from harness.stack import blas
+
         fix = "MLX is slow. Install gcc or clang, and run: pip install scipy-openblas32"
         library = blas.library()
         yield Finding("fast BLAS", library is not None, str(library or fix))
-    yield _extra("transformers", "torch", "reference")
-    yield _extra("llama-cpp", "llama-cpp-python", "llama-cpp")
-    yield _extra("llama-cpp-server", "sse-starlette", "llama-cpp")
-    yield _extra("--scheduler", "distributed", "cluster")
     index = _index()
-    own = _package("mlx-vlm, mlx-vlm-server", "mlx-vlm", "Run: pip install mlx-vlm")
-    built = Finding(own.subject, True, "the newest release is installed on first use")
-    yield built if index.usable and not own.usable else own
+    for spec in specs().values():
+        if spec.how_to_install:
+            yield _program(spec.name, spec.needs, spec.how_to_install)
+        elif spec.extra:
+            yield _package(spec.name, spec.needs, str(missing_extra(spec.extra, "It")))
+        elif spec.package and index.usable and not installed_version(spec.package.name):
+            yield Finding(spec.name, True, "the newest release is installed on first use")
+        elif needs := spec.package.name if spec.package else spec.needs:
+            yield _package(spec.name, needs, f"Run: pip install {needs}")
+    yield _package("--scheduler", "distributed", str(missing_extra("cluster", "It")))
     yield index
     yield _program("llama-cpp@VERSION", "c++", "Install a C++ compiler (g++, or Xcode's tools).")
-    yield _program(
-        "llama-server",
-        "llama-server",
-        "Run: brew install llama.cpp, or: conda install -c conda-forge llama.cpp",
-    )
     yield _program("bisect --repo", "git", "Install git.")
-    for point in metadata.entry_points(group="harness.engines"):
-        yield Finding(point.name, True, f"a plug-in, {point.value}")
+    for name, plugin in plugins().items():
+        yield Finding(name, True, f"a plug-in, {plugin}")
 
 
 def cache_sections() -> list[Section]:
@@ -107,14 +107,8 @@ def clear_cache(names: list[str]) -> None:
 
 
 def _package(subject: str, package: str, fix: str) -> Finding:
-    try:
-        return Finding(subject, True, f"{package} {metadata.version(package)}")
-    except metadata.PackageNotFoundError:
-        return Finding(subject, False, fix)
-
-
-def _extra(subject: str, package: str, extra: str) -> Finding:
-    return _package(subject, package, str(missing_extra(extra, "It")))
+    version = installed_version(package)
+    return Finding(subject, bool(version), f"{package} {version}" if version else fix)
 
 
 def _program(subject: str, program: str, fix: str) -> Finding:
@@ -124,7 +118,7 @@ def _program(subject: str, program: str, fix: str) -> Finding:
 
 def _index() -> Finding:
     try:
-        newest = releases("mlx-vlm")[-1]
+        newest = releases("transformers")[-1]
     except HarnessError as error:
         return Finding("@VERSION", False, str(error))
     dates = "with dates" if newest.date else "without dates, so dependencies will be the newest"

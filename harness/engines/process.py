@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from harness.engines.base import StartError
+from harness.core.engine import StartError
 from harness.engines.workers import launcher
 
 LOG_TAIL_BYTES = 4000

@@ -1,33 +1,25 @@
 """From what `--engine` says to a started engine."""
 
-from importlib import import_module
+import re
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
 from harness.core.cards import Card, find_card
-from harness.core.engine import Setup
-from harness.core.errors import unknown_name
+from harness.core.check import Check
+from harness.core.engine import Setup, StartError, UnsupportedModelError, split_engine
+from harness.core.errors import UsageError, missing_extra, unknown_name
 from harness.engines.base import Engine
+from harness.engines.http import command
 from harness.engines.http.credentials import refuse_credentials
+from harness.engines.http.engine import connect
+from harness.engines.http.local import LocalServer
+from harness.engines.spec import ServerRecipe, Spec, WorkerRecipe, specs
+from harness.engines.workers.engine import plugin_recipe, start_worker
+from harness.environments.environments import Package, installed_version
 
 DEFAULT_ENGINE = "mlx"
-
-# The module in this package whose `start(setup)` serves each name.
-MODULES = {
-    "mlx": "mlx.spec",
-    "transformers": "transformers.spec",
-    "llama-cpp": "llama_cpp.spec",
-    "mlx-vlm": "mlx_vlm.spec",
-    "mlx-server": "mlx.server",
-    "mlx-vlm-server": "mlx_vlm.server",
-    "llama-cpp-server": "llama_cpp.python_server",
-    "llama-server": "llama_cpp.server",
-}
-
-
-def engine_names() -> list[str]:
-    return [*MODULES, *_plugins()]
 
 
 def find_setup(
@@ -41,23 +33,56 @@ def find_setup(
 
 def check_name(setup: Setup) -> None:
     refuse_credentials(setup)
-    if not setup.is_server and setup.name not in MODULES and setup.name not in _plugins():
-        raise unknown_name("engine", setup.name, engine_names())
+    find_spec(setup)
+
+
+def find_spec(setup: Setup) -> Spec:
+    if setup.is_server:
+        return Spec(setup.engine, command.recipe)
+    if setup.name in specs():
+        return specs()[setup.name]
+    if setup.name in (found := plugins()):
+        return Spec(setup.name, partial(plugin_recipe, plugin=found[setup.name]))
+    raise unknown_name("engine", setup.name, [*specs(), *found])
+
+
+def find_recipe(setup: Setup) -> WorkerRecipe | ServerRecipe:
+    """For any engine but a URL. The environment and the model's files are made if need be."""
+    spec = find_spec(setup)
+    if spec.extra and setup.version is None and not installed_version(spec.needs):
+        raise missing_extra(spec.extra, f"The {spec.name} engine")
+    return spec.recipe(setup)
 
 
 def start_engine(setup: Setup) -> Engine:
     check_name(setup)
-    if setup.is_server:
-        module = "http.command" if setup.engine.startswith("cmd:") else "http.url"
-    elif setup.name in MODULES:
-        module = MODULES[setup.name]
-    else:
-        from harness.engines.mlx.spec import start_plugin
+    if setup.is_url:
+        return connect(setup)
+    try:
+        recipe = find_recipe(setup)
+        if isinstance(recipe, ServerRecipe):
+            return LocalServer(setup, recipe)
+        return start_worker(setup, recipe)
+    except (StartError, UsageError) as error:
+        log, pattern = getattr(error, "log", ""), find_spec(setup).lacks_model
+        if pattern and re.search(pattern, f"{error}\n{log}"):
+            raise UnsupportedModelError(str(error), log) from None
+        raise
 
-        return start_plugin(setup, _plugins()[setup.name])
-    engine: Engine = import_module(f"harness.engines.{module}").start(setup)
-    return engine
+
+def reference_defect(reference: str, check: Check) -> str | None:
+    """The known defect of the reference engine that explains a failed check, in a sentence."""
+    spec = specs().get(split_engine(reference)[0])
+    for defect in spec.defects if spec and check.status == "fail" else ():
+        if defect.explains(check):
+            return f"This is a known defect of the reference, {reference}: {defect.description}"
+    return None
 
 
-def _plugins() -> dict[str, str]:
+def packages() -> dict[str, Package]:
+    """By engine, the package whose releases the harness can install."""
+    return {name: spec.package for name, spec in specs().items() if spec.package}
+
+
+def plugins() -> dict[str, str]:
     return {point.name: point.value for point in entry_points(group="harness.engines")}

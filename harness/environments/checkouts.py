@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -61,7 +62,9 @@ def dependency_date(checkout: Path, source: Path, package: str) -> datetime | No
     return next((later for later in dates if later >= date), end_of_day) if dates else None
 
 
-def compiled(checkout: Path, package: str, extras: tuple[str, ...]) -> Path:
+def compiled(
+    checkout: Path, package: str, requirement: Callable[[Path], str], build: dict[str, str]
+) -> Path:
     """An interpreter with the checkout built and installed, as its files now stand."""
 
     def fill(python: Path) -> None:
@@ -75,13 +78,10 @@ def compiled(checkout: Path, package: str, extras: tuple[str, ...]) -> Path:
             shutil.copytree(
                 checkout, source, symlinks=True, ignore=shutil.ignore_patterns(*_IGNORED)
             )
-            install(
-                python,
-                [f"{source}[{','.join(extras)}]" if extras else source, "--reinstall"],
-                env={"SKBUILD_BUILD_DIR": str(work / "build")},
-            )
+            variables = build | {"SKBUILD_BUILD_DIR": str(work / "build")}
+            install(python, [requirement(source), "--reinstall"], variables, package)
 
-    key = digest((checkout, _stamps(checkout), extras, os.environ.get("CMAKE_ARGS"), sys.platform))
+    key = digest((checkout, _stamps(checkout), os.environ.get("CMAKE_ARGS"), sys.platform))
     return virtual_environment(f"{package}-checkout-{key}", fill)
 
 

@@ -5,11 +5,11 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 
 from packaging.version import Version
@@ -21,10 +21,6 @@ from harness.core.record import digest
 from harness.environments import checkouts, installer
 from harness.environments.releases import find_release, releases
 
-OURS = "vlm-harness"
-COMPILED = "llama-cpp-python"
-_MODULES = {COMPILED: "llama_cpp", OURS: "harness"}
-_RECORDED = ("mlx", "mlx-lm", "transformers", "torch", "torchvision", "numpy", "pillow")
 _AS_OF = "as-of"  # a file in an environment, holding the date of its dependencies
 _VERSIONS = """
 import importlib.metadata as metadata, json, platform, sys
@@ -39,6 +35,30 @@ print(json.dumps(found))
 
 
 @dataclass(frozen=True)
+class Package:
+    """The distribution that provides an engine."""
+
+    name: str
+    module: str = ""  # what it is imported as, if its name does not say
+    extras: tuple[str, ...] = ()
+    undeclared: tuple[str, ...] = ()  # requirements that it needs and does not declare
+    build: dict[str, str] | None = None  # variables for its build, if it is compiled with CMake
+    published: bool = True  # if not, a checkout of it runs on the harness's own dependencies
+    # The libraries whose versions are recorded beside its own.
+    recorded: tuple[str, ...] = (
+        *("mlx", "mlx-lm", "transformers", "torch", "torchvision", "numpy", "pillow"),
+    )
+
+    @property
+    def imported_as(self) -> str:
+        return self.module or self.name.replace("-", "_")
+
+    def requirement(self, name: object = None) -> str:
+        """Its name, or a folder that holds it, with its extras."""
+        return f"{name or self.name}[{','.join(self.extras)}]".removesuffix("[]")
+
+
+@dataclass(frozen=True)
 class Environment:
     python: Path
     env: dict[str, str] = field(default_factory=dict)  # variables to add for the engine's process
@@ -47,44 +67,47 @@ class Environment:
     checkout: Path | None = None  # where the engine is imported from; never preload its code
     preload: tuple[str, ...] = ()  # libraries that the engine is known to import
 
+    def noting(self, note: str) -> "Environment":
+        return replace(self, notes=(*self.notes, note))
+
 
 def environment(
-    package: str,
-    setup: Setup,
-    *,
-    extras: tuple[str, ...] = (),
-    torch: bool = False,
-    blas: bool = False,
+    package: Package, setup: Setup, *, torch: bool = False, blas: bool = False
 ) -> Environment:
-    """Where the distribution `package` runs, built on first use.
+    """Where the package runs, built on first use.
 
     `torch` adds torch and torchvision to an environment that is ours to build. `blas` makes MLX
     use the fast BLAS on Linux.
     """
     path = named_path(setup)
     if path and path.is_dir():
-        found = _checkout(package, path, extras, torch)
+        found = _checkout(package, path, torch)
     elif path:
         found = Environment(path)
-    elif _is_at_hand(package, setup.version):
+    elif _is_installed(package, setup.version):
         found = Environment(Path(sys.executable))
     else:
-        found = _release(package, setup.version or _newest(package), extras, torch)
+        found = _release(package, setup.version or _newest(package.name), torch)
     if setup.pins:
         overlay = installer.pinned(found.python, setup.pins)
-        held = ", ".join(f"{name} {version}" for name, version in setup.pins.items())
-        found = _with_path(replace(found, notes=(*found.notes, f"Held at {held}.")), overlay)
-    versions = _versions(found.python, found.env.get("PYTHONPATH"), package, *setup.pins)
-    if package not in versions | found.versions:
+        pinned = ", ".join(f"{name} {version}" for name, version in setup.pins.items())
+        found = _with_path(found.noting(f"Held at {pinned}."), overlay)
+    names = (package.name, *setup.pins, *package.recorded)
+    versions = _versions(found.python, found.env.get("PYTHONPATH"), *names) | found.versions
+    if package.name not in versions:
         raise UsageError(
-            f"{found.python} has no {package}. Install it there, or name a release after the @."
+            f"{found.python} has no {package.name}. "
+            "Install it there, or name a release after the @."
         )
-    found = replace(found, versions=versions | found.versions)
+    found = replace(found, versions=versions)
     return _with_blas(found) if blas else found
 
 
-def is_installed(package: str) -> bool:
-    return find_spec(_module(package)) is not None
+def installed_version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def named_path(setup: Setup) -> Path | None:
@@ -103,15 +126,10 @@ def named_path(setup: Setup) -> Path | None:
     return None
 
 
-def _is_at_hand(package: str, version: str | None) -> bool:
-    if not is_installed(package):
-        return False
+def _is_installed(package: Package, version: str | None) -> bool:
+    own = installed_version(package.name)
     # Compiling the installed release again would take minutes, and change nothing that matters.
-    return version is None or (package == COMPILED and version == metadata.version(package))
-
-
-def _module(package: str) -> str:
-    return _MODULES.get(package, package.replace("-", "_"))
+    return own is not None and (version is None or (package.build is not None and version == own))
 
 
 def _newest(package: str) -> str:
@@ -125,59 +143,54 @@ def _newest(package: str) -> str:
         return max(versions, key=Version)
 
 
-def _release(package: str, version: str, extras: tuple[str, ...], torch: bool) -> Environment:
+def _release(package: Package, version: str, torch: bool) -> Environment:
     version = version.removeprefix("v")
-    if package == COMPILED:
-        extras = ("server",)  # small, and it saves a second environment
-    flags = os.environ.get("CMAKE_ARGS") if package == COMPILED else None
-    parts = [package, version, *extras, *["torch"] * torch]
+    flags = package.build is not None and os.environ.get("CMAKE_ARGS")
+    parts = [package.name, version, *package.extras, *["torch"] * torch]
     name = installer.safe("-".join([*parts, digest(flags)] if flags else parts))
-    if not (cache_root() / installer.SECTION / f"{name}-{installer.PYTHON}").exists():
-        find_release(package, version)  # before any folder is made for a mistyped one
-
-    def fill(python: Path) -> None:
-        wanted = f"{package}[{','.join(extras)}]" if extras else package
-        _fill(python, package, [f"{wanted}=={version}"], find_release(package, version).date, torch)
-
-    return _built(installer.virtual_environment(name, fill), torch)
+    wanted = [f"{package.requirement()}=={version}"]
+    return _built(name, package, wanted, lambda: find_release(package.name, version).date, torch)
 
 
-def _checkout(package: str, checkout: Path, extras: tuple[str, ...], torch: bool) -> Environment:
-    root = checkouts.import_root(checkout, package, _module(package))
-    versions = {package: checkouts.describe(checkout)}
-    if package == COMPILED:
-        return Environment(checkouts.compiled(checkout, package, extras), versions=versions)
-    required = [] if package == OURS else checkouts.requirements(checkout, extras)
-    if required:
-        as_of = checkouts.dependency_date(checkout, root / _module(package), package)
-
-        def fill(python: Path) -> None:
-            _fill(python, package, required, as_of, torch)
-            # The engine's process writes no bytecode, so write that of the slowest import now.
-            warm = "from transformers import AutoProcessor, AutoTokenizer"
-            subprocess.run([python, "-c", warm], capture_output=True)
-
-        name = f"{package}-dependencies-{digest((required, str(as_of), torch))}"
-        found = _built(installer.virtual_environment(name, fill), torch)
+def _checkout(package: Package, checkout: Path, torch: bool) -> Environment:
+    root = checkouts.import_root(checkout, package.name, package.imported_as)
+    versions = {package.name: checkouts.describe(checkout)}
+    if package.build is not None:
+        python = checkouts.compiled(checkout, package.name, package.requirement, package.build)
+        return Environment(python, versions=versions)
+    if required := package.published and checkouts.requirements(checkout, package.extras):
+        as_of = checkouts.dependency_date(checkout, root / package.imported_as, package.name)
+        name = f"{package.name}-dependencies-{digest((required, str(as_of), torch))}"
+        found = _built(name, package, required, lambda: as_of, torch)
     else:
         found = Environment(Path(sys.executable), notes=("The harness's own dependencies.",))
     env = {"PYTHONDONTWRITEBYTECODE": "1"}
     return _with_path(replace(found, env=env, versions=versions, checkout=checkout), root)
 
 
-def _fill(
-    python: Path, package: str, required: list[str], as_of: datetime | None, torch: bool
-) -> None:
-    if package == "mlx-vlm" and sys.platform == "linux":
-        required = [*required, "mlx[cpu]"]  # it declares MLX without a backend
-    _, day = installer.install_as_of(python, required, as_of)
-    if day:
-        (python.parents[1] / _AS_OF).write_text(day)
-    if torch:
-        installer.share_torch(python)
+def _built(
+    name: str,
+    package: Package,
+    required: list[str],
+    as_of: Callable[[], datetime | None],
+    torch: bool,
+) -> Environment:
+    """A cached environment. `as_of` asks the index, so it is called only to build one."""
 
+    def fill(python: Path) -> None:
+        wanted = [*required, *package.undeclared]
+        _, day = installer.install_as_of(python, wanted, as_of(), package.build, package.name)
+        if day:
+            (python.parents[1] / _AS_OF).write_text(day)
+        if torch:
+            installer.share_torch(python)
+        # A checkout's process writes no bytecode, so write that of the slowest import now.
+        warm = "from transformers import AutoProcessor, AutoTokenizer"
+        subprocess.run([python, "-c", warm], capture_output=True)
 
-def _built(python: Path, torch: bool) -> Environment:
+    if not (cache_root() / installer.SECTION / f"{name}-{installer.PYTHON}").exists():
+        as_of()  # before any folder is made for a mistyped release
+    python = installer.virtual_environment(name, fill)
     dated = python.parents[1] / _AS_OF
     notes = [
         f"Dependencies as of {dated.read_text()}."
@@ -202,10 +215,10 @@ def _with_blas(found: Environment) -> Environment:
 
     fast = library()
     if fast is None:
-        return replace(found, notes=(*found.notes, "No fast BLAS was found, so MLX is slow."))
+        return found.noting("No fast BLAS was found, so MLX is slow.")
     preload = " ".join(filter(None, [str(fast), os.environ.get("LD_PRELOAD")]))
     note = "A fast BLAS is preloaded in place of MLX's reference one."
-    return replace(found, env=found.env | {"LD_PRELOAD": preload}, notes=(*found.notes, note))
+    return replace(found.noting(note), env=found.env | {"LD_PRELOAD": preload})
 
 
 @cache
@@ -213,9 +226,8 @@ def _versions(python: Path, search_path: str | None, *names: str) -> dict[str, s
     env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
     if search_path:
         env["PYTHONPATH"] = search_path
-    beside = ("numpy",) if COMPILED in names else _RECORDED
     try:
-        command = [str(python), "-c", _VERSIONS, *names, *beside]
+        command = [str(python), "-c", _VERSIONS, *names]
         done = subprocess.run(command, capture_output=True, env=env, timeout=120, input=b"")
         return dict(json.loads(done.stdout.splitlines()[-1]))
     except (OSError, ValueError, IndexError, TypeError, subprocess.TimeoutExpired) as error:

@@ -13,12 +13,13 @@ from harness.core.files import cached
 from harness.core.record import digest
 from harness.environments.releases import configured_index, find_release, uv, without_credentials
 
+Variables = dict[str, str] | None
+
 SECTION = "environments"
 PYTHON = f"py{sys.version_info.major}.{sys.version_info.minor}"
 # A release's files are uploaded over some hours, and a dependency of that day may since have been
 # yanked in favour of the next one.
 _GRACE_DAYS = (1, 4, 14, 60)
-_QUICK_BUILD = Path(__file__).parents[1] / "engines/llama_cpp/quick_build.cmake"
 
 
 def virtual_environment(name: str, fill: Callable[[Path], object]) -> Path:
@@ -34,28 +35,33 @@ def virtual_environment(name: str, fill: Callable[[Path], object]) -> Path:
 
 
 def install(
-    python: Path,
-    arguments: Sequence[str | Path],
-    *,
-    env: dict[str, str] | None = None,
+    python: Path, arguments: Sequence[str | Path], build: Variables = None, package: str = ""
 ) -> str:
+    """`build` has the variables with which `package` is compiled, if it is."""
     command = [uv(), "pip", "install", "--python", python, *arguments]
-    if flags := os.environ.get("CMAKE_ARGS"):
+    if build is not None and (flags := os.environ.get("CMAKE_ARGS")):
         # uv would reuse a wheel built under other flags, but not under other settings.
-        setting = f"llama-cpp-python:cmake.define.HARNESS_FLAGS={digest(flags)}"
+        setting = f"{package}:cmake.define.HARNESS_FLAGS={digest(flags)}"
         command += ["--config-settings-package", setting]
-    build = {"SKBUILD_CMAKE_DEFINE": f"CMAKE_PROJECT_llama.cpp_INCLUDE={_QUICK_BUILD}"}
-    return run(command, f"install {arguments[0]}", build | (env or {}))
+    return run(command, f"install {arguments[0]}", build)
 
 
-def install_as_of(python: Path, arguments: list[str], date: datetime | None) -> tuple[str, str]:
+def install_as_of(
+    python: Path,
+    arguments: list[str],
+    date: datetime | None,
+    build: Variables = None,
+    package: str = "",
+) -> tuple[str, str]:
     """Install what was current just after `date`. Returns uv's output and the day it stopped at."""
     if date is None:
-        return install(python, arguments), ""
+        return install(python, arguments, build, package), ""
     for days in _GRACE_DAYS:
         cutoff = date + timedelta(days=days)
         try:
-            output = install(python, [*arguments, "--exclude-newer", cutoff.isoformat()])
+            output = install(
+                python, [*arguments, "--exclude-newer", cutoff.isoformat()], build, package
+            )
             break
         except StartError as error:
             if days == _GRACE_DAYS[-1] or "No solution found" not in error.log:

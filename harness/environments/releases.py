@@ -18,15 +18,6 @@ from packaging.version import InvalidVersion, Version
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.text import first_line
 
-# The distribution behind each engine whose `@VERSION` is a release on the index.
-PACKAGES = {
-    "mlx-vlm": "mlx-vlm",
-    "mlx-vlm-server": "mlx-vlm",
-    "llama-cpp": "llama-cpp-python",
-    "llama-cpp-server": "llama-cpp-python",
-    "transformers": "transformers",
-}
-
 
 @dataclass(frozen=True)
 class Release:

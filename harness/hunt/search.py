@@ -100,8 +100,8 @@ class _Hunt:
             self._unanswerable[first_line(fresh.failure.message, 200)] = None
             return False
         self._compared += 1
-        self._answers.add(fresh.text)
-        return exchange.failure is not None or exchange.text != fresh.text
+        self._answers.add(fresh.said)
+        return exchange.failure is not None or exchange.said != fresh.said
 
     def _confirm(self, history: list[Exchange]) -> Finding:
         return consistent(self._subject, history, "", unjudged=range(len(history) - 1))
@@ -132,14 +132,18 @@ class _Hunt:
                 ending = "" if shrunk else ", which ran out of time"
                 facts["Requests"] = f"{found} when found, {len(moves)} after shrinking{ending}"
                 break
-        evidence = finding.evidence.replace(facts=finding.evidence.facts | facts)
-        return Finding(finding.status, finding.reason, evidence)
+        return finding.showing(facts)
 
     def _nothing_found(self, facts: dict[str, str]) -> Finding:
         evidence = Evidence(facts=facts)
         if len(self._answers) < 2:
             reason = "No two requests got different answers, so a mix-up could not be seen"
-            return Finding("error", f"{reason}; raise --budget or try another model", evidence)
+            return Finding(
+                "error",
+                f"{reason}; raise --budget or try another model",
+                evidence,
+                code="inconclusive",
+            )
         tried = f"{len(self._clean)} {'history' if len(self._clean) == 1 else 'histories'}"
         reason = f"All {self._compared} answers in {tried} equal fresh ones"
         return Finding("pass", reason, evidence)

@@ -5,13 +5,15 @@ import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import zip_longest
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from harness.core.cards import card_names
 from harness.core.check import Check
 from harness.core.engine import split_engine
+from harness.core.text import counted
+from harness.report.causes import EXPLAINS, Signature, signature, story
 from harness.report.wording import shell, shown_path
 from harness.reproduce.replay_source import chooses_code, runs_own_code
 from harness.runs.record import RUN_FILE, Change, Run, TargetKey, Verdict, target_of
@@ -44,12 +46,21 @@ class Entry:
 
     @property
     def blocker(self) -> Change | None:
-        return next((change for change in self.changes if change.blocks), None)
+        """The change that keeps the run from passing, one that fails it first."""
+        found = [change for change in self.changes if change.blocks or change.unjudged]
+        return max(found, key=lambda change: change.blocks, default=None)
+
+    @cached_property
+    def signature(self) -> Signature:
+        if self.check and (self.check.status != "pass" and self.word != "not comparable"):
+            return signature(self.check)
+        # Only the comparison with the baseline speaks against it.
+        return Signature(self.word, re.sub(r"[\d.,]+", "", self.sentence))
 
     @property
     def group(self) -> Group:
         if self.blocker:
-            return "blocking"
+            return "blocking" if self.blocker.blocks else "error"
         if self.check is None:
             return "skip"
         return "known" if self.check.status == "fail" else self.check.status
@@ -61,6 +72,8 @@ class Entry:
             return self.changes[0].kind
         if self.blocker and self.blocker.kind != "newly failing":
             return self.blocker.kind
+        if self.check.status == "skip" and self.check.code == "unsupported":
+            return "unsupported"
         failed_before = any(change.kind == "still failing" for change in self.changes)
         return "still failing" if failed_before and not self.blocker else self.check.status
 
@@ -76,6 +89,26 @@ class Entry:
         key = ascii((*filter(None, self.target), self.name, self.check is None and self.sentence))
         slug = re.sub(r"[^a-z0-9]+", "-", self.name.lower()).strip("-")[:48]
         return f"{slug}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Entries that probably have one cause. The first one stands for them all."""
+
+    lead: Entry
+    others: list[Entry]
+    story: dict[str, str]  # what was asked, what was expected and what came
+
+    @property
+    def hint(self) -> str | None:
+        hint = self.lead.signature.hint if self.lead.group == "blocking" else None
+        return hint and f"Where to look (a guess): {hint}."
+
+    @property
+    def also(self) -> str:
+        models = len({entry.target for entry in (self.lead, *self.others)})
+        where = f", on {models} engines or models" if models > 1 else ""
+        return f"{counted(len(self.others), 'more check')} with probably the same cause{where}"
 
 
 @dataclass(frozen=True)
@@ -96,7 +129,22 @@ class Outline:
         self.groups: dict[Group, list[Entry]] = {group: [] for group in GROUPS}
         for entry in self.entries:
             self.groups[entry.group].append(entry)
-        self.urgent = _mixed(self.groups["blocking"]) + _mixed(self.groups["error"])
+        twins = {target_of(tested.setup) for tested in run.tested if tested.card.twin}
+        self.causes = [
+            Cause(lead, others, story(lead.check, lead.target in twins) if lead.check else {})
+            for group in ("blocking", "error")
+            for lead, *others in _by_cause(self.groups[group])
+        ]
+        self.urgent = [c.lead for c in self.causes] + [e for c in self.causes for e in c.others]
+        self.scenarios = list(dict.fromkeys(e.scenario for e in self.entries if "/" in e.name))
+
+    def matrix(self) -> dict[TargetKey, list[Entry | None]]:
+        """For each engine and model, the most urgent check of each scenario."""
+        found: dict[tuple[TargetKey, str], Entry] = {}
+        for group in ("blocking", "error", "known", "pass", "skip"):
+            for entry in self.groups[group]:
+                found.setdefault((entry.target, entry.scenario), entry)
+        return {key: [found.get((key, name)) for name in self.scenarios] for key in self.targets}
 
     def counts(self) -> str:
         words = {"known": "known to fail"}
@@ -111,8 +159,9 @@ class Outline:
 
     def news(self) -> list[Change]:
         """Changes that do not block, and that a maintainer would still want to hear of."""
-        kinds = ("fixed", "better", "worse", "drift", "not comparable", "missing")
-        changes = [c for c in self.verdict.changes if not c.blocks and c.kind in kinds]
+        kinds = ("fixed", "better", "newly skipped", "not comparable", "missing")
+        changes = [c for c in self.verdict.changes if c.kind in kinds]
+        changes = [change for change in changes if not (change.blocks or change.unjudged)]
         return sorted(changes, key=lambda change: kinds.index(change.kind))
 
     def replay(self, entry: Entry) -> str | None:
@@ -132,7 +181,8 @@ class Outline:
     def advice(self) -> list[Advice]:
         """What to do next."""
         advice = []
-        blocking, errors = self.groups["blocking"], self.groups["error"]
+        blocking = [entry for entry in self.urgent if entry.group == "blocking"]
+        errors = self.run.counts()["error"]
         if command := next(filter(None, map(self.replay, blocking)), None):
             text = "See it again. Add --save DIR for a reproduction to attach to an issue."
             advice.append(Advice(text, command))
@@ -142,11 +192,13 @@ class Outline:
             text = "To learn what ends a loop, run harness sweep --param repetition_penalty on it."
             advice.append(Advice(text))
         if errors:
-            text = "Some checks could not be made. Remove the cause that each names, and run again."
+            text = (
+                "Some checks could not be made. Remove the cause, and add --resume to retry them."
+            )
             advice.append(Advice(text))
         if not self.run.complete:
             advice.append(Advice("The run is unfinished. Repeat its command with --resume."))
-        elif self.run_file and not errors and any(e.scenario not in _ONE_OFF for e in blocking):
+        elif self.run_file and not errors and any(e.scenario not in _ONE_OFF for e in self.urgent):
             text = (
                 "If the change is intended, make this run the baseline."
                 if self.verdict.baseline
@@ -182,13 +234,21 @@ def _entries(run: Run, verdict: Verdict) -> list[Entry]:
         Entry(change.check or "all cases", target_of(change), None, (change,))
         for unmatched in changes.values()
         for change in unmatched
-        if change.blocks
+        if change.blocks or change.unjudged
     ]
 
 
-def _mixed(entries: list[Entry]) -> list[Entry]:
-    """One from each scenario in turn, so that a flood from one cannot bury the others."""
-    kinds: defaultdict[tuple[TargetKey, str], list[Entry]] = defaultdict(list)
-    for entry in entries:
-        kinds[entry.target, entry.scenario].append(entry)
-    return [entry for turn in zip_longest(*kinds.values()) for entry in turn if entry]
+def _by_cause(entries: list[Entry]) -> list[list[Entry]]:
+    signed = [(entry, entry.signature) for entry in entries]
+    present = {(entry.target, found.kind) for entry, found in signed}
+    causes: defaultdict[object, list[Entry]] = defaultdict(list)
+    for entry, found in signed:
+        roots = (root for root, kinds in EXPLAINS.items() if found.kind in kinds)
+        root = next((root for root in roots if (entry.target, root) in present), None)
+        # One error message is one cause, on however many models.
+        where = None if found.kind == "message" else entry.target
+        causes[where, Signature(root) if root else found].append(entry)
+    return [
+        sorted(one, key=lambda entry: entry.signature.kind not in EXPLAINS)
+        for one in causes.values()
+    ]

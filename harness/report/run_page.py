@@ -9,7 +9,7 @@ from harness.core.score import Score
 from harness.report.evidence import evidence_context
 from harness.report.outline import GROUPS, Entry, Outline
 from harness.report.page import render
-from harness.runs.record import TargetKey, target_of
+from harness.runs.record import target_of
 from harness.scoring.text import total
 
 # Every check gets a row and a link. These bound the rest, so that a page of 10,000 cases opens.
@@ -50,23 +50,12 @@ def run_html(outline: Outline) -> str:
             "run": outline.run,
             "verdict": outline.verdict,
             "titles": GROUPS,
-            "top": outline.urgent[:_MOST_ON_TOP],
+            "top": outline.causes[:_MOST_ON_TOP],
             "detailed": {entry.anchor for entry in detailed},
-            "scenarios": list(dict.fromkeys(entry.scenario for entry in outline.entries)),
             "target_of": target_of,
-            "overview": _overview(outline),
             "scores": scores,
         },
     )
-
-
-def _overview(outline: Outline) -> dict[tuple[TargetKey, str], Entry]:
-    """For each engine, model and scenario, the most urgent check."""
-    found: dict[tuple[TargetKey, str], Entry] = {}
-    for group in ("blocking", "error", "known", "pass", "skip"):
-        for entry in outline.groups[group]:
-            found.setdefault((entry.target, entry.scenario), entry)
-    return found
 
 
 def _scores(outline: Outline) -> list[Scores]:

@@ -1,24 +1,25 @@
 """A short Markdown summary, for a CI job's page or a pull request."""
 
 from harness.core.markdown import code, text
-from harness.report.outline import Outline
+from harness.report.outline import Cause, Outline
 from harness.report.wording import duration
 
 _MOST_LISTED = 30
+_MOST_NAMED = 5
 
 
 def summary_markdown(outline: Outline) -> str:
     verdict, run = outline.verdict, outline.run
-    tested = "; ".join(map(str, outline.targets))
+    tested = "; ".join(map(str, outline.targets[:_MOST_LISTED]))
     blocks = [
         f"## vlm-harness: {verdict.outcome}",
         f"**{text(verdict.headline)}**",
-        _list([(e.word, outline.where(e), e.sentence) for e in outline.urgent]),
+        _list([_cause(outline, cause) for cause in outline.causes]),
     ]
     for advice in outline.advice():
         blocks += [advice.text, f"    {advice.command}" if advice.command else ""]
-    known = [(e.word, outline.where(e), e.sentence) for e in outline.groups["known"]]
-    news = [(change.kind, change.check or "all cases", change.reason) for change in outline.news()]
+    known = [_item(e.word, outline.where(e), e.sentence) for e in outline.groups["known"]]
+    news = [_item(c.kind, c.check or "all cases", c.reason) for c in outline.news()]
     if known or news:
         blocks += ["### Not blocking", _list(known + news)]
     facts = [
@@ -31,8 +32,19 @@ def summary_markdown(outline: Outline) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _list(rows: list[tuple[str, str, str]]) -> str:
-    lines = [f"- **{word}** {code(name)} {text(why)}" for word, name, why in rows[:_MOST_LISTED]]
-    if len(rows) > _MOST_LISTED:
-        lines.append(f"- and {len(rows) - _MOST_LISTED:,} more, in index.html")
-    return "\n".join(lines)
+def _cause(outline: Outline, cause: Cause) -> str:
+    lines = [_item(cause.lead.word, outline.where(cause.lead), cause.lead.sentence)]
+    lines += [cause.hint] if cause.hint else []
+    if cause.others:
+        names = ", ".join(code(entry.name) for entry in cause.others[:_MOST_NAMED])
+        lines.append(f"{cause.also}: {names}{', …' if cause.others[_MOST_NAMED:] else ''}")
+    return "\n  - ".join(lines)
+
+
+def _item(word: str, name: str, sentence: str) -> str:
+    return f"- **{word}** {code(name)} {text(sentence)}"
+
+
+def _list(items: list[str]) -> str:
+    rest = len(items) - _MOST_LISTED
+    return "\n".join([*items[:_MOST_LISTED], *[f"- and {rest:,} more, in index.html"] * (rest > 0)])

@@ -16,10 +16,11 @@ from rich.text import Text
 from harness.core.check import Check
 from harness.core.generation import Exchange
 from harness.core.text import counted, one_line
+from harness.report.causes import START_CODES, shared_message
 from harness.report.outline import Outline
 from harness.report.page import PAGE_FILE
 from harness.report.wording import duration, shown_path
-from harness.runs.record import Run, TargetKey, Verdict, target_of
+from harness.runs.record import Change, Run, TargetKey, Verdict, target_of
 
 _STYLES = {
     **dict.fromkeys(("pass", "passed", "fixed", "better", "good", "caught"), "green"),
@@ -27,6 +28,8 @@ _STYLES = {
     **dict.fromkeys(("error", "not judged", "known", "still failing"), "yellow"),
 }
 _MOST_LISTED = 25
+_MOST_NAMED = 4  # of the other checks with one cause
+_FEWEST_FOR_A_MATRIX = 3  # engines or models
 _MOST_PROGRESS_LINES = 200  # of one status; after them a long run only reports that it is alive
 _QUIET_SECONDS = 20.0
 
@@ -51,7 +54,7 @@ class Screen:
         headers = [Column(self._text(name), overflow="fold") for name in columns]
         table = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for row in rows:
-            table.add_row(*map(self._text, row))
+            table.add_row(*(self._text(cell, _STYLES.get(cell, "")) for cell in row))
         if not self.console.is_terminal:
             self.console.width = 1000  # a log has no right edge, and a row is easier to grep whole
         self.console.print(table)
@@ -72,44 +75,52 @@ class Screen:
 def print_run(run: Run, out_dir: Path | None) -> None:
     outline, screen = Outline(run, out_dir), Screen()
     screen.line()
-    screen.verdict(outline.verdict)
-    rows = [(entry.word, outline.where(entry), entry.sentence) for entry in outline.urgent]
-    rows += [(c.kind, c.check or "", c.reason) for c in outline.news() if c.kind == "fixed"]
-    _print_rows(screen, rows)
+    if len(outline.targets) >= _FEWEST_FOR_A_MATRIX:
+        _print_matrix(screen, outline)
+    _print_findings(screen, outline, [c for c in outline.news() if c.kind != "better"])
     screen.line()
     screen.line(f"Checks: {outline.counts() or 'none'}, in {duration(run.seconds)}.")
-    if command := next(filter(None, map(outline.replay, outline.groups["blocking"])), None):
+    blocking = (entry for entry in outline.urgent if entry.group == "blocking")
+    if command := next(filter(None, map(outline.replay, blocking)), None):
         screen.line("Replay: ", command)
     screen.report(out_dir)
 
 
-def print_changes(verdict: Verdict) -> None:
-    """Every change that blocks, and the first few of each other kind."""
-    screen = Screen()
-    screen.verdict(verdict)
-    several = len(set(map(target_of, verdict.changes))) > 1
-    seen: Counter[str] = Counter()
-    width = max((len(change.kind) for change in verdict.changes), default=0)
-    if verdict.changes:
-        screen.line()
-    for change in sorted(verdict.changes, key=lambda change: (not change.blocks, change.kind)):
-        seen[change.kind] += not change.blocks
-        if seen[change.kind] <= _MOST_LISTED:
-            where = f" ({target_of(change)})" if several else ""
-            screen.status(change.kind, (change.check or "all cases") + where, change.reason, width)
-    for kind, count in seen.items():
-        if count > _MOST_LISTED:
-            screen.line(f"and {count - _MOST_LISTED:,} more that are {kind}")
+def print_changes(run: Run) -> None:
+    """What keeps the run from passing, by cause, and then the other changes."""
+    outline = Outline(run, None)
+    same = [c for c in outline.verdict.changes if c.kind in ("still failing", "new")]
+    _print_findings(Screen(), outline, outline.news() + same)
 
 
-def _print_rows(screen: Screen, rows: list[tuple[str, str, str]]) -> None:
-    if rows:
+def _print_findings(screen: Screen, outline: Outline, news: list[Change]) -> None:
+    screen.verdict(outline.verdict)
+    causes, shown = outline.causes[:_MOST_LISTED], news[:_MOST_LISTED]
+    words = [*(cause.lead.word for cause in causes), *(change.kind for change in shown)]
+    width = max(map(len, words), default=0)
+    if words:
         screen.line()
-    width = max((len(word) for word, _, _ in rows[:_MOST_LISTED]), default=0)
-    for row in rows[:_MOST_LISTED]:
-        screen.status(*row, width)
-    if len(rows) > _MOST_LISTED:
-        screen.line(f"and {len(rows) - _MOST_LISTED:,} more")
+    for cause in causes:
+        screen.status(cause.lead.word, outline.where(cause.lead), cause.lead.sentence, width)
+        names = list(dict.fromkeys(entry.name for entry in cause.others))
+        named = ", ".join(names[:_MOST_NAMED]) + (", ..." if names[_MOST_NAMED:] else "")
+        for detail in filter(None, (cause.hint, named and f"{cause.also}: {named}")):
+            screen.line(" " * (width + 1), (detail, "dim"))
+    for change in shown:
+        where = f" ({target_of(change)})" if outline.several else ""
+        screen.status(change.kind, (change.check or "all cases") + where, change.reason, width)
+    if rest := len(outline.causes) + len(news) - len(words):
+        screen.line(f"and {rest:,} more")
+
+
+def _print_matrix(screen: Screen, outline: Outline) -> None:
+    one_engine = len({(key.engine, key.options) for key in outline.targets}) == 1
+    rows = [
+        [key.model if one_engine else str(key), *(entry.word if entry else "" for entry in cells)]
+        for key, cells in outline.matrix().items()
+    ]
+    screen.table([outline.targets[0].engine if one_engine else "", *outline.scenarios], rows)
+    screen.line()
 
 
 class Progress:
@@ -136,6 +147,7 @@ class Progress:
         self._total, self._done, self._requests = total_units, 0, 0
         self._statuses: Counter[str] = Counter()
         self._tested: TargetKey | None = None
+        self._said: dict[str, str] = {}  # each error that was printed, and its first check
         self._last_line = time.monotonic()
         self._lock = threading.Lock()
 
@@ -156,11 +168,17 @@ class Progress:
     def check(self, check: Check) -> None:
         with self._lock:
             self._statuses[check.status] += 1
-            if self._statuses[check.status] <= _MOST_PROGRESS_LINES:
+            message = shared_message(check)
+            first = self._said.get(message or "")
+            if message:
+                self._said.setdefault(message, check.id)
+            is_noise = first and check.code in START_CODES and not check.evidence.exchanges
+            if self._statuses[check.status] <= _MOST_PROGRESS_LINES and not is_noise:
                 if self._tested != target_of(check):
                     self._tested = target_of(check)
                     self._screen.line((str(self._tested), "dim"))
-                self._screen.status(check.status, check.id, check.reason)
+                reason = f"The same as {first}." if first else check.reason
+                self._screen.status(check.status, check.id, reason)
                 self._last_line = time.monotonic()
             self._update()
 

@@ -1,11 +1,11 @@
-"""A check's evidence as processes to start, and as the plain data that `script.claims` judges."""
+"""A check's evidence as processes to start."""
 
 import itertools
 
-from harness.claims.judge import Json, judge
+from harness.claims.judge import judge_all
 from harness.core.cards import Card
 from harness.core.check import Check, Evidence
-from harness.core.generation import Exchange
+from harness.core.expectation import outcome, plain_claims
 
 # Indexes into the evidence's exchanges. Those of one step are in flight together.
 Step = tuple[int, ...]
@@ -38,39 +38,9 @@ def processes(evidence: Evidence) -> list[list[Step]]:
     ]
 
 
-def label(exchange: Exchange, index: int) -> str:
-    return exchange.label or f"request {index + 1}"
-
-
-def outcome(exchange: Exchange, index: int, *, alive: bool = False) -> Json:
-    named = {"label": label(exchange, index)}
-    if failure := exchange.failure:
-        return named | {"failure": failure.kind, "message": failure.message, "alive": alive}
-    answer = exchange.answer
-    counts = answer.model_dump(include={"finish_reason", "prompt_tokens", "completion_tokens"})
-    text = "".join(answer.chunks or [answer.text])
-    return named | counts | {"text": text, "memory": exchange.memory}
-
-
-def claims(check: Check, card: Card) -> list[Json]:
-    """The check's claims, each marked if it was `broken` when the check was made."""
+def shows_in_requests(check: Check, card: Card) -> bool:
+    """False for a check that passed, and for a few of format 1, which state no claim that fails."""
     evidence = check.evidence
-    recorded = [outcome(exchange, index) for index, exchange in enumerate(evidence.exchanges)]
-    plain = []
-    for claim in evidence.claims:
-        fields = claim.model_dump(exclude_none=True)
-        compared = [evidence.exchanges[i] for i in (claim.of, claim.other) if i is not None]
-        streamed = {exchange.request.stream for exchange in compared}
-        if claim.kind == "text" or (claim.kind == "same_text" and len(streamed) == 2):
-            fields["trimmed"] = True
-        if claim.kind == "cer":
-            fields["expected"] = evidence.expected or ""
-        if claim.kind in ("cer", "copies") and card.strip:
-            fields["strip"] = list(card.strip)
-        plain.append(fields | {"broken": judge(fields, recorded)[0] == "fail"})
-    return plain
-
-
-def shows_in_answers(check: Check, card: Card) -> bool:
-    """False for a check that passed, or that rests on logits or on a baseline."""
-    return any(claim["broken"] for claim in claims(check, card))
+    outcomes = [outcome(exchange, index) for index, exchange in enumerate(evidence.exchanges)]
+    is_probed = any(claim.kind in ("observed", "close") for claim in evidence.claims)
+    return is_probed or judge_all(plain_claims(evidence, card), outcomes).status == "fail"

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from harness.core import markdown
+from harness.core.expectation import label
 from harness.core.generation import Exchange
 from harness.core.request import Request
-from harness.reproduce import evidence as plain
-from harness.reproduce.ports import input_file
+from harness.reproduce.evidence import processes
 from harness.reproduce.record import Reproduction
-from harness.reproduce.standalone import SCRIPT_FILE, install_command
+from harness.reproduce.standalone import SCRIPT_FILE, input_file, install_command
 
 ISSUE_FILE = "issue.md"
 # A code host takes about 65,000 characters, and a looping answer alone can be half of that.
@@ -24,7 +24,7 @@ def issue_markdown(reproduction: Reproduction, needs: list[str]) -> str:
         markdown.text(check.reason),
         "#### Requests",
     ]
-    for number, steps in enumerate(plain.processes(evidence), 1):
+    for number, steps in enumerate(processes(evidence), 1):
         indexes = [index for step in steps for index in step]
         first = evidence.exchanges[indexes[0]]
         whose = "" if first.engine == check.engine else f", on the reference {first.engine}"
@@ -68,12 +68,12 @@ def issue_markdown(reproduction: Reproduction, needs: list[str]) -> str:
 
 def _exchange(exchange: Exchange, index: int) -> str:
     request, failure = exchange.request, exchange.failure
-    lines = [plain.label(exchange, index) + (", overlapped" if exchange.overlapped else "")]
+    lines = [label(exchange, index) + (", overlapped" if exchange.overlapped else "")]
     for message in request.messages:
         parts = [p if isinstance(p, str) else f"[{input_file(p)}]" for p in message.parts]
         lines.append(f"  {message.role}: {_cut(' '.join(parts), 300)}")
     lines.append(f"  settings: {_settings(request)}")
-    told = f"{failure.kind}: {failure.message}" if failure else exchange.text
+    told = f"{failure.kind}: {failure.message}" if failure else exchange.said
     return "\n".join([*lines, f"  -> {_cut(told, 500)}"])
 
 

@@ -1,15 +1,24 @@
 """The checks for a request body from a bug report. None of them needs a reference text."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
-from harness.core.check import Claim, Evidence
+from harness.core.expectation import expect
 from harness.core.generation import Exchange
 from harness.core.request import Request
 from harness.core.text import quoted
 from harness.reproduce.replay import SCENARIO_NAME
 from harness.scenarios.consistency import consistent, run_history
-from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, held, unanswered
+from harness.scenarios.scenario import (
+    Finding,
+    Planned,
+    Scenario,
+    Subject,
+    judged,
+    skipped,
+    unanswered,
+)
 from harness.scoring.text import score
 
 
@@ -28,39 +37,34 @@ def _first(subject: Subject, request: Request) -> Exchange:
 
 def _answers(subject: Subject, request: Request) -> Finding:
     first = _first(subject, request)
+    finding = unanswered(subject, [first])
     if first.failure:
-        return unanswered(subject, [first])
-    evidence = Evidence(exchanges=(first,), actual=first.text)
-    return Finding("pass", f"The request was answered with {quoted(first.text, 200)}", evidence)
+        return finding
+    passed = f"The request was answered with {quoted(first.said, 200)}"
+    return finding.reworded(passed).showing(actual=first.said)
 
 
 def _no_loop(subject: Subject, request: Request) -> Finding:
     first = _first(subject, request)
     if first.failure:
-        return Finding("skip", "The request got no answer")
-    scored = score(subject.card.stripped(first.text), None)
-    if (loop := scored.loop) is None:
-        return held("The answer does not loop", first)
-    reason = f"The answer loops, with {loop.copies} copies of {quoted(loop.passage)}"
-    evidence = Evidence(
-        exchanges=(first,),
-        focus=0,
-        claims=(Claim(kind="copies", of=0, passage=loop.passage, value=max(loop.copies // 2, 1)),),
-        actual=first.text,
-    )
+        return skipped("The request got no answer")
+    finding = judged(subject, "The answer does not loop", expect("no_loop", first))
+    if finding.passed:
+        return finding
+    finding = replace(finding, score=score(subject.card.stripped(first.content), None))
     if subject.reference is None:
-        return Finding("fail", f"{reason}; --against tells if the model does it", evidence, scored)
+        return replace(finding, reason=f"{finding.reason}; --against tells if the model does it")
     control = subject.reference.fresh(request, "the request, on the reference")
-    evidence = evidence.replace(exchanges=(first, control))
-    if score(subject.card.stripped(control.text), None).loop:
-        shared = f"{reason}, and so does {control.engine}'s: it is the model's behaviour"
-        return Finding("pass", shared, evidence, scored)
-    return Finding("fail", f"{reason}, and {control.engine}'s does not", evidence, scored)
+    finding = finding.showing(exchanges=(first, control))
+    if score(subject.card.stripped(control.content), None).loop:
+        shared = f"{finding.reason}, and so does {control.engine}'s: it is the model's behaviour"
+        return Finding("pass", shared, finding.evidence.replace(claims=()), finding.score)
+    return replace(finding, reason=f"{finding.reason}, and {control.engine}'s does not")
 
 
 def _same_again(subject: Subject, request: Request) -> Finding:
     if _first(subject, request).failure:
-        return Finding("skip", "The request got no answer")
+        return skipped("The request got no answer")
     # Not every engine honours a seed, and a sample may differ with no fault.
     greedy = request.sampled(temperature=0.0)
     how = "" if greedy == request else ", at temperature 0"

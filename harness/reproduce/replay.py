@@ -6,22 +6,28 @@ from functools import partial
 from pathlib import Path
 
 from harness.cases.datasets import bundled_cases
-from harness.claims.judge import Json, judge_all
 from harness.core.case import Case
-from harness.core.check import Evidence
+from harness.core.check import Claim, Evidence
 from harness.core.errors import UsageError
-from harness.core.generation import Exchange, Failure
+from harness.core.expectation import label
+from harness.core.generation import Exchange, Probe
 from harness.core.request import Request
-from harness.reproduce import evidence as plain
+from harness.core.text import counted
+from harness.reproduce.evidence import processes, shows_in_requests
 from harness.reproduce.record import REPRODUCTION_FILE, Reproduction, read_reproduction
 from harness.scenarios import NAMES, find_scenarios
-from harness.scenarios.margins import margin_between
-from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, sentence
+from harness.scenarios.comparing import same
+from harness.scenarios.scenario import (
+    Finding,
+    Planned,
+    Scenario,
+    Subject,
+    judge_evidence,
+    skipped,
+)
 
 SCENARIO_NAME = "replay"
-CONTROLS = 2
-# What these expect was read off one model's answer.
-_MODEL_BOUND = ("text", "prompt_tokens", "contains")
+_MODEL_BOUND = ("text", "prompt_tokens", "contains", "differs", "avoids", "observed", "close")
 
 
 def reproduction_scenario(paths: Sequence[Path]) -> Scenario:
@@ -50,99 +56,69 @@ def replay_scenario(reproductions: Mapping[str, Reproduction], tries: int = 1) -
 
 def replay(subject: Subject, reproduction: Reproduction, tries: int = 1) -> Finding:
     """A failure if the fault shows in any of the tries."""
-    by_claims = plain.shows_in_answers(reproduction.check, reproduction.tested.card)
+    check, shows = reproduction.check, subject.driver.info.shows
+    # Another engine may not show the values that a cross-check looked at, but can be checked anew.
+    can_show = all(c.details.get("field") in (None, *shows) for c in check.evidence.claims)
+    by_claims = can_show and shows_in_requests(check, reproduction.tested.card)
     for _ in range(tries):
         finding = (_send_again if by_claims else _run_scenario_again)(subject, reproduction)
-        if finding.status != "pass":
+        if not finding.passed:
             break
-    return replace(finding, inputs=reproduction.check.fingerprint())
+    return replace(finding, inputs=check.fingerprint())
 
 
 def _send_again(subject: Subject, reproduction: Reproduction) -> Finding:
     check, card = reproduction.check, reproduction.tested.card
     same_model = subject.card.name == card.name
-    claims = [c for c in plain.claims(check, card) if same_model or c["kind"] not in _MODEL_BOUND]
-    if not any(claim["broken"] for claim in claims):
-        return Finding("skip", f"What it expects holds for {card.name} only")
-    exchanges, alive = _send(subject, reproduction, same_model)
-    outcomes = [plain.outcome(one, i, alive=i in alive) for i, one in enumerate(exchanges)]
-    status, reason, claim = judge_all(claims, outcomes)
-    focus = claim["of"] if claim else check.evidence.focus
-    other = exchanges[claim["other"]] if claim and "other" in claim else None
-    wrong = None if focus is None else exchanges[focus]
-    evidence = Evidence(
-        exchanges=exchanges,
-        focus=focus if status != "pass" else None,
-        claims=check.evidence.claims,
-        expected=other.text if other and other.generation else check.evidence.expected,
-        actual=wrong.text if wrong and wrong.generation else None,
-        facts={"First seen": f"{check.id} on {check.engine} with {check.model}: {check.reason}"},
-        log=wrong.failure.log if wrong and wrong.failure else "",
-    )
-    if claim is None:
-        sent = "1 request" if len(exchanges) == 1 else f"{len(exchanges)} requests"
-        return Finding("pass", f"The fault of {check.id} does not show in its {sent}", evidence)
-    finding = Finding(status, sentence(reason), evidence)
-    return _controlled(subject, finding, claim) if status == "fail" else finding
+    claims = [c for c in check.evidence.claims if same_model or not _is_model_bound(c)]
+    if not claims:
+        return skipped(f"What it expects holds for {card.name} only")
+    exchanges = _send(subject, reproduction, same_model)
+    evidence = Evidence(exchanges=exchanges, claims=claims, expected=check.evidence.expected)
+    finding = judge_evidence(subject, evidence)
+    for claim in finding.evidence.claims:
+        actual, expected = exchanges[claim.of], exchanges[claim.other or 0]
+        if claim.kind == "same_text" and expected.engine == actual.engine and actual.generation:
+            # Unequal texts are no fault if they part at a tie, or if the engine varies by itself.
+            before = [one for one in exchanges if one.process == actual.process]
+            context = [one for one in before if one is not expected]
+            finding = same(subject, actual, expected, claim.says, context=context, **claim.details)
+    passed = f"The fault of {check.id} does not show in its {counted(len(exchanges), 'request')}"
+    seen = f"{check.id} on {check.engine} with {check.model}: {check.reason}"
+    return finding.reworded(passed).showing({"First seen": seen})
 
 
-def _send(
-    subject: Subject, reproduction: Reproduction, same_model: bool
-) -> tuple[list[Exchange], set[int]]:
-    """The new exchanges, and which of them left their process alive."""
+def _is_model_bound(claim: Claim) -> bool:
+    """Whether what it expects was read off one model's answer."""
+    return claim.kind in _MODEL_BOUND or "until" in claim.details
+
+
+def _send(subject: Subject, reproduction: Reproduction, same_model: bool) -> list[Exchange]:
     recorded = reproduction.check.evidence.exchanges
-    exchanges, alive = list(recorded), set()
+    exchanges = list(recorded)
 
     def request(index: int) -> Request:
         asked = recorded[index].request
-        # Log-probabilities are in no claim, and another model may size its images another way.
-        offered = "logprobs" in subject.driver.info.features
+        # Another model may size its images another way.
         return asked.replace(
-            logprobs=asked.logprobs if offered else 0,
+            logprobs=asked.logprobs if subject.offers("logprobs") else 0,
             longest_edge=asked.longest_edge if same_model else None,
         )
 
-    for steps in plain.processes(reproduction.check.evidence):
+    for steps in processes(reproduction.check.evidence):
         of_reference = recorded[steps[0][0]].engine != reproduction.check.engine
         driver = subject.reference if of_reference else subject.driver
-        if of_reference and same_model:
-            continue  # its answers stand
-        if driver is None:
-            lack = Failure(kind="unsupported", message=subject.no_reference)
-            for index in (index for step in steps for index in step):
-                exchanges[index] = recorded[index].replace(generation=None, failure=lack)
-            continue
+        if driver is None or (of_reference and same_model):
+            continue  # no claim is on the reference's answers
         with driver.history() as history:
             for step in steps:
-                requests = [request(index) for index in step]
-                labels = [plain.label(recorded[index], index) for index in step]
-                if len(step) > 1:
-                    answers = history.overlap(requests, labels)
-                else:
-                    answers = [history.ask(requests[0], labels[0])]
+                labels = [label(recorded[index], index) for index in step]
+                observe = [name for name in recorded[step[0]].observe if name in driver.info.shows]
+                force = recorded[step[0]].force if "force" in driver.info.features else None
+                answers = history.send([*map(request, step)], labels, Probe(tuple(observe), force))
                 for index, answer in zip(step, answers, strict=True):
                     exchanges[index] = answer
-                alive |= set(step) if history.can_take(requests[0]) else set()
-    return exchanges, alive
-
-
-def _controlled(subject: Subject, failure: Finding, claim: Json) -> Finding:
-    """Unequal texts are no fault if they part at a tie, or if the engine varies by itself."""
-    evidence = failure.evidence
-    if claim["kind"] != "same_text" or evidence.actual is None:
-        return failure
-    expected = evidence.exchanges[claim["other"]]
-    if expected.failure or expected.engine != subject.driver.setup.engine:
-        return failure
-    if subject.driver.info.restartable:
-        controls = [subject.driver.control(expected.request, "a control") for _ in range(CONTROLS)]
-        if len({one.text for one in controls}) > 1:
-            reason = "The engine varies by itself, so its answers cannot be compared"
-            return Finding("error", reason, evidence)
-    margin = margin_between(subject, expected, evidence.actual)
-    if margin and margin.is_tie:
-        return Finding("pass", f"The answers part at {margin}", evidence)
-    return failure
+    return exchanges
 
 
 def _run_scenario_again(subject: Subject, reproduction: Reproduction) -> Finding:
@@ -154,7 +130,8 @@ def _run_scenario_again(subject: Subject, reproduction: Reproduction) -> Finding
             for name, find in scenario.checks(subject, case):
                 if f"{scenario.name}/{name}" == check.id:
                     return find()
-    return Finding("error", f"{check.id} makes no claim that its requests could show again")
+    reason = f"{check.id} makes no claim that its requests could show again"
+    return Finding("error", reason, code="inconclusive")
 
 
 def _cases(reproduction: Reproduction) -> Iterator[Case]:

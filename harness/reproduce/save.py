@@ -7,9 +7,14 @@ from harness.core.errors import UsageError
 from harness.core.files import unwritable, write_atomically
 from harness.core.stored import read_json
 from harness.reproduce.issue import ISSUE_FILE, issue_markdown
-from harness.reproduce.ports import INPUTS_FOLDER, input_file
 from harness.reproduce.record import REPRODUCTION_FILE, Reproduction
-from harness.reproduce.standalone import MODEL_FOLDER, SCRIPT_FILE, write_script
+from harness.reproduce.standalone import (
+    INPUTS_FOLDER,
+    MODEL_FOLDER,
+    SCRIPT_FILE,
+    input_file,
+    write_script,
+)
 from harness.runs.store import IMAGES_FOLDER, keep_images
 
 

@@ -1,123 +1,167 @@
-"""Putting a reproduction's script together: its data, its engine, the claims and the runner."""
+"""Writing `reproduce.py`: the case as data, and below it the code that runs and judges it."""
 
-import ast
 import pprint
 import re
 import shlex
 import shutil
 import sys
 import textwrap
+from dataclasses import asdict
 from pathlib import Path
 
-from harness.claims.judge import Json
+from harness.core.engine import Setup
+from harness.core.errors import UsageError
+from harness.core.expectation import label, outcome, plain_claims
 from harness.core.files import write_atomically
+from harness.core.generation import Exchange, Probe
+from harness.core.request import Image, Request
 from harness.core.text import printable
-from harness.environments.releases import PACKAGES
-from harness.reproduce import evidence as plain
-from harness.reproduce import script
-from harness.reproduce.ports import Port, port_for
+from harness.engines.http.engine import client_settings
+from harness.engines.http.flags import variables
+from harness.engines.registry import find_recipe, packages
+from harness.engines.spec import WorkerRecipe
+from harness.engines.workers.engine import PLUGIN_WORKER
+from harness.engines.workers.protocol import Json
+from harness.reproduce.embedding import LOADER, PREFIX, embed, embedded_name
+from harness.reproduce.evidence import processes as processes_of
+from harness.reproduce.evidence import shows_in_requests
 from harness.reproduce.record import Reproduction
 from harness.runs.record import Tested
 
 SCRIPT_FILE = "reproduce.py"
 MODEL_FOLDER = "model"
+INPUTS_FOLDER = "inputs"
 _PINNED = ("mlx", "mlx-lm", "transformers", "torch", "torchvision")
+_SERVER = "harness.reproduce.server:Server"
 
 
 def write_script(reproduction: Reproduction, folder: Path) -> list[str]:
     """Write the script, and a twin's files. Returns paragraphs on what it needs in order to run."""
     tested, check = reproduction.tested, reproduction.check
-    port = port_for(tested)
     exchanges = check.evidence.exchanges
     # A reference's answers stand as recorded, and so does what could never be sent.
     recorded = {
-        index: plain.outcome(one, index)
+        index: outcome(one, index)
         for index, one in enumerate(exchanges)
         if one.engine != check.engine or (one.failure and one.failure.kind == "unsupported")
     }
-    models: dict[int | None, Json] = {}
+    engines: dict[int | None, Json] = {}  # by image size, which is fixed when a process starts
     processes = []
-    for steps in plain.processes(check.evidence):
-        sent = [
-            [
-                {"number": index, "label": plain.label(exchanges[index], index)}
-                | port.request(exchanges[index].request)
-                for index in step
-            ]
-            for step in steps
-            if step[0] not in recorded
-        ]
-        edge = exchanges[steps[0][0]].request.longest_edge or tested.card.longest_edge
+    for steps in processes_of(check.evidence):
+        sent = [[_sent(exchanges[i], i) for i in step] for step in steps if step[0] not in recorded]
+        card = tested.card.for_request(exchanges[steps[0][0]].request)
+        setup, edge = tested.setup.replace(card=card), card.longest_edge
         if sent:
-            if edge not in models:
-                models[edge] = _model(port, edge, folder, f"-{edge}" if models else "")
-            first = next(iter(models.values()))
-            changed = {name: v for name, v in models[edge].items() if v != first[name]}
-            processes.append({"steps": sent} | ({"model": changed} if changed else {}))
-    model = next(iter(models.values()), {})
+            if edge not in engines:
+                suffix = f"-{edge}" if engines else ""
+                engines[edge] = _engine(tested, setup, folder, MODEL_FOLDER + suffix)
+            first = next(iter(engines.values()))
+            changed = {name: v for name, v in engines[edge].items() if v != first.get(name)}
+            processes.append({"steps": sent} | ({"engine": changed} if changed else {}))
+    engine = next(iter(engines.values()), {})
     data = {
-        "MODEL": model,
         "PROCESSES": processes,
-        "CLAIMS": plain.claims(check, tested.card),
+        "CLAIMS": plain_claims(check.evidence, tested.card),
         "RECORDED": recorded,
+        "ENGINE": engine,
         "TIME_LIMIT": tested.setup.time_limit,
+        "DEFAULTS": {
+            "request": Request(messages=()).model_dump(mode="json"),
+            "probe": asdict(Probe()),
+        },
     }
-    needs = _needs(tested, model, [edge for edge in models if edge])
-    if not plain.shows_in_answers(check, tested.card):
+    needs = _needs(tested, engine, [edge for edge in engines if edge])
+    if not shows_in_requests(check, tested.card):
         data["CLAIMS"] = []
         needs.append(
             "The answers alone do not decide this check, so the script prints them and exits "
             "with 3. 'harness replay' on this folder judges it."
         )
-    write_atomically(folder / SCRIPT_FILE, _source(reproduction, port, data, needs))
+    write_atomically(folder / SCRIPT_FILE, _source(reproduction, data, needs))
     return needs
 
 
-def _model(port: Port, edge: int | None, folder: Path, suffix: str) -> Json:
-    setup = port.tested.setup
-    model = port.model(setup.replace(card=setup.card.replace(longest_edge=edge)))
-    for name, source in model.items():
-        if not isinstance(source, Path):
-            continue
-        if setup.card.twin is None:
-            at_home = source.is_relative_to(Path.home())
-            model[name] = f"~/{source.relative_to(Path.home())}" if at_home else str(source)
-            continue
-        model[name] = MODEL_FOLDER + suffix + ("" if source.is_dir() else f"/{source.name}")
-        if source.is_dir():
-            hidden = shutil.ignore_patterns(".*")
-            shutil.copytree(source, folder / model[name], ignore=hidden, dirs_exist_ok=True)
-        else:
-            write_atomically(folder / model[name], source.read_bytes())
-    return model
+def input_file(image: Image) -> str:
+    """Where a reproduction keeps an image under a name that a person can open and attach."""
+    ending = re.search(r"\.([A-Za-z0-9]{1,8})\Z", image.name)
+    stem = re.sub(r"\W+", "-", image.label, flags=re.ASCII)[:24] or "image"
+    return f"{INPUTS_FOLDER}/{stem}-{image.digest[:8]}.{ending[1].lower() if ending else 'png'}"
+
+
+def _sent(exchange: Exchange, index: int) -> Json:
+    request = exchange.request.model_dump(mode="json", exclude_defaults=True)
+    for message, fields in zip(exchange.request.messages, request["messages"], strict=True):
+        fields["parts"] = [
+            part if isinstance(part, str) else {"file": input_file(part), **part.model_dump()}
+            for part in message.parts
+        ]
+    sent = {"number": index, "label": label(exchange, index), "request": request}
+    probe = {name: v for name in ("observe", "force") if (v := getattr(exchange, name))}
+    return sent | ({"probe": probe} if probe else {})
+
+
+def _engine(tested: Tested, setup: Setup, folder: Path, model_folder: str) -> Json:
+    """The worker that drives the engine, with its settings. A twin's files are copied."""
+    recipe = None if setup.is_url else find_recipe(setup)
+    files = recipe.files if recipe else {}
+    engine: Json = {
+        name: _portable(path) if not setup.card.twin else _copied(path, folder, model_folder)
+        for name, path in files.items()
+    }
+    if isinstance(recipe, WorkerRecipe):
+        worker = recipe.worker if recipe.worker == PLUGIN_WORKER else embedded_name(recipe.worker)
+        return {"worker": worker} | engine | recipe.settings
+    if tested.info is None or tested.info.wire is None:
+        raise UsageError(f"The record does not say how {setup.engine} was spoken to. Run it again.")
+    engine |= {"url": "" if recipe else setup.engine, "time_limit": setup.time_limit}
+    client = client_settings(setup, tested.info)
+    if recipe:
+        engine |= {"command": recipe.command, "env": recipe.variables | variables(setup)}
+        named = {str(path): f"<{name}>" for name, path in files.items()}
+        client["model"] = recipe.model or named.get(client["model"], client["model"])
+    return {"worker": embedded_name(_SERVER)} | engine | client
+
+
+def _portable(path: Path) -> str:
+    return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
+
+
+def _copied(source: Path, folder: Path, name: str) -> str:
+    if source.is_dir():
+        hidden = shutil.ignore_patterns(".*")
+        shutil.copytree(source, folder / name, ignore=hidden, dirs_exist_ok=True)
+        return name
+    write_atomically(folder / name / source.name, source.read_bytes())
+    return f"{name}/{source.name}"
 
 
 def install_command(tested: Tested) -> str | None:
     """The command that installs the engine's release, beside the libraries that it ran with."""
-    package, versions = PACKAGES.get(tested.setup.name), tested.info.versions if tested.info else {}
-    if package not in versions:
+    package = packages().get(tested.setup.name)
+    versions = tested.info.versions if tested.info else {}
+    if package is None or package.name not in versions:
         return None
-    extra = "[server]" if tested.setup.name == "llama-cpp-server" else ""
     wanted = []
-    for name in dict.fromkeys((package, *_PINNED)):
+    for name in dict.fromkeys((package.name, *_PINNED)):
         version = versions.get(name, "").partition("+")[0]
         # A commit's hash is no release.
         if re.fullmatch(r"\d+\.[\w.]+", version):
             backend = "[cpu]" if name == "mlx" and sys.platform == "linux" else ""
-            wanted.append(f"{name}{extra if name == package else backend}=={version}")
-        elif name == package:
+            named = package.requirement() if name == package.name else name + backend
+            wanted.append(f"{named}=={version}")
+        elif name == package.name:
             wanted.append("./CHECKOUT")
     return shlex.join(["pip", "install", *wanted])
 
 
 def _needs(tested: Tested, model: Json, edges: list[int]) -> list[str]:
     card, needs = tested.card, []
-    if "class" in model:
+    if "plugin" in model:
         return [f"The engine {tested.setup.name} runs on vlm-harness, which has to be installed."]
     if model.get("url"):
         needs.append("The server has to be running; --set url=ADDRESS names another.")
     elif "command" in model:
-        needs.append("It starts the server by MODEL's command, or uses one at --set url=ADDRESS.")
+        needs.append("It starts the server by ENGINE's command, or uses one at --set url=ADDRESS.")
     if not model.keys() & {"weights", "gguf"}:
         return needs
     if card.twin:
@@ -144,9 +188,9 @@ def _needs(tested: Tested, model: Json, edges: list[int]) -> list[str]:
     return [*needs, f"To get the model on another machine, {'; '.join(steps)}; and pass {named}."]
 
 
-def _source(reproduction: Reproduction, port: Port, data: Json, needs: list[str]) -> str:
+def _source(reproduction: Reproduction, data: Json, needs: list[str]) -> str:
     check, install = reproduction.check, install_command(reproduction.tested)
-    about = [
+    paragraphs = [
         f"{check.id} on {check.engine} with {check.model}: {check.reason}",
         f"Run it with: python {SCRIPT_FILE}. It exits with 1 when the fault shows, 0 when it does "
         "not, and 3 when it cannot tell. Each of PROCESSES loads the engine anew.",
@@ -156,42 +200,25 @@ def _source(reproduction: Reproduction, port: Port, data: Json, needs: list[str]
     # As comments, since no model's text can end one and become code.
     wrapped = [
         textwrap.fill(" ".join(printable(text).split()), 98, break_on_hyphens=False)
-        for text in about
+        for text in paragraphs
     ]
     header = textwrap.indent("\n\n".join(wrapped), "# ", lambda _: True).replace("# \n", "#\n")
-    imports, bodies = {"import sys"}, []
-    for name in (port.script, "files", "../../claims/judge", "runner"):
-        found, body = _split(name)
-        imports |= found
-        bodies.append(body)
     literals = [
         f"{name} = " + pprint.pformat(value, width=96, sort_dicts=False, compact=True)
         for name, value in data.items()
     ]
+    modules = ["harness.reproduce.runner"]
+    if (worker := data["ENGINE"].get("worker", "")).startswith(PREFIX):
+        modules.insert(0, "harness" + worker.removeprefix(PREFIX).partition(":")[0])
     parts = [
         # Python reads an encoding from the first two lines, so they hold no text but ours.
         f"#!/usr/bin/env python3\n# A reproduction, written by vlm-harness.\n#\n{header}",
         "from __future__ import annotations",
-        "\n".join(sorted(imports, key=lambda line: (line.startswith("from"), line))),
+        "import importlib.util\nimport re\nimport sys\nfrom math import inf, nan",
         *literals,
-        *(f"\n{body}" for body in bodies),
-        '\nif __name__ == "__main__":\n'
-        "    sys.exit(main(Case(MODEL, PROCESSES, CLAIMS, RECORDED, TIME_LIMIT), Engine))\n",
+        f"\n{LOADER}",
+        f"from {PREFIX}.reproduce.runner import Case, main",
+        f"sys.exit(main(Case({', '.join(data)})))",
+        f"\n{embed(modules)}",
     ]
     return "\n\n".join(parts)
-
-
-def _split(name: str) -> tuple[set[str], str]:
-    """A part's imports from the standard library, and all that follows them."""
-    source = (Path(script.__file__).parent / f"{name}.py").read_text()
-    nodes = [n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)]
-    # One name a line, so that the parts' imports merge without repeats.
-    lines = {
-        f"from {node.module} import {one.name}"
-        if isinstance(node, ast.ImportFrom)
-        else f"import {one.name}"
-        for node in nodes
-        for one in node.names
-    }
-    kept = {line for line in lines if not line.startswith(("from harness", "from __future__"))}
-    return kept, "\n".join(source.splitlines()[nodes[-1].end_lineno :]).strip()

@@ -9,17 +9,21 @@ from harness.scoring.text import score
 def as_failure(check: Check, change: Change, thresholds: Thresholds) -> Check:
     """The claim holds for the earlier text, so a reproduction needs no baseline."""
     new, evidence = check.score, check.evidence
-    if check.status != "pass" or new is None:
+    if check.status not in ("pass", "skip") or new is None:
         return check
     old = score(change.before or "", evidence.expected)
     if new.loop and not old.repeats:
-        most = max(new.loop.copies - new.repeats, 2)
-        claim = Claim(kind="copies", of=0, passage=new.loop.passage, value=most)
+        claim = Claim(kind="no_loop", of=0)
     elif new.cer is not None and new.cer > (old.cer or 0.0) + thresholds.cer_jump:
         claim = Claim(kind="cer", of=0, value=round((old.cer or 0.0) + thresholds.cer_jump, 4))
+    elif not new.length:
+        claim = Claim(kind="not_empty", of=0)
     else:
         claim = Claim(kind="finish_reason", of=0, value="stop")
     claims = (claim,) if evidence.exchanges else ()
     return check.replace(
-        status="fail", reason=change.reason, evidence=evidence.replace(claims=claims)
+        status="fail",
+        code=claim.kind,
+        reason=change.reason,
+        evidence=evidence.replace(claims=claims),
     )

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Protocol
 
 from harness.core.check import Check
+from harness.core.engine import Setup
 from harness.core.errors import HarnessError, UsageError
 from harness.core.files import write_atomically
 from harness.core.generation import Exchange
 from harness.engines.driver import Driver
+from harness.engines.registry import DEFAULT_ENGINE
 from harness.runs import store
 from harness.runs.baselines import Baseline, judge
 from harness.runs.executors import Work, run_here, run_on_cluster
@@ -41,13 +43,19 @@ def begin(plan: Plan, out: Path, shard: tuple[int, int] = (1, 1), resume: bool =
         plan=plan.digest(),
         sources=plan.sources(out),
         units=len(plan.units),
+        settings=plan.settings_digest(out),
         narrowed=plan.choices.narrowed,
+        whole=plan.choices.whole,
+        ad_hoc=plan.choices.ad_hoc,
         shards=(shard[0],),
         shard_count=shard[1],
         thresholds=plan.choices.settings.thresholds,
     )
     if resume and (out / RUN_FILE).exists():
-        return _resumable(store.load_run(out), run)
+        saved = store.without_errors(_resumable(store.load_run(out), run))
+        # Repeating a finished run's verdict would vouch for an engine that was asked nothing.
+        if not saved.complete or all(_is_pinned(tested.setup) for tested in saved.tested):
+            return saved
     store.clear(out)
     return run
 
@@ -101,6 +109,11 @@ def finish(
     return saved, stopped
 
 
+def _is_pinned(setup: Setup) -> bool:
+    """Whether a change to the engine would show in the versions or the files that a run records."""
+    return not setup.is_server and bool(setup.version or setup.name == DEFAULT_ENGINE)
+
+
 def _resumable(saved: Run, wanted: Run) -> Run:
     def refuse(what: str) -> UsageError:
         return UsageError(
@@ -111,6 +124,8 @@ def _resumable(saved: Run, wanted: Run) -> Run:
         raise refuse("the engines, models, scenarios, cases or shard have changed")
     if saved.sources != wanted.sources:
         raise refuse("a card, or the files of a model or an engine, have changed")
+    if saved.thresholds != wanted.thresholds or saved.settings not in ("", wanted.settings):
+        raise refuse("the thresholds, known failures, skips or reproductions have changed")
     if saved.machine.get("vlm-harness") != wanted.machine["vlm-harness"]:
         raise refuse("vlm-harness has changed")
     for tested in saved.tested:

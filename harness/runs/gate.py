@@ -3,182 +3,112 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from harness.core.check import Check
-from harness.core.engine import split_engine
-from harness.core.settings import Thresholds
 from harness.core.text import counted
-from harness.runs.record import Change, ChangeKind, Outcome, Run, TargetKey, Verdict, target_of
-from harness.scoring.paired import interval
+from harness.runs.changes import JUDGED, change, check_changes, drift, is_scored
+from harness.runs.failures import UNREADABLE
+from harness.runs.pairing import Pair, counterparts, engine_name, pair_checks
+from harness.runs.record import Change, Outcome, Run, TargetKey, Verdict, target_of
 
-FAILING = ("fail", "known")
+Paired = dict[TargetKey, list[TargetKey]]
 
 
 def gate(
     run: Run, baseline: Run | None = None, *, name: str | None = None, across_engines: bool = False
 ) -> Run:
-    """The run with its verdict. `across_engines` pairs two runs that each have one engine."""
-    earlier = {(target_of(c), c.id): c for c in baseline.checks} if baseline else {}
+    """The run with its verdict. A `name` without a `baseline` is that of a missing file."""
     paired = counterparts(run, baseline or Run(), across_engines)
-    pairs = [
-        (c, next(filter(None, (earlier.get((key, c.id)) for key in paired[target_of(c)])), None))
-        for c in run.checks
-    ]
-    changes = [
-        change
-        for check, before in pairs
-        for change in _changes(check, before, run.thresholds, baseline is not None)
-    ]
-    changes += _drift(pairs, run.thresholds)
-    if baseline and run.complete and len(run.shards) == run.shard_count:
-        changes += _missing(pairs, baseline)
-    outcome, headline = _outcome(run, changes)
-    verdict = Verdict(outcome=outcome, headline=headline, changes=tuple(changes), baseline=name)
+    pairs = pair_checks(run, baseline or Run(), paired)
+    changes = [found for pair in pairs for found in check_changes(pair, run, baseline)]
+    changes += [*drift(pairs, run.thresholds), *_unreadable(pairs)]
+    note = f"The baseline {name} does not exist, so no score was gated." if name else ""
+    if baseline:
+        changes += [*_unpaired(run, baseline, paired), *_missing(run, baseline, paired)]
+        unpaired = [str(key) for key, found in paired.items() if not found]
+        which = unpaired[0] if len(unpaired) == 1 else f"{len(unpaired)} of these models"
+        note = f"The baseline has no results for {which}." if unpaired else ""
+    outcome, headline = _outcome(run, changes, any(map(is_scored, pairs)))
+    verdict = Verdict(
+        outcome=outcome,
+        headline=f"{headline} {note}".strip(),
+        changes=tuple(changes),
+        baseline=name if baseline else None,
+    )
     return run.replace(verdict=verdict)
 
 
-def counterparts(
-    run: Run, baseline: Run, across_engines: bool = False
-) -> dict[TargetKey, list[TargetKey]]:
-    """For each target of the run, the baseline's targets that stand for it, the closest first."""
-    ours, theirs = (list(dict.fromkeys(map(target_of, r.checks))) for r in (run, baseline))
-    single = across_engines and all(len({k.engine for k in keys}) == 1 for keys in (ours, theirs))
-
-    def unversioned(key: TargetKey) -> TargetKey:
-        # A baseline is there to compare versions, so the engine's name alone is enough.
-        return key._replace(engine="" if single else split_engine(key.engine)[0])
-
-    taken, paired = set(map(unversioned, ours)), {}
-    for key in ours:
-        same = [old for old in theirs if unversioned(old)[:2] == unversioned(key)[:2]]
-        # Options may change too, where that leaves no doubt about which earlier set is meant.
-        free = [old for old in same if unversioned(old) not in taken]
-        found = [old for old in same if old.options == key.options]
-        found = found or (free if len({old.options for old in free}) == 1 else [])
-        paired[key] = sorted(found, key=lambda old: old.engine != key.engine)
-    return paired
-
-
-def _change(
-    check: Check,
-    kind: ChangeKind,
-    reason: str,
-    before: Check | None = None,
-    *,
-    blocks: bool = False,
-) -> Change:
-    return Change(
-        kind=kind,
-        reason=reason,
-        **target_of(check)._asdict(),
-        check=check.id,
-        blocks=blocks,
-        before=before.evidence.actual if before else None,
-    )
-
-
-def _changes(
-    check: Check, before: Check | None, thresholds: Thresholds, has_baseline: bool
-) -> Iterator[Change]:
-    comparable = before is not None and before.inputs == check.inputs
-    failed_before = comparable and before is not None and before.status in FAILING
-    # A `known` failure is excused by its entry, which may cover only one stage or reference.
-    accepted = comparable and before is not None and before.status == "fail"
-    if check.status == "fail" and not accepted:
-        yield _change(check, "newly failing", check.reason, before, blocks=True)
-        return
-    if check.status == "fail":
-        yield _change(check, "still failing", check.reason)
-    elif check.status == "pass" and check.listed:
-        yield _change(check, "fixed", "It passes now; remove it from [[known]] in harness.toml.")
-    elif check.status == "pass" and failed_before:
-        yield _change(check, "fixed", "It failed in the baseline and passes now.")
-    elif check.status == "skip" and before and before.status == "pass":
-        yield _change(
-            check, "missing", f"It passed in the baseline, and is skipped: {check.reason}"
-        )
-    if before is None:
-        if has_baseline and check.score:
-            yield _change(check, "new", "The baseline has no score for it.")
-    elif not comparable and check.score:
-        yield _change(check, "not comparable", "Its inputs are not those of the baseline.")
-    elif check.status != "known":
-        yield from _score_changes(check, before, thresholds)
-
-
-def _score_changes(check: Check, before: Check, thresholds: Thresholds) -> Iterator[Change]:
-    new, old = check.score, before.score
-    if new is None or old is None:
-        return
-    jump = _cer_change(check, before) or 0.0
-    rates = f"CER went from {old.cer or 0:.3f} to {new.cer or 0:.3f}."
-    if new.repeats and not old.repeats:
-        worse = f"The answer loops, with {new.repeats} repeats; in the baseline it did not."
-    elif new.truncated and not old.truncated:
-        worse = "The answer runs into the token limit; in the baseline it ended by itself."
-    elif jump > thresholds.cer_jump:
-        worse = rates
-    else:
-        if old.repeats and not new.repeats:
-            yield _change(check, "better", "The baseline's loop is gone.", before)
-        elif jump < -thresholds.cer_jump:
-            yield _change(check, "better", rates, before)
-        return
-    yield _change(check, "worse", worse, before, blocks=True)
-
-
-def _cer_change(check: Check, before: Check | None) -> float | None:
-    if not (before and before.inputs == check.inputs and check.score and before.score):
-        return None
-    new, old = check.score, before.score
-    # Inside a loop one tie changes all that follows, so two loops' rates say nothing.
-    if new.cer is None or old.cer is None or (new.repeats and old.repeats):
-        return None
-    return new.cer - old.cer
-
-
-def _drift(pairs: list[tuple[Check, Check | None]], thresholds: Thresholds) -> Iterator[Change]:
-    groups: dict[tuple[TargetKey, str], list[float]] = defaultdict(list)
+def _unreadable(pairs: list[Pair]) -> Iterator[Change]:
+    """A page that nobody is to blame for is a skip, but a run of mostly such pages is no pass."""
+    pages: dict[TargetKey, list[bool]] = defaultdict(list)
     for check, before in pairs:
-        if (delta := _cer_change(check, before)) is not None:
-            groups[target_of(check), check.scenario].append(delta)
-    for (target, scenario), deltas in groups.items():
-        mean, low, high = interval(deltas)
-        if low > thresholds.cer_drift:
+        unread = check.status == "skip" and check.code in (*UNREADABLE, "refused")
+        accepted = check.listed or is_scored((check, before))
+        if check.scenario == "ocr" and (check.score or unread):
+            pages[target_of(check)].append(unread and not accepted)
+    for target, lost in pages.items():
+        if 2 * sum(lost) > len(lost):
             reason = (
-                f"CER rose by {mean:.3f} on average over {len(deltas)} {scenario} cases "
-                f"(95% interval {low:.3f} to {high:.3f})."
+                f"{sum(lost)} of {counted(len(lost), 'page')} looped, came back empty, were "
+                "misread or were refused. Name a reference with --against to learn whether the "
+                "engine or the model is to blame."
             )
-            yield Change(kind="drift", reason=reason, blocks=True, **target._asdict())
+            yield Change(kind="unreadable", reason=reason, unjudged=True, **target._asdict())
 
 
-def _missing(pairs: list[tuple[Check, Check | None]], baseline: Run) -> Iterator[Change]:
-    """The baseline's checks that this run lacks, in the scenarios that it ran."""
-    matched = [before for _, before in pairs if before]
-    ran = {(target_of(before), before.scenario) for before in matched}
-    seen = {id(before) for before in matched}
-    for check in baseline.checks:
-        if id(check) not in seen and (target_of(check), check.scenario) in ran:
-            yield _change(check, "missing", "It is in the baseline but not in this run.")
-
-
-def _outcome(run: Run, changes: list[Change]) -> tuple[Outcome, str]:
-    counts = run.counts()
-    blocking = sum(change.blocks for change in changes)
-    unfinished = ""
-    if not run.complete:
-        unfinished = f"The run stopped after {len(run.done)} of {run.units} parts; use --resume."
-    shard = (
-        f"shard {run.shards[0]} of {run.shard_count}" if len(run.shards) < run.shard_count else ""
+def _unpaired(run: Run, baseline: Run, paired: Paired) -> Iterator[Change]:
+    """A baseline that stands for nothing in the run gates nothing."""
+    if any(paired.values()) or not paired:
+        return
+    target, known = next(iter(paired)), baseline.targets()
+    # The baseline of harness.toml is that of its matrix, and flags may well name something else.
+    # A server is the exception, since it may answer to several names for one model.
+    same_server = any(t.setup.is_server for t in run.tested) and any(
+        engine_name(key.engine) == engine_name(target.engine) for key in known
     )
+    if not run.ad_hoc or same_server:
+        held = "; ".join(map(str, known[:3])) + ("; and others" if known[3:] else "")
+        reason = (
+            f"No check can be compared: this is {target}, and the baseline holds "
+            f"{held or 'nothing'}. Use the same names, or accept this run."
+        )
+        yield Change(kind="not comparable", reason=reason, unjudged=True, **target._asdict())
+
+
+def _missing(run: Run, baseline: Run, paired: Paired) -> Iterator[Change]:
+    """The baseline's checks that the run lacks, though the user did not leave them out."""
+    if run.narrowed or not run.finished or not any(paired.values()):
+        return
+    made = {(old, c.id) for c in run.checks for old in paired[target_of(c)]}
+    ran = {(old, c.scenario) for c in run.checks for old in paired[target_of(c)]}
+    for check in baseline.checks:
+        key = target_of(check)
+        if (key, check.id) not in made and (run.whole or (key, check.scenario) in ran):
+            reason = "It is in the baseline but not in this run."
+            yield change(check, "missing", reason, unjudged=True)
+
+
+def _outcome(run: Run, changes: list[Change], gated_a_score: bool) -> tuple[Outcome, str]:
+    counts = run.counts()
+    blocking = sum(one.blocks for one in changes)
+    lost = sum(one.unjudged for one in changes if one.check)
+    doubts = {
+        f"The run stopped after {len(run.done)} of {run.units} parts; use --resume.": (
+            not run.complete
+        ),
+        f"{counted(counts['error'], 'check')} could not be made.": counts["error"],
+        f"{counted(lost, 'result')} of the baseline could not be confirmed.": lost,
+        "Most pages could not be read.": any(one.kind == "unreadable" for one in changes),
+        "Nothing was compared with the baseline.": any(
+            one.kind == "not comparable" and not one.check for one in changes
+        ),
+    }
+    doubt = " ".join(sentence for sentence, holds in doubts.items() if holds)
     if blocking:
-        found = f"{counted(blocking, 'problem')} {'blocks' if blocking == 1 else 'block'} the gate."
-        return "failed", f"{found} {unfinished}".strip()
-    if unfinished:
-        return "not judged", unfinished
-    if counts["error"]:
-        return "not judged", f"{counted(counts['error'], 'check')} could not be made."
-    if not (counts["pass"] or counts["fail"] or counts["known"]):
-        return "not judged", "Nothing was checked."
-    old = counts["fail"] + counts["known"]
-    headline = f"{counted(counts['pass'], 'check')} passed" + (f" in {shard}" if shard else "")
-    return "passed", headline + (f"; {old} failed as expected." if old else ".")
+        verb = "blocks" if blocking == 1 else "block"
+        return "failed", f"{counted(blocking, 'check')} {verb} the gate. {doubt}".strip()
+    if doubt or not (gated_a_score or any(counts[status] for status in JUDGED)):
+        return "not judged", doubt or "Nothing was checked."
+    headline = f"{counted(counts['pass'], 'check')} passed"
+    if not run.finished:
+        headline += f" in shard {run.shards[0]} of {run.shard_count}"
+    expected = counts["fail"] + counts["known"]
+    return "passed", headline + (f"; {expected} failed as expected." if expected else ".")

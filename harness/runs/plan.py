@@ -12,9 +12,10 @@ from harness.cases.datasets import bundled_cases, load_dataset
 from harness.core.cards import DEFAULT_MODEL
 from harness.core.case import Case
 from harness.core.engine import Setup
-from harness.core.errors import UsageError
+from harness.core.errors import HarnessError, UsageError
 from harness.core.record import digest
 from harness.core.settings import Matrix, Settings
+from harness.engines.base import StartRefusedError
 from harness.engines.registry import DEFAULT_ENGINE, check_name, find_setup
 from harness.runs.record import Run, TargetKey, target_of
 from harness.scenarios import DEFAULT, find_scenarios
@@ -41,6 +42,8 @@ class Choices:
     thorough: bool = False
     checks: tuple[str, ...] = ()  # patterns of the ids to run; empty is all
     narrowed: bool = False  # to some checks, or to a dataset that the settings need not list
+    whole: bool = False  # the settings' matrix as it is written
+    ad_hoc: bool = False  # another engine or model than the matrix names
     keep_going: bool = False  # an engine that rejects its model or options does not end the run
 
     def selects(self, check_id: str) -> bool:
@@ -74,10 +77,10 @@ class Plan:
         units = (Unit(target, s, case, choices) for s in scenarios for case in _cases_for(s, cases))
         return cls(tuple(units), choices)
 
-    def mistake(self, run: Run) -> UsageError | None:
+    def mistake(self, run: Run) -> HarnessError | None:
         """Bad usage that shows only once the checks have been made."""
         if run.checks and all(check.code == "rejected" for check in run.checks):
-            return UsageError(run.checks[0].reason)
+            return StartRefusedError(run.checks[0].reason)
         for pattern in self.choices.checks if run.shard_count == 1 else ():
             if not (run.counts()["error"] or any(_matches(c.id, pattern) for c in run.checks)):
                 return UsageError(
@@ -113,6 +116,14 @@ class Plan:
             names = (card.weights, card.gguf.model, card.gguf.mmproj, setup.version)
             parts += [card.fingerprint(), *(_files(Path(name), out) for name in names if name)]
         return digest(parts)
+
+    def settings_digest(self, out: Path) -> str:
+        """Of what decides a check's status. The time limit is left out, so that it can be raised."""
+        settings = self.choices.settings
+        deciding = settings.model_dump_json(
+            include={"thresholds", "known", "skips", "strict_skips"}, exclude_defaults=True
+        )
+        return digest([deciding, *(_files(Path(path), out) for path in settings.reproductions)])
 
     def _setups(self) -> list[Setup]:
         return [s for target in self.targets() for s in (target.setup, target.reference) if s]

@@ -23,6 +23,8 @@ ChangeKind = Literal[
     "not comparable",
     "new",
     "missing",
+    "newly skipped",
+    "unreadable",
 ]
 
 
@@ -88,12 +90,13 @@ class Change(Record):
     options: str = ""
     check: str | None = None
     blocks: bool = False
+    unjudged: bool = False  # it shows no fault, but the run cannot pass with it
     before: str | None = None  # the baseline's text
 
 
 class Verdict(Record):
     outcome: Outcome
-    headline: str  # one sentence
+    headline: str  # a sentence or two
     changes: tuple[Change, ...] = ()
     baseline: str | None = None  # the baseline's file name
 
@@ -111,8 +114,12 @@ class Run(Record):
     plan: str = ""  # a digest of the engines, models and inputs, equal for all shards of one run
     units: int = 0  # in the whole plan
     narrowed: bool = False  # by --check or --dataset, so its scenarios may have other checks too
+    whole: bool = False  # the matrix of harness.toml, with no flag that chooses from it
+    ad_hoc: bool = False  # flags named an engine or a model in place of the matrix's
+    has_codes: bool = False  # False in records from before checks had reason codes
     done: dict[int, int] = {}  # the units that this record holds, and how many checks each gave
     sources: str = ""  # a digest of the local files that engines and models came from
+    settings: str = ""  # a digest of the settings that decide a check's status
     shards: tuple[int, ...] = (1,)
     shard_count: int = 1
     seconds: float = 0.0
@@ -130,6 +137,14 @@ class Run(Record):
     @property
     def complete(self) -> bool:
         return all(unit in self.done for unit in self.own_units())
+
+    @property
+    def finished(self) -> bool:
+        """Whether it is complete, and holds every shard."""
+        return self.complete and len(self.shards) == self.shard_count
+
+    def targets(self) -> list[TargetKey]:
+        return list(dict.fromkeys(map(target_of, self.checks)))
 
     def own_units(self) -> list[int]:
         """The numbers of the units in this record's shards."""

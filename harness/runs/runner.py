@@ -141,7 +141,9 @@ def _as_listed(check: Check, unit: Unit) -> Check:
     settings, reference = unit.choices.settings, unit.target.reference
     against = reference.engine if reference else NO_REFERENCE
     if check.status == "skip":
-        if settings.strict_skips and not any(e.covers(check, against) for e in settings.skips):
+        if entry := next((one for one in settings.skips if one.covers(check, against)), None):
+            return check.replace(listed=entry.reason)
+        if settings.strict_skips and not check.score:  # a score is gated whatever its status
             reason = f"{check.reason} harness.toml does not list this skip."
             return check.replace(status="error", reason=reason)
         return check

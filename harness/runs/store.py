@@ -45,6 +45,7 @@ def new_run(tested: Iterable[Tested]) -> Run:
             "cores": str(os.cpu_count()),
         },
         tested=tuple(tested),
+        has_codes=True,
     )
 
 
@@ -95,7 +96,7 @@ def save_run(run: Run, out: Path, originals: Mapping[str, Image] | None = None) 
 
 
 def _went_wrong(check: Check) -> bool:
-    return check.status not in ("pass", "skip")
+    return check.status != "pass" and (check.status != "skip" or check.evidence.focus is not None)
 
 
 def keep_images(checks: Iterable[Check], out: Path, originals: Mapping[str, Image]) -> list[str]:
@@ -135,6 +136,12 @@ def results_of(run: Run) -> list[Result]:
         Result(unit=unit, checks=tuple(itertools.islice(checks, count)))
         for unit, count in run.done.items()
     ]
+
+
+def without_errors(run: Run) -> Run:
+    """The run without the units in which a check could not be made."""
+    kept = [r for r in results_of(run) if all(check.status != "error" for check in r.checks)]
+    return with_results(run.replace(done={}, checks=()), kept)
 
 
 def with_results(run: Run, results: Iterable[Result]) -> Run:

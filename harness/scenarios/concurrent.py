@@ -4,30 +4,31 @@ from collections.abc import Iterator
 
 from harness.core.request import Request
 from harness.scenarios.consistency import consistent
-from harness.scenarios.inputs import describe, image_request, text_only
-from harness.scenarios.scenario import Finding, Planned, Scenario, Subject
+from harness.scenarios.inputs import describe, image_request, in_depth, text_only
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, skipped
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
+    yield "unlike-neighbours", lambda: _together(subject, _unlike(subject))
+    yield "streams", lambda: _together(subject, _streams(subject))
+
+
+def _unlike(subject: Subject) -> list[Request]:
     first, second, third = (image_request(subject, label) for label in "ABC")
-    length = first.sampling.max_tokens
-    unlike = [
-        first.sampled(max_tokens=length * 2),
-        third.sampled(repetition_penalty=3.0),
-        text_only(subject),
-        second,
-    ]
-    yield "unlike-neighbours", lambda: _together(subject, unlike)
-    streams = [request.replace(stream=True) for request in (first, second)]
-    abandoned = third.replace(stream=True, cancel_after=2)
-    yield "streams", lambda: _together(subject, [streams[0], abandoned, streams[1]])
+    longer = first.sampled(max_tokens=first.sampling.max_tokens * 2)
+    return [longer, third.sampled(repetition_penalty=3.0), text_only(subject), second]
+
+
+def _streams(subject: Subject) -> list[Request]:
+    first, second, third = (image_request(subject, label).replace(stream=True) for label in "ABC")
+    return [first, third.replace(cancel_after=2), second]
 
 
 def _together(subject: Subject, requests: list[Request]) -> Finding:
-    if "overlap" not in subject.driver.info.features:
-        return Finding("skip", "The engine takes one request at a time")
-    # Who runs beside whom depends on timing, so cheap subjects get several orders.
-    for turn in range(3 if subject.in_depth else 1):
+    if not subject.offers("overlap"):
+        return skipped("The engine takes one request at a time", "unsupported")
+    # Who runs beside whom depends on timing, so fast engines get several orders.
+    for turn in range(3 if in_depth(subject) else 1):
         order = requests[turn:] + requests[:turn]
         labels = [
             f"request {number} of {len(order)} at once ({describe(request)})"
@@ -37,7 +38,7 @@ def _together(subject: Subject, requests: list[Request]) -> Finding:
             exchanges = history.overlap(order, labels)
         passed = f"{len(order)} overlapping requests are each answered as they are alone"
         finding = consistent(subject, exchanges, passed)
-        if finding.status != "pass":
+        if not finding.passed:
             return _batch_control(subject, finding)
     return finding
 
@@ -45,18 +46,17 @@ def _together(subject: Subject, requests: list[Request]) -> Finding:
 def _batch_control(subject: Subject, finding: Finding) -> Finding:
     """Without log-probabilities, a tie shows as the same change among the request's own copies."""
     evidence = finding.evidence
-    blind = "logprobs" not in subject.driver.info.features
-    if finding.status != "fail" or not blind or evidence.actual is None:
+    if not finding.failed or subject.offers("logprobs") or evidence.actual is None:
         return finding
-    request = evidence.exchanges[0].request
+    request = evidence.exchanges[evidence.focus or 0].request
     with subject.driver.history() as history:
         copies = history.overlap([request] * 3, ["a copy among its own copies"] * 3)
-    if any(copy.generation and copy.text == evidence.actual for copy in copies):
+    if any(copy.generation and copy.said == evidence.actual for copy in copies):
         reason = (
             "The answer changes in the same way among its own copies, so batching and not a "
             "neighbour moves it, and the engine shows no margin to tell whether that is a tie"
         )
-        return Finding("error", reason, evidence)
+        return Finding("skip", reason, evidence, code="inconclusive")
     return finding
 
 

@@ -1,6 +1,8 @@
 """The engine against a reference on the same weights, naming the first stage that differs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 from harness.core.case import Case
 from harness.core.check import Evidence, Status
@@ -9,12 +11,16 @@ from harness.crosscheck.comparison import Conclusion, compare
 from harness.crosscheck.sides import Side, reference_side
 from harness.decoding.case_requests import case_request
 from harness.engines.base import StartError
-from harness.scenarios.scenario import Finding, Planned, Scenario, Subject
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged, skipped
+from harness.scenarios.usage import trusted
 
 BUNDLED_TOKENS, USER_TOKENS = 96, 256
 MOST_TOKENS = 1024  # each step holds a whole vocabulary of logits, twice
 
-_STATUSES: dict[Conclusion, Status] = {"differs": "fail", "the reference is unusable": "error"}
+_UNJUDGED: dict[Conclusion, tuple[Status, str]] = {
+    "not judged": ("skip", "inconclusive"),
+    "the reference is unusable": ("error", "reference"),
+}
 
 
 def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
@@ -24,7 +30,7 @@ def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
 def _crosscheck(subject: Subject, case: Case) -> Finding:
     driver, reference = subject.driver, subject.reference
     if reference is None:
-        return Finding("skip", subject.no_reference)
+        return skipped(subject.no_reference, "no-reference")
     short = case.scenarios or subject.card.twin
     request = case_request(subject.card, case, BUNDLED_TOKENS if short else USER_TOKENS)
     request = request.sampled(max_tokens=min(request.sampling.max_tokens, MOST_TOKENS))
@@ -34,12 +40,19 @@ def _crosscheck(subject: Subject, case: Case) -> Finding:
     except StartError as error:
         reason = f"The reference, {theirs}, is unusable: {first_line(str(error))}"
         facts = {"conclusion": "the reference is unusable"}
-        return Finding("error", reason, Evidence(facts=facts, log=error.log))
+        return Finding("error", reason, Evidence(facts=facts, log=error.log), code="reference")
+    judge = replace(judge, counts_tokens=partial(trusted, replace(subject, driver=reference)))
     # A process of its own, so that state left by another case is not mistaken for a stage.
     with driver.history() as history:
-        found = compare(Side(ours, driver.info, history.ask), judge, request, subject.card)
-    status = _STATUSES.get(found.conclusion, "pass")
-    return Finding(status, found.reason, found.evidence, inputs=request.fingerprint())
+        side = Side(ours, driver.info, history.ask, counts_tokens=partial(trusted, subject))
+        found = compare(side, judge, request, subject.card)
+    status, code = _UNJUDGED.get(found.conclusion, ("pass", ""))
+    finding = Finding(status, found.reason, found.evidence, code=code)
+    if found.claim:
+        ruled = judged(subject, "", found.claim, context=found.evidence.exchanges)
+        finding = replace(finding, status=ruled.status, code=ruled.code, severity=ruled.severity)
+        finding = finding.showing(focus=0, claims=ruled.evidence.claims)
+    return replace(finding, inputs=request.fingerprint())
 
 
 SCENARIO = Scenario("crosscheck", plan_case=_plan_case, max_cases=8)

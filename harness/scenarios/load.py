@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
+from harness.core.expectation import expect
 from harness.core.generation import Exchange
 from harness.core.request import prompt
-from harness.core.text import quoted
+from harness.scenarios.comparing import different, longer
 from harness.scenarios.inputs import image_request
-from harness.scenarios.margins import differ, revealing
-from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, broken, held, unanswered
-
-LONGER = 96  # tokens
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged, skipped
+from harness.scenarios.usage import distrust
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
@@ -24,49 +23,38 @@ def _first_call(subject: Subject, label: str) -> Exchange:
 
 def _answers(subject: Subject) -> Finding:
     first = _first_call(subject, "A")
-    if first.failure and first.failure.kind == "refused":
-        refusal = unanswered(subject, [first])
-        return Finding("fail", refusal.reason, refusal.evidence)
-    if first.text.strip():
-        return held(f"A first call answered {quoted(first.text)}", first)
     # A model may have nothing to say about one image.
-    second = _first_call(subject, "B")
-    if second.text.strip():
-        return held(f"A first call answered {quoted(second.text)}", first, second)
-    return broken("Two images both got an empty answer", "different_text", second, first)
+    tries = [] if first.failure or first.said.strip() else [_first_call(subject, "B")]
+    speaks = expect("not_empty", first, tries=tries, says="Two images both got an empty answer")
+    return judged(subject, "A first call is answered", expect("answers", first), speaks)
 
 
 def _image_adds_tokens(subject: Subject) -> Finding:
     seeing = _first_call(subject, "A")
-    if seeing.answer.prompt_tokens is None:
-        return Finding("skip", "The engine does not count prompt tokens")
     bare = prompt(subject.card.prompt, max_tokens=1)
     blind = subject.driver.fresh(bare, "a first call (text only)")
-    with_image, without = seeing.answer.prompt_tokens, blind.answer.prompt_tokens or 0
-    if with_image > without:
-        return held(
-            f"An image takes the prompt from {without} to {with_image} tokens", blind, seeing
-        )
-    reason = f"The image is ignored: {with_image} prompt tokens with it, and {without} without"
-    return broken(reason, "more_prompt_tokens", seeing, blind)
+    counts = f"from {blind.answer.prompt_tokens} to {seeing.answer.prompt_tokens}"
+    says = "The image is ignored: $got prompt tokens with it, and $wanted without"
+    claim = expect("more_prompt_tokens", seeing, blind, says=says)
+    finding = judged(subject, f"An image takes the prompt {counts} tokens", claim)
+    if finding.failed and (why := distrust(subject, "images") or distrust(subject, "text")):
+        return skipped(f"The usage cannot be trusted, so other evidence is used. {why}", "usage")
+    return finding
 
 
 def _image_changes_answer(subject: Subject) -> Finding:
     # Another size can change the prompt alone, so each pair is of one size. A weak model may
-    # answer one pair alike, so it takes both to fail.
+    # answer one pair alike, and a real one may open every answer alike, so it takes all to fail.
+    says = "The image is ignored: different images get $got"
     for labels in ("AB", "CD"):
         one, other = (_first_call(subject, label) for label in labels)
-        if one.text != other.text:
-            return held(f"Images {' and '.join(labels)} get different answers", one, other)
-    # A real model may open every answer alike, or have one word for every card.
-    closer = [
-        subject.driver.fresh(revealing(subject, e.request.sampled(max_tokens=LONGER)), e.label)
-        for e in (one, other)
-    ]
-    if all(exchange.generation for exchange in closer) and differ(subject, *closer):
-        return held("Images C and D change the probabilities, or a longer answer", *closer)
-    reason = f"The image is ignored: different images get the same answer, {quoted(one.text)}"
-    return broken(reason, "different_text", other, one)
+        if not (finding := different(subject, other, one, says)).failed:
+            return finding.reworded(f"Images {' and '.join(labels)} get different answers")
+    one, other = longer(subject, one), longer(subject, other)
+    if one.failure or other.failure:
+        return finding
+    passed = "Images C and D change the probabilities, or a longer answer"
+    return different(subject, other, one, says).reworded(passed)
 
 
 SCENARIO = Scenario("load", plan)

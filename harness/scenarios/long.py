@@ -4,11 +4,13 @@ import random
 from collections.abc import Iterator
 from functools import partial
 
+from harness.core.expectation import expect
 from harness.core.generation import Exchange
 from harness.core.request import Request, prompt
-from harness.scenarios.inputs import answer_length, code_image
-from harness.scenarios.margins import differ, mismatch, revealing
-from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, broken, held
+from harness.scenarios.comparing import different, revealing, same
+from harness.scenarios.inputs import answer_length, code_image, in_depth
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged, skipped
+from harness.scenarios.usage import trusted
 
 USUAL_STEP = 2048
 SMALL_STEPS = (16, 37)  # one that divides the usual sizes, and one that divides nothing
@@ -19,12 +21,11 @@ WORDS = "stone river lamp field north bread glass winter horse paper green small
 def plan(subject: Subject) -> Iterator[Planned]:
     yield "small-steps", lambda: _small_steps(subject)
     yield "over-step", partial(_around_step, subject, 160, image_last=False)
-    if subject.in_depth:
-        yield "under-step", partial(_around_step, subject, -40, image_last=False)
-        # The image starts before the first chunk's end and finishes after it.
-        yield "image-across-step", partial(_around_step, subject, 0, image_last=True)
-        # Many engines cut a prompt here without a word, whatever their prefill step.
-        yield "over-2048", partial(_around_step, subject, 600, image_last=False, mark=USUAL_STEP)
+    yield "under-step", partial(_around_step, subject, -40, image_last=False)
+    # The image starts before the first chunk's end and finishes after it.
+    yield "image-across-step", partial(_around_step, subject, 0, image_last=True)
+    # Many engines cut a prompt here without a word, whatever their prefill step.
+    yield "over-2048", partial(_around_step, subject, 600, image_last=False, mark=USUAL_STEP)
 
 
 def _request(
@@ -41,15 +42,13 @@ def _request(
 
 def _small_steps(subject: Subject) -> Finding:
     request = _request(subject, SAMPLE_WORDS)
-    if "prefill_step" not in subject.driver.info.features:
-        return Finding("skip", "The engine takes no prefill step")
     whole = subject.driver.fresh(request.replace(prefill_step=4 * USUAL_STEP), "one chunk")
-    for step in SMALL_STEPS if subject.in_depth else SMALL_STEPS[1:]:
+    for step in SMALL_STEPS if in_depth(subject) else SMALL_STEPS[1:]:
         chunked = subject.driver.fresh(request.replace(prefill_step=step), f"chunks of {step}")
-        reason = f"Prefill in chunks of {step} tokens changes the answer"
-        if failure := mismatch(subject, whole, chunked, reason):
-            return failure
-    return held("Prefill in small chunks gives the answer of one chunk", whole, chunked)
+        says = f"Prefill in chunks of {step} tokens changes the answer"
+        if not (finding := same(subject, chunked, whole, says)).passed:
+            break
+    return finding.reworded("Prefill in small chunks gives the answer of one chunk")
 
 
 def _around_step(
@@ -64,12 +63,11 @@ def _around_step(
     )
     fixed, counted = bare.answer.prompt_tokens, sample.answer.prompt_tokens
     if fixed is None or counted is None or counted <= fixed:
-        return Finding(
-            "skip", "The engine does not count prompt tokens, so no length can be aimed at"
-        )
+        return skipped("The engine's token counts give no length to aim at", "usage")
     target = (mark or step) + (fixed // 2 if image_last else beyond)
     if target * 1.1 + answer_length(subject) > (driver.info.context or 2 * target):
-        return Finding("skip", f"The context of {driver.info.context} tokens ends before {target}")
+        context = driver.info.context
+        return skipped(f"The context of {context} tokens ends before {target}", "unsupported")
     words = max(round((target - fixed) * SAMPLE_WORDS / (counted - fixed)), 1)
 
     def ask(label: str, what: str, prefill_step: int | None = None) -> Exchange:
@@ -80,19 +78,21 @@ def _around_step(
     long = ask("A", "image A")
     read = long.answer.prompt_tokens or 0
     # The filler's words differ in length, so the aim is good to a few per cent.
-    if read < 0.85 * target:
-        reason = f"A long prompt is cut: {read} tokens are counted of about {target}"
-        return broken(reason, "more_prompt_tokens", long, bare, int(0.85 * target) - fixed)
-    if "prefill_step" in driver.info.features and read > step:
+    least = int(0.85 * target) - fixed
+    says = f"A long prompt is cut: $got tokens are counted of about {target}"
+    finding = judged(subject, "", expect("more_prompt_tokens", long, bare, value=least, says=says))
+    if least > 0 and finding.failed and trusted(subject, "text"):
+        return finding
+    if subject.offers("prefill_step") and read > step:
+        says = f"A prompt of {read} tokens, past the prefill step of {step}, is answered wrongly"
         whole = ask("A", "in one chunk", 2 * read)
-        reason = f"A prompt of {read} tokens, past the prefill step of {step}, is answered wrongly"
-        if failure := mismatch(subject, whole, long, f"{reason}: one chunk gives another answer"):
-            return failure
-    other = ask("B", "image B")
-    if differ(subject, long, other) is False:
-        reason = f"In a prompt of {read} tokens the image makes no difference"
-        return broken(reason, "different_text", other, long)
-    return held(f"A prompt of {read} tokens is read whole (the step is {step})", long, other)
+        finding = same(subject, long, whole, f"{says}: one chunk gives another answer")
+        if not finding.passed:
+            return finding
+    says = f"In a prompt of {read} tokens the image makes no difference"
+    seen = different(subject, ask("B", "image B"), long, says, may_agree=True)
+    finding = finding if finding.passed and seen.code == "inconclusive" else seen
+    return finding.reworded(f"A prompt of {read} tokens is read whole (the step is {step})")
 
 
 SCENARIO = Scenario("long", plan)

@@ -1,25 +1,37 @@
 """Pages against their known text. What the reference engine also gets wrong is the model's."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
 from harness.core.case import Case, TextRule
-from harness.core.check import Claim, Evidence
+from harness.core.check import Status
+from harness.core.engine import split_engine
+from harness.core.expectation import Expectation, expect
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.precision import tolerance
 from harness.core.record import digest
 from harness.core.request import Request, Sampling
 from harness.core.score import Score
-from harness.core.text import first_line, quoted
+from harness.core.text import first_line
 from harness.crosscheck.sides import AUTHORITY, reference_side, score_under
 from harness.decoding.case_requests import transcription
 from harness.decoding.logits import gaps
 from harness.decoding.tokens import find_tokens
 from harness.engines.base import StartError
-from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, unanswered
+from harness.scenarios.consistency import consistent
+from harness.scenarios.inputs import past_thinking
+from harness.scenarios.scenario import (
+    Finding,
+    Planned,
+    Scenario,
+    Subject,
+    judged,
+    skipped,
+    unanswered,
+)
+from harness.scenarios.usage import trusted
 from harness.scoring import text as scoring
-from harness.scoring.rules import check_rule
 
 # Where no limit is set, a page read worse than this is worth the reference's time.
 POOR_CER = 0.5
@@ -27,7 +39,9 @@ POOR_CER = 0.5
 
 def score_answer(subject: Subject, case: Case, exchange: Exchange) -> Score:
     truncated = exchange.answer.finish_reason == "length"
-    return scoring.score(subject.card.stripped(exchange.text), case.reference, truncated=truncated)
+    return scoring.score(
+        subject.card.stripped(exchange.content), case.reference, truncated=truncated
+    )
 
 
 def inputs_digest(subject: Subject, case: Case, request: Request) -> str:
@@ -54,7 +68,7 @@ class _Page:
     def history(self) -> list[Exchange]:
         """The answer last. If it failed only because of earlier requests, they come before it."""
         shared = self.subject.driver.shared(self.request)
-        exchange = shared.ask(self.request, f"page {self.case.name}")
+        exchange = past_thinking(shared.ask, self.request, f"page {self.case.name}")
         broke = exchange.failure and exchange.failure.kind in ("crashed", "malformed")
         if broke and len(shared.exchanges) > 1:
             alone = self.subject.driver.fresh(self.request, exchange.label)
@@ -68,7 +82,9 @@ class _Page:
         if reference is None:
             return "there is no reference engine"
         try:
-            exchange = reference.ask(self.request, f"{reference.setup.engine}'s answer")
+            exchange = past_thinking(
+                reference.ask, self.request, f"{reference.setup.engine}'s answer"
+            )
         except StartError as error:
             return f"the reference did not start ({first_line(str(error)).rstrip('.')})"
         if exchange.failure:
@@ -76,73 +92,56 @@ class _Page:
         return exchange
 
     def read(self) -> Finding:
-        ours = self.history[-1]
+        subject, ours = self.subject, self.history[-1]
         if ours.failure:
-            return unanswered(self.subject, self.history)
-        score = score_answer(self.subject, self.case, ours)
-        evidence = Evidence(exchanges=(ours,), focus=0, actual=ours.text)
-        if self.subject.card.twin:
-            reason = f"It answers with {score.length} characters; a twin's noise is not scored"
-            return Finding("pass", reason, evidence)
-        stripped = self.subject.card.stripped(ours.text)
-        finding = self._judge(
-            score, evidence.replace(expected=self.case.reference, actual=stripped)
-        )
+            return unanswered(subject, self.history)
+        if subject.card.twin:
+            history = subject.driver.shared(self.request).exchanges
+            passed = "A twin's noise is not scored, but it equals that of a fresh process"
+            finding = consistent(subject, history, passed, unjudged=range(len(history) - 1))
+            return finding.showing(exchanges=(ours,)) if finding.passed else finding
+        score = score_answer(subject, self.case, ours)
+        shown = {"expected": self.case.reference, "actual": subject.card.stripped(ours.content)}
         return replace(
-            finding,
+            self._judge(score).showing(None, focus=0, **shown),
             score=None if self.request.sampling.temperature else score,
-            inputs=inputs_digest(self.subject, self.case, self.request),
+            inputs=inputs_digest(subject, self.case, self.request),
         )
 
     def obeys(self, rule: TextRule) -> Finding:
         if rule.kind == "unsupported":
-            return Finding("skip", f"Rules of type {rule.text!r} cannot be checked")
+            return skipped(f"Rules of type {rule.text!r} cannot be checked", "unsupported")
         if self.subject.card.twin:
-            return Finding("skip", "A twin's text is noise, which no rule describes")
-        ours, card = self.history[-1], self.subject.card
-        if ours.failure:
-            return Finding("skip", f"The page got no answer; see ocr/{self.case.name}")
-        holds, reason = check_rule(rule, card.stripped(ours.text))
-        evidence = Evidence(exchanges=(ours,), focus=0, actual=ours.text)
-        if holds:
-            return Finding("pass", reason, inputs=rule.fingerprint())
-        claim = Claim(kind="lacks" if rule.kind == "absent" else "contains", of=0, value=rule.text)
-        finding = self._whose(
-            reason.rstrip("."),
-            lambda theirs: not check_rule(rule, card.stripped(theirs.text))[0],
-            evidence.replace(claims=() if rule.kind == "order" else (claim,)),
-            demanded=True,
-        )
+            return skipped("A twin's text is noise, which no rule describes")
+        if self.history[-1].failure:
+            return skipped(f"The page got no answer; see ocr/{self.case.name}")
+        claim = expect("rule", self.history[-1], value=rule.model_dump())
+        finding = self._ruled(claim)
+        if finding.failed:
+            finding = self._whose(finding, claim, demanded=True)
         return replace(finding, inputs=rule.fingerprint())
 
-    def _judge(self, score: Score, evidence: Evidence) -> Finding:
-        limit, cer = self._limit(), score.cer or 0.0
+    def _ruled(self, claim: Expectation) -> Finding:
+        return judged(self.subject, "", claim, expected=self.case.reference)
+
+    def _judge(self, score: Score) -> Finding:
+        ours, limit, cer = self.history[-1], self._limit(), score.cer or 0.0
         over = limit is not None and cer > limit
         figures = _figures(score)
-
-        def theirs(exchange: Exchange) -> Score:
-            return score_answer(self.subject, self.case, exchange)
-
-        if loop := score.loop:
-            problem = f"The answer loops, with {loop.copies} copies of {quoted(loop.passage)}"
-            most = max(loop.copies - score.repeats, 2)
-            claim = Claim(kind="copies", of=0, value=most, passage=loop.passage)
-            return self._whose(
-                f"{problem} ({figures})",
-                lambda exchange: theirs(exchange).loop is not None,
-                evidence.replace(claims=(claim,)),
-                demanded=over,
+        unlooped = expect("no_loop", ours, says=f"$detail ({figures})")
+        if (finding := self._ruled(unlooped)).failed:
+            return self._whose(finding, unlooped, demanded=over)
+        if self.case.reference is None:
+            read = as_badly = expect("not_empty", ours, says="The answer is empty")
+        else:
+            says = (
+                f"The page is read badly ({figures}{f'; the limit is {limit:g}' if over else ''})"
             )
-        if over or (limit is None and cer > POOR_CER):
-            bar = POOR_CER if limit is None else limit
-            as_bad = cer - self.subject.thresholds.cer_jump
-            return self._whose(
-                f"The page is read badly ({figures}{f'; the limit is {bar:g}' if over else ''})",
-                lambda exchange: (theirs(exchange).cer or 0.0) > max(as_bad, limit or 0.0),
-                evidence.replace(claims=(Claim(kind="cer", of=0, value=bar),)),
-                demanded=over,
-            )
-        return Finding("pass", figures[0].upper() + figures[1:], evidence)
+            read = expect("cer", ours, value=POOR_CER if limit is None else limit, says=says)
+            as_badly = read.but(value=max(cer - self.subject.thresholds.cer_jump, limit or 0.0))
+        if (finding := self._ruled(read)).failed:
+            return self._whose(finding, as_badly, demanded=over)
+        return finding.reworded(figures[0].upper() + figures[1:])
 
     def _limit(self) -> float | None:
         # The bundled page that is meant to loop is the one that `penalty` uses.
@@ -150,38 +149,43 @@ class _Page:
         limits = (self.subject.thresholds.max_cer, self.subject.card.max_cer if readable else None)
         return min((limit for limit in limits if limit is not None), default=None)
 
-    def _whose(
-        self,
-        problem: str,
-        shares: Callable[[Exchange], bool],
-        evidence: Evidence,
-        *,
-        demanded: bool,
-    ) -> Finding:
-        """Whether a problem is the engine's. What the user `demanded` fails unless it is shared."""
+    def _whose(self, failure: Finding, claim: Expectation, *, demanded: bool) -> Finding:
+        """Whether a failure is the engine's. It is the model's if the reference breaks `claim`.
+
+        In doubt, what the user `demanded` fails, and anything else is left to the baseline.
+        """
+
+        def excused(status: Status, why: str) -> Finding:
+            code = failure.code if status == "skip" else ""
+            evidence = failure.evidence.replace(claims=())
+            return Finding(status, f"{failure.reason}; {why}", evidence, code=code)
+
         ours, theirs = self.history[-1], self.second_opinion
         if isinstance(theirs, str):
             doubt = theirs
         else:
-            evidence = evidence.replace(exchanges=(ours, theirs))
+            failure = failure.showing(exchanges=(ours, theirs))
             counts = ours.answer.prompt_tokens, theirs.answer.prompt_tokens
-            if shares(theirs):
-                reason = f"{problem}; {theirs.engine} does so too, so it is the model's doing"
-                return Finding("pass", reason, evidence.replace(claims=()))
-            trusted = theirs.engine.partition("@")[0] == AUTHORITY
-            if all(counts) and counts[0] != counts[1] and not trusted:
+            if self._ruled(claim.but(of=theirs)).failed:
+                return excused("pass", f"{theirs.engine} does so too, so it is the model's doing")
+            is_authority = split_engine(theirs.engine)[0] == AUTHORITY
+            if (
+                all(counts)
+                and counts[0] != counts[1]
+                and not is_authority
+                and trusted(self.subject)
+            ):
                 doubt = f"{theirs.engine} has another prompt ({counts[1]} tokens, not {counts[0]})"
             elif self.request.sampling.temperature:
                 doubt = "two engines never sample alike"
             elif self._parts_at_a_tie(ours):
-                reason = f"{problem}; {theirs.engine} avoids it only by a tie, so it is the model's"
-                return Finding("pass", reason, evidence.replace(claims=()))
+                why = f"{theirs.engine} avoids it only by a tie, so it is the model's"
+                return excused("pass", why)
             else:
-                return Finding("fail", f"{problem}, and {theirs.engine} does not do so", evidence)
-        if demanded:
-            return Finding("fail", problem, evidence)
-        reason = f"{problem}; {doubt}, so only a baseline can gate it"
-        return Finding("pass", reason, evidence.replace(claims=()))
+                return replace(
+                    failure, reason=f"{failure.reason}, and {theirs.engine} does not do so"
+                )
+        return failure if demanded else excused("skip", f"{doubt}, so only a baseline can gate it")
 
     def _parts_at_a_tie(self, ours: Exchange) -> bool:
         """Whether the reference, led along our answer, finds each token as good as its best."""

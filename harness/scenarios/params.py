@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from harness.core.expectation import expect
 from harness.core.generation import Exchange, Generation
 from harness.core.request import Request, prompt
-from harness.scenarios.consistency import Ask, isolated
-from harness.scenarios.inputs import code_image, describe
-from harness.scenarios.margins import mismatch
-from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, broken, held
+from harness.scenarios.comparing import different, same
+from harness.scenarios.consistency import isolated
+from harness.scenarios.inputs import Ask, code_image, describe, in_depth
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged, skipped
+from harness.scenarios.usage import longer_than, trusted
+from harness.scenarios.variation import varies_on
 
 REPETITIVE = "Write a long list of the colours, shapes and words that a card like this can have."
 HOT = 2.0  # the highest temperature that OpenAI's schema allows
@@ -25,7 +28,7 @@ PENALTIES = {
     "presence_penalty": ((50.0, -50.0), (2.0, -2.0)),
 }
 
-Test = Callable[[Ask, Request], Finding]
+Test = Callable[[Subject, Ask, Request], Finding]
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
@@ -33,7 +36,7 @@ def plan(subject: Subject) -> Iterator[Planned]:
         "max_tokens": _max_tokens,
         "temperature": _temperature,
         "seed": _seed,
-        **{name: partial(_filter, subject, name) for name in FILTERS},
+        **{name: partial(_filter, name) for name in FILTERS},
         **{name: partial(_penalty, name) for name in PENALTIES},
         "penalty_window": _window,
         "logit_bias": _logit_bias,
@@ -43,17 +46,17 @@ def plan(subject: Subject) -> Iterator[Planned]:
 
 
 def _with_and_without_image(subject: Subject, test: Test, ask: Ask) -> Finding:
-    length = 24 if subject.in_depth else 12
+    length = 24 if in_depth(subject) else 12
     findings = []
     for images in ([code_image(subject, "A")], []):
-        findings.append(test(ask, prompt(*images, REPETITIVE, max_tokens=length)))
+        findings.append(test(subject, ask, prompt(*images, REPETITIVE, max_tokens=length)))
         if findings[-1].status in ("fail", "error"):
             return findings[-1]
     seeing, blind = findings
-    if seeing.status == blind.status == "pass":
-        exchanges = (*seeing.evidence.exchanges, *blind.evidence.exchanges)
-        return held(f"{seeing.reason}, with an image and without", *exchanges)
-    return blind if blind.status == "pass" else seeing
+    if seeing.passed and blind.passed:
+        both = seeing.showing(exchanges=(*seeing.evidence.exchanges, *blind.evidence.exchanges))
+        return both.reworded(f"{seeing.reason}, with an image and without")
+    return blind if blind.passed else seeing
 
 
 def _with(ask: Ask, request: Request, **values: object) -> Exchange:
@@ -61,118 +64,118 @@ def _with(ask: Ask, request: Request, **values: object) -> Exchange:
     return ask(request.sampled(**values), f"{setting} ({describe(request)})")
 
 
-def _max_tokens(ask: Ask, request: Request) -> Finding:
+def _max_tokens(subject: Subject, ask: Ask, request: Request) -> Finding:
     control, short = _with(ask, request), _with(ask, request, max_tokens=3)
-    count = short.answer.completion_tokens
-    if count is not None and count > 3:
-        return broken(f"max_tokens=3 gave {count} tokens", "completion_tokens", short, value=3)
-    if (control.answer.completion_tokens or len(control.text.split())) <= 4:
-        return Finding("skip", "The model's whole answer is too short to cut")
-    if short.text == control.text:
-        return broken("max_tokens is ignored", "different_text", short, control)
-    if short.answer.finish_reason is control.answer.finish_reason is None:
-        return held("max_tokens=3 ends the answer", control, short)
-    if short.answer.finish_reason != "length":
-        reason = (
-            f"An answer cut by max_tokens ends with {short.answer.finish_reason!r}, not 'length'"
+    count = expect("completion_tokens", short, value=3, says="max_tokens=3 gave $got tokens")
+    if (finding := judged(subject, "", count)).failed and trusted(subject, "completion"):
+        return finding
+    if not longer_than(subject, control, 4):
+        return skipped("The model's whole answer is too short to cut")
+    claims = [expect("different_text", short, control, says="max_tokens is ignored")]
+    if short.answer.finish_reason or control.answer.finish_reason:
+        says = "An answer cut by max_tokens ends with $got, not 'length'"
+        claims.append(expect("finish_reason", short, value="length", says=says))
+    return judged(subject, "max_tokens=3 ends the answer", *claims)
+
+
+def _samples(ask: Ask, request: Request, unlike: Exchange) -> list[Exchange]:
+    """Hot samples, up to the first that leaves this answer."""
+    samples = []
+    for seed in SEEDS:
+        samples.append(_with(ask, request, temperature=HOT, seed=seed))
+        if samples[-1].said != unlike.said:
+            break
+    return samples
+
+
+def _temperature(subject: Subject, ask: Ask, request: Request) -> Finding:
+    greedy = _with(ask, request)
+    *tries, sample = _samples(ask, request, greedy)
+    if sample.said == greedy.said and not longer_than(subject, greedy, 2):
+        return skipped("The model's whole answer is too short for a temperature to show")
+    says = f"temperature is ignored: $of and {len(tries)} more seeds are greedy"
+    claim = expect("different_text", sample, greedy, tries=tries, says=says)
+    return judged(subject, f"temperature={HOT} leaves the greedy answer", claim)
+
+
+def _seed(subject: Subject, ask: Ask, request: Request) -> Finding:
+    sampled = partial(_with, ask, request, temperature=HOT, seed=SEEDS[0])
+    first, says = sampled(), f"seed is ignored: one seed gives two samples ({describe(request)})"
+    finding = judged(subject, "", expect("same_text", sampled(), first, says=says))
+    if finding.failed and varies_on(subject, request, 1):
+        more = [sampled() for _ in range(6)]
+        claim = expect(
+            "repeatable", sampled(), first, repeats=more, says="seed is ignored: $detail"
         )
-        return broken(reason, "finish_reason", short, value="length")
-    return held("max_tokens=3 ends the answer with 'length'", control, short)
+        finding = judged(subject, "", claim)
+    if not finding.passed:
+        return finding
+    *tries, last = _samples(ask, request, first)
+    if last.said == first.said == _with(ask, request).said:
+        return skipped("Sampling gives the greedy answer, so a seed cannot show")
+    says = f"seed is ignored: {len(SEEDS)} seeds give one sample ({describe(request)})"
+    claim = expect("different_text", last, first, tries=tries, says=says)
+    return judged(subject, "One seed repeats its sample and another changes it", claim)
 
 
-def _stray(ask: Ask, request: Request, greedy: Exchange) -> Exchange | None:
-    """A hot sample that leaves the greedy answer."""
-    samples = (_with(ask, request, temperature=HOT, seed=seed) for seed in SEEDS)
-    return next((sample for sample in samples if sample.text != greedy.text), None)
-
-
-def _temperature(ask: Ask, request: Request) -> Finding:
+def _filter(name: str, subject: Subject, ask: Ask, request: Request) -> Finding:
     greedy = _with(ask, request)
-    if sample := _stray(ask, request, greedy):
-        return held(f"temperature={HOT} leaves the greedy answer", greedy, sample)
-    if (greedy.answer.completion_tokens or len(greedy.text.split())) <= 2:
-        return Finding("skip", "The model's whole answer is too short for a temperature to show")
-    sample = _with(ask, request, temperature=HOT, seed=SEEDS[0])
-    reason = f"temperature is ignored: {sample.label} and {len(SEEDS) - 1} more seeds are greedy"
-    return broken(reason, "different_text", sample, greedy)
-
-
-def _seed(ask: Ask, request: Request) -> Finding:
-    first = _with(ask, request, temperature=HOT, seed=SEEDS[0])
-    again = _with(ask, request, temperature=HOT, seed=SEEDS[0])
-    if again.text != first.text:
-        reason = f"seed is ignored: one seed gives two samples ({describe(request)})"
-        return broken(reason, "same_text", again, first)
-    other = _stray(ask, request, first)
-    if other is None:
-        if first.text == _with(ask, request).text:
-            return Finding("skip", "Sampling gives the greedy answer, so a seed cannot show")
-        last = _with(ask, request, temperature=HOT, seed=SEEDS[-1])
-        reason = f"seed is ignored: {len(SEEDS)} seeds give one sample ({describe(request)})"
-        return broken(reason, "different_text", last, first)
-    return held("One seed repeats its sample and another changes it", first, other)
-
-
-def _filter(subject: Subject, name: str, ask: Ask, request: Request) -> Finding:
-    greedy = _with(ask, request)
-    sample = _stray(ask, request, greedy)
-    if sample is None:
-        return Finding("skip", f"Sampling gives the greedy answer, so {name} cannot show")
+    sample = _samples(ask, request, greedy)[-1]
+    if sample.said == greedy.said:
+        return skipped(f"Sampling gives the greedy answer, so {name} cannot show")
     filtered = _with(ask, sample.request, **{name: FILTERS[name]})
-    effect = "is ignored" if filtered.text == sample.text else "lets other tokens through"
-    reason = f"{name} {effect}: {filtered.label} at temperature {HOT} is not the greedy answer"
-    return mismatch(subject, greedy, filtered, reason) or held(
-        f"{name}={FILTERS[name]} makes hot sampling greedy", greedy, sample, filtered
-    )
+    effect = "is ignored" if filtered.said == sample.said else "lets other tokens through"
+    says = f"{name} {effect}: $of at temperature {HOT} is not the greedy answer"
+    passed = f"{name}={FILTERS[name]} makes hot sampling greedy"
+    return same(subject, filtered, greedy, says).reworded(passed)
 
 
-def _penalty(name: str, ask: Ask, request: Request) -> Finding:
+def _penalty(name: str, subject: Subject, ask: Ask, request: Request) -> Finding:
     control = _with(ask, request)
     extreme, mild = PENALTIES[name]
-    unchanged = []
+    unchanged: list[Exchange] = []
     for value in (*extreme, *mild):
         tried = _with(ask, request, **{name: value})
         if tried.failure and tried.failure.kind == "refused":
             continue
-        if tried.text != control.text:
-            return held(f"{name}={value} changes the answer", control, tried)
+        says = f"{name} is ignored: $of changes nothing"
+        if not (found := different(subject, tried, control, says, tries=unchanged[:])).failed:
+            return found.reworded(f"{name}={value} changes the answer")
+        if tried.failure:
+            return found
         if value in extreme:
+            finding = found
             unchanged.append(tried)
         if len(unchanged) == len(extreme):
             break
-    several_tokens = (control.answer.completion_tokens or len(control.text.split())) > 2
-    if several_tokens and (
-        len(unchanged) == len(extreme) or (unchanged and _repeats(control.answer))
-    ):
-        reason = f"{name} is ignored: {unchanged[0].label} changes nothing"
-        return broken(reason, "different_text", unchanged[0], control)
-    return Finding("skip", f"The engine takes no {name} strong enough to be sure of an effect")
+    is_certain = len(unchanged) == len(extreme) or (unchanged and _repeats(control.answer))
+    if is_certain and longer_than(subject, control, 2):
+        return finding
+    return skipped(f"The engine takes no {name} strong enough to be sure of an effect")
 
 
-def _window(ask: Ask, request: Request) -> Finding:
+def _window(subject: Subject, ask: Ask, request: Request) -> Finding:
     strict = request.sampled(repetition_penalty=50.0, max_tokens=48)
     narrow, wide = _with(ask, strict, penalty_window=1), _with(ask, strict, penalty_window=64)
-    if narrow.text != wide.text:
-        return held("The penalty's window changes the answer", narrow, wide)
-    if narrow.text == _with(ask, strict, repetition_penalty=1.0).text:
-        return Finding("skip", "The penalty changes nothing here, so its window cannot show")
-    # The answer forced to repeat the last token differs from one forced to repeat any of 64.
-    eager = strict.sampled(repetition_penalty=0.02)
-    one, many = _with(ask, eager, penalty_window=1), _with(ask, eager, penalty_window=64)
-    if one.generation and many.generation and one.text != many.text:
-        return held("The penalty's window changes the answer", one, many)
-    if (narrow.answer.completion_tokens or 0) < 48:
-        return Finding("skip", "The answer is too short for the penalty's window to show")
-    reason = f"penalty_window is ignored: 1 and 64 give the same 48 tokens ({describe(request)})"
-    return broken(reason, "different_text", wide, narrow)
+    if narrow.said == wide.said:
+        if narrow.said == _with(ask, strict, repetition_penalty=1.0).said:
+            return skipped("The penalty changes nothing here, so its window cannot show")
+        # The answer forced to repeat the last token differs from one forced to repeat any of 64.
+        eager = strict.sampled(repetition_penalty=0.02)
+        one, many = _with(ask, eager, penalty_window=1), _with(ask, eager, penalty_window=64)
+        if one.generation and many.generation and one.said != many.said:
+            narrow, wide = one, many
+        elif not longer_than(subject, narrow, 47):
+            return skipped("The answer is too short for the penalty's window to show")
+    says = f"penalty_window is ignored: 1 and 64 give the same 48 tokens ({describe(request)})"
+    claim = expect("different_text", wide, narrow, says=says)
+    return judged(subject, "The penalty's window changes the answer", claim)
 
 
-def _logit_bias(ask: Ask, request: Request) -> Finding:
+def _logit_bias(subject: Subject, ask: Ask, request: Request) -> Finding:
     control, biased = _with(ask, request), _with(ask, request, logit_bias={ORDINARY_TOKEN: 100.0})
-    if biased.text != control.text:
-        return held("A logit bias of 100 changes the answer", control, biased)
-    reason = f"logit_bias is ignored: {biased.label} changes nothing"
-    return broken(reason, "different_text", biased, control)
+    finding = different(subject, biased, control, "logit_bias is ignored: $of changes nothing")
+    return finding.reworded("A logit bias of 100 changes the answer")
 
 
 def _repeats(generation: Generation) -> bool:

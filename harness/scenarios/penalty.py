@@ -4,23 +4,26 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness.core.case import Case
-from harness.core.check import Evidence, Table
+from harness.core.check import Table
 from harness.core.generation import Exchange
-from harness.core.precision import rounding
+from harness.core.precision import arithmetic
 from harness.core.request import Sampling
 from harness.core.score import Score
+from harness.crosscheck.witness import avoids_token
 from harness.decoding.case_requests import case_request
 from harness.decoding.response import (
     logits_probe,
     misapplied_at,
+    misreading,
     repeats_itself,
     unchanged,
     with_logits,
-    wrong_start,
 )
 from harness.decoding.tokens import find_tokens
+from harness.scenarios.comparing import different
+from harness.scenarios.inputs import past_thinking
 from harness.scenarios.ocr import inputs_digest, score_answer
-from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, broken
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged, skipped
 
 MAX_TOKENS = 96
 MILD, EXTREME, UTMOST = 1.1, 5.0, 100.0
@@ -34,10 +37,10 @@ def _sweep(subject: Subject, case: Case) -> Finding:
     driver, asked = subject.driver, case_request(subject.card, case, MAX_TOKENS)
     sampling = Sampling(max_tokens=min(asked.sampling.max_tokens, MAX_TOKENS))
     request = asked.replace(sampling=sampling, stream=False)
-    control = driver.ask(request, "no penalty")
+    control = past_thinking(driver.ask, request, "no penalty")
     answers = {1.0: control}
     scores = {1.0: score_answer(subject, case, control)}
-    for value in (1.02, MILD, 1.3, EXTREME) if subject.in_depth else (MILD, EXTREME):
+    for value in (1.02, MILD, 1.3, EXTREME) if _in_depth(subject) else (MILD, EXTREME):
         answers[value] = _penalised(subject, control, value)
         scores[value] = score_answer(subject, case, answers[value])
 
@@ -52,24 +55,27 @@ def _sweep(subject: Subject, case: Case) -> Finding:
     )
 
 
+def _in_depth(subject: Subject) -> bool:
+    # A page costs more than the request by which other scenarios measure an engine.
+    return subject.thorough or bool(subject.card.twin)
+
+
 def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float, Score]) -> Finding:
     control, extreme = answers[1.0], answers[EXTREME]
     wrong = next(filter(None, (_misapplied(subject, one) for one in answers.values())), None)
-    everything = Evidence(exchanges=tuple(answers.values()))
+    everything, tries = tuple(answers.values()), []
     if unchanged(control, extreme):
-        if not (wrong or repeats_itself(control.text)):
-            return Finding("skip", "The answer repeats nothing for a penalty to act on", everything)
-        if unchanged(control, _penalised(subject, control, UTMOST)):
-            reason = (
-                f"repetition_penalty is ignored: at {EXTREME:g}, and at {UTMOST:g}, the answer is "
-                "the same as with no penalty, although it repeats itself"
-            )
-            return broken(reason, "different_text", extreme, control)
-    if wrong:
-        return wrong
-    if subject.in_depth and not unchanged(control, subject.driver.ask(control.request, "again")):
-        reason = "The engine answers one greedy request in two ways, so a change proves nothing"
-        return Finding("skip", reason, everything)
+        tries.append(_penalised(subject, control, UTMOST))
+    says = (
+        f"repetition_penalty is ignored: at {EXTREME:g}, and at {UTMOST:g}, the answer is "
+        "the same as with no penalty, although it repeats itself"
+    )
+    finding = different(subject, extreme, control, says, tries=tries)
+    if finding.failed and not (wrong or repeats_itself(control.said)):
+        reason = "The answer repeats nothing for a penalty to act on"
+        return skipped(reason).showing(exchanges=everything)
+    if not finding.passed or wrong:
+        return wrong if wrong and finding.passed else finding
 
     first = next((v for v, answer in answers.items() if not unchanged(control, answer)), UTMOST)
     reason = f"repetition_penalty is applied: {first:g} changes the answer"
@@ -77,23 +83,20 @@ def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float,
         reason += f", and {MILD:g} is too weak to"
     elif scores[MILD].loop and not subject.card.twin:
         reason += ", though it is too weak to end the loop"
-    return Finding("pass", reason, everything)
+    return finding.reworded(reason).showing(exchanges=everything)
 
 
 def _misapplied(subject: Subject, exchange: Exchange) -> Finding | None:
     answer, value = with_logits(exchange), exchange.request.sampling.repetition_penalty
-    if answer is None or value == 1:
+    slack = arithmetic(subject.driver.info.precision).rounding
+    if answer is None or value == 1 or (step := misapplied_at(answer, value, slack)) is None:
         return None
-    step = misapplied_at(answer, value, rounding(subject.driver.info.precision))
-    if step is None:
-        return None
-    unmoved = answer.ids[step] == answer.logits[step].argmax()
-    reason = (
-        f"repetition_penalty is applied, but {'more weakly than' if unmoved else 'not as'} asked: "
+    says = (
+        f"repetition_penalty is applied, but {misreading(answer, value, slack)}: "
         f"by the engine's own logits, token {step + 1} is not the best one at {value:g}"
     )
-    start = wrong_start(exchange, answer, step, find_tokens(subject.card))
-    return broken(reason, "lacks", exchange, value=start)
+    claim = avoids_token(exchange, tuple(answer.ids), step, find_tokens(subject.card))
+    return judged(subject, "", claim.but(says=says))
 
 
 def _penalised(subject: Subject, control: Exchange, value: float) -> Exchange:

@@ -1,11 +1,14 @@
-"""What a scenario is given, and how its findings become checks."""
+"""What a scenario is given, and how its claims become checks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+from harness.claims.judge import judge_all
 from harness.core.cards import Card
 from harness.core.case import Case
-from harness.core.check import Check, Claim, ClaimKind, Evidence, Status
+from harness.core.check import Check, Evidence, Status
+from harness.core.expectation import Expectation, expect, outcome, plain_claims
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.score import Score
 from harness.core.settings import Thresholds
@@ -29,10 +32,8 @@ class Subject:
     def card(self) -> Card:
         return self.driver.setup.card
 
-    @property
-    def in_depth(self) -> bool:
-        """Whether a scenario should send many requests: on a twin, or when the user asks."""
-        return self.thorough or self.card.twin is not None
+    def offers(self, feature: str) -> bool:
+        return feature in self.driver.info.features
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,25 @@ class Finding:
     evidence: Evidence = field(default_factory=Evidence)
     score: Score | None = None
     inputs: str | None = None
+    code: str = ""
+    severity: float | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+    @property
+    def failed(self) -> bool:
+        return self.status == "fail"
+
+    def reworded(self, passed: str) -> Self:
+        """With this sentence if it passed."""
+        return replace(self, reason=passed) if self.passed else self
+
+    def showing(self, facts: dict[str, str] | None = None, **evidence: Any) -> Self:
+        """With more evidence."""
+        merged = self.evidence.facts | (facts or {})
+        return replace(self, evidence=self.evidence.replace(facts=merged, **evidence))
 
 
 # A check's name within its scenario, and the function that makes it. It is called at once, or not
@@ -71,6 +91,57 @@ class Scenario:
             yield from self.plan(subject)
 
 
+def judged(
+    subject: Subject,
+    passed: str,
+    *expectations: Expectation,
+    context: Sequence[Exchange] = (),
+    expected: str | None = None,
+) -> Finding:
+    """The judge's finding. `context` has whatever else must be sent to see it again, in order.
+
+    With no sentence for a pass, the judge's own is used. `expected` is a page's true text.
+    """
+    listed = [*context, *(one for expectation in expectations for one in expectation.exchanges)]
+    exchanges = list({id(exchange): exchange for exchange in listed}.values())
+    claims = [expectation.stored(exchanges) for expectation in expectations]
+    evidence = Evidence(exchanges=exchanges, claims=claims, expected=expected)
+    finding = judge_evidence(subject, evidence)
+    return finding.reworded(passed) if passed else finding
+
+
+def judge_evidence(subject: Subject, evidence: Evidence) -> Finding:
+    exchanges, claims = evidence.exchanges, plain_claims(evidence, subject.card)
+    engine = subject.driver.setup.engine
+    verdict = judge_all(claims, [outcome(one, i, engine) for i, one in enumerate(exchanges)])
+    if verdict.claim is None or verdict.status == "pass":
+        return Finding(verdict.status, verdict.reason, evidence.replace(claims=()))
+    claim = evidence.claims[claims.index(verdict.claim)]
+    wrong, other = exchanges[claim.of], None if claim.other is None else exchanges[claim.other]
+    compared = other and other.generation and claim.kind == "same_text"
+    evidence = evidence.replace(
+        claims=(claim,),
+        focus=claim.of,
+        expected=other.said if other and compared else evidence.expected,
+        actual=wrong.said if wrong.generation else None,
+        stage=claim.stage,
+        log=next((one.failure.log for one in (other, wrong) if one and one.failure), ""),
+    )
+    return Finding(
+        verdict.status, verdict.reason, evidence, code=verdict.code, severity=verdict.severity
+    )
+
+
+def skipped(reason: str, code: str = "inconclusive") -> Finding:
+    """No claim could be stated."""
+    return Finding("skip", reason, code=code)
+
+
+def unanswered(subject: Subject, history: Sequence[Exchange]) -> Finding:
+    """The finding for a history whose last request got no answer."""
+    return judged(subject, "", expect("answers", history[-1], may_refuse=True), context=history)
+
+
 def make_check(subject: Subject, scenario: str, planned: Planned) -> Check:
     name, find = planned
     finding = attempt(subject, find)
@@ -80,6 +151,8 @@ def make_check(subject: Subject, scenario: str, planned: Planned) -> Check:
         scenario=scenario,
         status=finding.status,
         reason=finding.reason.rstrip(".") + ".",
+        code=finding.code,
+        severity=finding.severity,
         engine=subject.driver.setup.engine,
         model=subject.card.name,
         score=finding.score,
@@ -95,64 +168,4 @@ def attempt(subject: Subject, find: Callable[[], Finding]) -> Finding:
     except NoAnswerError as error:
         return unanswered(subject, [error.exchange])
     except StartError as error:
-        return Finding("error", first_line(str(error)), Evidence(log=error.log))
-
-
-def unanswered(subject: Subject, history: Sequence[Exchange]) -> Finding:
-    """The finding for a history whose last request got no answer."""
-    last = history[-1]
-    assert last.failure
-    kind, message = last.failure.kind, first_line(last.failure.message)
-    who = sentence(last.label or "the request")
-    focus = len(history) - 1
-    evidence = Evidence(
-        exchanges=tuple(history),
-        focus=focus,
-        claims=(Claim(kind="answers", of=focus),),
-        log=last.failure.log,
-    )
-    if kind == "unsupported":
-        return Finding("skip", message, Evidence(exchanges=(last,)))
-    if last.engine != subject.driver.setup.engine:
-        return Finding(
-            "error", f"The reference, {last.engine}, gave no answer: {message}", evidence
-        )
-    if kind == "unreachable":
-        return Finding("error", f"{who} did not reach the engine: {message}", evidence)
-    if kind == "refused":
-        return Finding("skip", f"{who} was refused: {message}", evidence)
-    verb = {"crashed": "crashed", "hung": "hung", "malformed": "got a malformed answer"}[kind]
-    return Finding("fail", f"{who} {verb}: {message}", evidence)
-
-
-def held(reason: str, *exchanges: Exchange) -> Finding:
-    return Finding("pass", reason, Evidence(exchanges=exchanges))
-
-
-def broken(
-    reason: str,
-    kind: ClaimKind,
-    exchange: Exchange,
-    other: Exchange | None = None,
-    value: str | int | None = None,
-) -> Finding:
-    """A failure that shows in one exchange, or in its relation to one other."""
-    exchanges = (exchange,) if other is None else (other, exchange)
-    focus = len(exchanges) - 1
-    expected = other.text if other and kind == "same_text" else None
-    return Finding(
-        "fail",
-        reason,
-        Evidence(
-            exchanges=exchanges,
-            focus=focus,
-            claims=(Claim(kind=kind, of=focus, other=0 if other else None, value=value),),
-            expected=str(value) if kind == "text" else expected,
-            actual=exchange.generation.text if exchange.generation else None,
-            log=exchange.failure.log if exchange.failure else "",
-        ),
-    )
-
-
-def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
+        return Finding("error", first_line(str(error)), Evidence(log=error.log), code="not-started")

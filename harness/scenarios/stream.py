@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from harness.core.check import ClaimKind
+from harness.claims.text import trimmed
+from harness.core.expectation import expect
 from harness.core.generation import Exchange
 from harness.core.request import Request, prompt
 from harness.core.text import quoted
-from harness.scenarios.consistency import Ask, isolated
-from harness.scenarios.inputs import code_image
-from harness.scenarios.margins import margin_between
-from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, broken, held
+from harness.scenarios.comparing import same
+from harness.scenarios.consistency import isolated
+from harness.scenarios.inputs import Ask, code_image, in_depth, past_thinking
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged, skipped
+from harness.scenarios.usage import trusted
 
 WORDY = "Describe this card in detail: its colours, its shapes and its text."
 MULTIBYTE = (
@@ -24,123 +26,104 @@ MULTIBYTE = (
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
-    request = prompt(code_image(subject, "A"), WORDY, max_tokens=32 if subject.in_depth else 20)
-    tests: dict[str, Callable[[Ask], Finding]] = {
-        "joined": partial(_joined, subject, request),
-        "utf-8": partial(_multibyte, subject),
-        "finish-reason": partial(_finish_reason, request),
-        "usage": partial(_usage, request),
-        "stop": partial(_stop, request),
-        "stop-streamed": partial(_stop, request.replace(stream=True)),
+    tests: dict[str, Callable[[Subject, Ask], Finding]] = {
+        "joined": _joined,
+        "utf-8": _multibyte,
+        "finish-reason": _finish_reason,
+        "usage": _usage,
+        "stop": partial(_stop, stream=False),
+        "stop-streamed": partial(_stop, stream=True),
     }
     for name, test in tests.items():
-        yield name, partial(isolated, subject, test)
+        yield name, partial(isolated, subject, partial(test, subject))
+
+
+def _request(subject: Subject, max_tokens: int | None = None) -> Request:
+    usual = 32 if in_depth(subject) else 20
+    return prompt(code_image(subject, "A"), WORDY, max_tokens=max_tokens or usual)
 
 
 def _both(ask: Ask, request: Request) -> tuple[Exchange, Exchange]:
     return ask(request, "the whole answer"), ask(request.replace(stream=True), "the stream")
 
 
-def _visible(text: str) -> str:
-    # Engines may trim the ends, and may drop or replace bytes that are no character at all.
-    return text.replace("\ufffd", "").strip()
+def _compare(subject: Subject, whole: Exchange, streamed: Exchange, fault: str) -> Finding:
+    says = f"{fault}: the stream joins to $got, the whole answer is $wanted"
+    return same(subject, streamed, whole, says, trimmed=True)
 
 
-def _compare(subject: Subject, whole: Exchange, streamed: Exchange, fault: str) -> Finding | None:
-    joined = "".join(streamed.answer.chunks or [streamed.text])
-    if _visible(joined) == _visible(whole.text):
-        return None
-    margin = margin_between(subject, whole, joined)
-    if margin and margin.is_tie:
-        return None
-    reason = (
-        f"{fault}: the stream joins to {quoted(joined)}, the whole answer is {quoted(whole.text)}"
-    )
-    return broken(reason, "same_text", streamed, whole)
-
-
-def _joined(subject: Subject, request: Request, ask: Ask) -> Finding:
-    whole, streamed = _both(ask, request)
-    return _compare(subject, whole, streamed, "Streaming changes the text") or held(
-        f"{len(streamed.answer.chunks or ())} chunks join to the whole answer", whole, streamed
-    )
+def _joined(subject: Subject, ask: Ask) -> Finding:
+    whole, streamed = _both(ask, _request(subject))
+    passed = f"{len(streamed.answer.chunks or ())} chunks join to the whole answer"
+    return _compare(subject, whole, streamed, "Streaming changes the text").reworded(passed)
 
 
 def _multibyte(subject: Subject, ask: Ask) -> Finding:
-    seen: list[Exchange] = []
+    # Not every such character is split across tokens, so a few answers are looked at.
+    length, wanted = (96, 3) if in_depth(subject) else (24, 2)
+    finding = skipped("The model wrote no multi-byte character")
     for text in MULTIBYTE:
-        whole, streamed = _both(ask, prompt(text, max_tokens=96 if subject.in_depth else 24))
-        if _visible(whole.text).isascii() and _visible(streamed.text).isascii():
-            continue
-        if failure := _compare(subject, whole, streamed, "Streaming breaks multi-byte characters"):
-            return failure
-        seen += [whole, streamed]
-        # Not every such character is split across tokens, so a few answers are looked at.
-        if len(seen) >= (6 if subject.in_depth else 4):
-            break
-    if not seen:
-        return Finding("skip", "The model wrote no multi-byte character")
-    return held("Multi-byte characters arrive whole in a stream", *seen)
+        whole, streamed = _both(ask, prompt(text, max_tokens=length))
+        if not trimmed(whole.said + streamed.said).isascii():
+            finding = _compare(subject, whole, streamed, "Streaming breaks multi-byte characters")
+            wanted -= 1
+            if not (finding.passed and wanted):
+                break
+    return finding.reworded("Multi-byte characters arrive whole in a stream")
 
 
-def _finish_reason(request: Request, ask: Ask) -> Finding:
-    whole, streamed = _both(ask, request.sampled(max_tokens=4))
-    expected, actual = whole.answer.finish_reason, streamed.answer.finish_reason
-    if expected is None:
-        return Finding("skip", "The engine gives no finish reason")
-    if actual != expected:
-        reason = f"The stream ends with {actual!r} where the whole answer ends with {expected!r}"
-        return broken(reason, "finish_reason", streamed, whole, expected)
-    return held(f"The stream and the whole answer both end with {expected!r}", whole, streamed)
+def _finish_reason(subject: Subject, ask: Ask) -> Finding:
+    whole, streamed = _both(ask, _request(subject, 4))
+    passed = f"The stream and the whole answer both end with {whole.answer.finish_reason!r}"
+    says = "The stream ends with $got where the whole answer ends with $wanted"
+    return judged(subject, passed, expect("same_finish_reason", streamed, whole, says=says))
 
 
-def _usage(request: Request, ask: Ask) -> Finding:
+def _usage(subject: Subject, ask: Ask) -> Finding:
     limit = 6
-    whole, streamed = _both(ask, request.sampled(max_tokens=limit))
-    if whole.answer.completion_tokens is None:
-        return Finding("skip", "The engine reports no usage")
+    whole, streamed = _both(ask, _request(subject, limit))
+    says, claims = f"Usage is wrong: $of counts $got tokens at max_tokens={limit}", []
     for exchange in (whole, streamed):
-        count = exchange.answer.completion_tokens
-        cut = exchange.answer.finish_reason == "length"
-        if count is not None and (count > limit or (cut and count < limit)):
-            reason = f"Usage is wrong: {exchange.label} counts {count} tokens at max_tokens={limit}"
-            kind: ClaimKind = "completion_tokens" if count > limit else "min_completion_tokens"
-            return broken(reason, kind, exchange, value=limit)
-    first, second = whole.answer, streamed.answer
-    if second.prompt_tokens is not None and first.prompt_tokens != second.prompt_tokens:
-        reason = (
-            f"Usage is wrong: the stream counts {second.prompt_tokens} prompt tokens, "
-            f"the whole answer {first.prompt_tokens}"
-        )
-        return broken(reason, "same_prompt_tokens", streamed, whole)
-    return held("Token counts agree with the limit and with each other", whole, streamed)
+        if exchange is whole or exchange.answer.completion_tokens is not None:
+            was_cut = exchange.answer.finish_reason == "length"
+            kinds = ["completion_tokens", *["min_completion_tokens"] * was_cut]
+            claims += [expect(kind, exchange, value=limit, says=says) for kind in kinds]
+    if streamed.answer.prompt_tokens is not None:
+        says = "Usage is wrong: the stream counts $got prompt tokens, the whole answer $wanted"
+        claims.append(expect("same_prompt_tokens", streamed, whole, says=says))
+    finding = judged(subject, "Token counts agree with the limit and with each other", *claims)
+    counted = "text" if finding.code == "same_prompt_tokens" else "completion"
+    if finding.failed and not trusted(subject, counted):
+        return skipped("The engine's token counts do not follow its requests", "usage")
+    return finding
 
 
-def _stop(request: Request, ask: Ask) -> Finding:
-    control = ask(request, "the answer with no stop string")
+def _stop(subject: Subject, ask: Ask, *, stream: bool) -> Finding:
+    request = _request(subject).replace(stream=stream)
+    control = past_thinking(ask, request, "the answer with no stop string")
     stop = _stop_string(control)
     if stop is None:
-        return Finding("skip", "The answer is too short to take a stop string from")
-    expected = control.text[: control.text.index(stop)]
-    stopped = ask(request.sampled(stop=[stop]), f"the answer with stop={quoted(stop)}")
-    if stopped.text == control.text:
-        reason = f"stop is accepted and ignored: the answer runs on past {quoted(stop)}"
-        return broken(reason, "lacks", stopped, value=stop)
-    if _visible(stopped.text) != _visible(expected):
-        ending = quoted(stopped.text[-30:])
-        reason = f"With stop={quoted(stop)} the answer ends in {ending}, not just before the stop"
-        return broken(reason, "text", stopped, value=expected)
-    if stopped.answer.finish_reason not in ("stop", None):
-        reason = f"A stop string ends the answer with {stopped.answer.finish_reason!r}, not 'stop'"
-        return broken(reason, "finish_reason", stopped, value="stop")
-    return held(f"The answer ends just before the stop string {quoted(stop)}", control, stopped)
+        return skipped("The answer is too short to take a stop string from")
+    stopped = ask(control.request.sampled(stop=[stop]), f"the answer with stop={quoted(stop)}")
+    if stopped.said == control.said:
+        says = "stop is accepted and ignored: $detail"
+        return judged(subject, "", expect("lacks", stopped, value=stop, says=says))
+    says = "$of ends in $got, not just before the stop, in $wanted"
+    finding = same(subject, stopped, control, says, until=stop)
+    # An answer that took another turn need not have met the stop string.
+    is_cut = trimmed(stopped.said) == trimmed(control.said.partition(stop)[0])
+    if finding.passed and is_cut and stopped.answer.finish_reason:
+        says = "A stop string ends the answer with $got, not 'stop'"
+        claim = expect("finish_reason", stopped, value="stop", says=says)
+        finding = judged(subject, "", claim, context=[control])
+    return finding.reworded(f"The answer ends just before the stop string {quoted(stop)}")
 
 
 def _stop_string(control: Exchange) -> str | None:
-    """A passage that first occurs mid-answer, long enough to span tokens."""
-    text = control.text
+    """A passage that first occurs mid-answer, after any thinking, long enough to span tokens."""
+    text, answered = control.said, len(control.content)
     for length in (9, 5, 3):
-        for start in range(max(len(text) // 3, 2), len(text) - length - 1):
+        for start in range(len(text) - answered + max(answered // 3, 2), len(text) - length - 1):
             passage = text[start : start + length]
             plain = passage.isascii() and passage.isprintable() and passage == passage.strip()
             if plain and text.index(passage) == start:

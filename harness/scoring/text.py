@@ -1,13 +1,12 @@
 """Error rates and repeats of a hypothesis against its reference."""
 
-import re
-import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
 import jiwer
 
 from harness.claims.tandem import lower
+from harness.claims.text import normalise
 from harness.core.score import Edits, Score
 from harness.scoring.loops import worst_loop
 
@@ -19,12 +18,6 @@ _KINDS: dict[str, SpanKind] = {
     "delete": "missing",
     "insert": "extra",
 }
-_PLAIN = str.maketrans(
-    dict.fromkeys("\u2018\u2019\u201a\u201b", "'")
-    | dict.fromkeys("\u201c\u201d\u201e\u201f", '"')
-    | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212", "-")
-)
-_INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")  # soft hyphens and zero-width marks
 
 
 @dataclass(frozen=True)
@@ -34,13 +27,6 @@ class Span:
     kind: SpanKind
     reference: str
     hypothesis: str
-
-
-def normalise(text: str, *, keep_case: bool = False) -> str:
-    """NFKC, plain quotes and dashes, no invisible marks, single spaces, and lower case."""
-    plain = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).translate(_PLAIN)
-    spaced = " ".join(plain.split())
-    return spaced if keep_case else lower(spaced)
 
 
 def score(

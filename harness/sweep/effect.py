@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.core.generation import Exchange, NoAnswerError
+from harness.core.precision import arithmetic
 from harness.core.request import DEFAULT_PENALTY_WINDOW, Request
 from harness.core.text import first_line
 from harness.decoding.penalties import NEUTRAL, plausible_reaches, threshold
@@ -30,9 +31,6 @@ _EXTREMES: dict[str, tuple[Values, Value]] = {
     "min_p": (_HOT, 1.0),
     "penalty_window": ({"temperature": 0.0, "repetition_penalty": 5.0, "penalty_window": 1}, 64),
 }
-# Just under and just over, as a share of the value. 16-bit logits round by 0.4%.
-_NUDGES = {"float32": 0.002, "f16": 0.002}
-_COARSE_NUDGE = 0.02
 _STUDY_TOKENS = 512  # each step holds a whole vocabulary of logits
 
 
@@ -125,7 +123,7 @@ def _threshold(study: Study, control: Exchange, measured: Measured | None) -> Th
     (lowest, _), (value, step) = min(found), max(found)
     if math.isinf(value):
         return None
-    nudge = _NUDGES.get(study.driver.info.precision or "", _COARSE_NUDGE)
+    nudge = arithmetic(study.driver.info.precision).nudge
     under = max(NEUTRAL[name], lowest - nudge * max(lowest, 1))
     over = value + nudge * max(value, 1)
     same = [unchanged(control, study.ask(apply(control.request, {name: v}))) for v in (under, over)]

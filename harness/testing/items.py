@@ -10,7 +10,7 @@ from harness.api import prepare
 from harness.core.text import one_line, printable
 from harness.runs.baselines import Baseline, judge
 from harness.runs.plan import Unit
-from harness.runs.record import Run, target_of
+from harness.runs.record import Run, Tested, target_of
 from harness.runs.runner import Runner
 from harness.testing.choices import flags, settings_file, without_traceback
 from harness.testing.explain import explain
@@ -48,11 +48,20 @@ class ScenarioItem(pytest.Item):
 def _test(runner: Runner, unit: Unit, baseline: Baseline | None) -> None:
     """Fail for whatever would block `harness run`, or keep it from being judged."""
     checks = {check.id: check for check in runner.checks(unit)}
-    run = Run(checks=tuple(checks.values()), thresholds=unit.choices.settings.thresholds)
+    tested = Tested(setup=unit.target.setup, reference=unit.target.reference)
+    run = Run(
+        checks=tuple(checks.values()),
+        thresholds=unit.choices.settings.thresholds,
+        narrowed=True,
+        tested=(tested,),
+        whole=unit.choices.whole,
+    )
     verdict = judge(run, baseline).verdict
     assert verdict
     reasons = {check.id: check.reason for check in run.checks if check.status == "error"}
-    reasons |= {c.check: c.reason for c in verdict.changes if c.blocks and c.check in checks}
+    reasons |= {
+        c.check: c.reason for c in verdict.changes if (c.blocks or c.unjudged) and c.check in checks
+    }
     if reasons:
         failures = [explain(f"{id_}: {why}", checks[id_].evidence) for id_, why in reasons.items()]
         pytest.fail("\n\n".join(failures), pytrace=False)

@@ -35,6 +35,8 @@ def test_a_failed_run_gives_the_verdict_a_sentence_and_the_next_step(capsys):
         f"FAILED  {run.verdict.headline}",
         "",
         "fail swap/image-first  Request 3 (image C) was answered with image B's text.",
+        "     Where to look (a guess): whatever outlives a request: an image or prompt cache, the "
+        "KV cache, or an attribute of the model.",
         "",
         "Checks: 1 blocking, 1 skipped, 1 passed, in 1 min 15 s.",
         "Replay: harness replay out/run.json --check swap/image-first",
@@ -44,14 +46,14 @@ def test_a_failed_run_gives_the_verdict_a_sentence_and_the_next_step(capsys):
 
 def test_changes_that_block_come_first(capsys):
     before = run_of(check("load/call", "fail"), read("page", PAGE))
-    print_changes(run_of(check("load/call"), read("page", LOOPING), baseline=before).verdict)
+    print_changes(run_of(check("load/call"), read("page", LOOPING), baseline=before))
     rows = capsys.readouterr().out.splitlines()[2:]
     assert [row.split()[:2] for row in rows] == [["worse", "ocr/page"], ["fixed", "load/call"]]
 
 
 def test_hostile_text_stays_text(capsys):
     print_run(hostile_run(), Path("out"))
-    print_changes(hostile_run().verdict)
+    print_changes(hostile_run())
     print_sweep(sweep_of(name=HOSTILE, engines=(HOSTILE,)))
     print_bisect(bisection_of(HOSTILE))
     with Progress(1) as progress:

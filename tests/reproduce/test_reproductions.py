@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from harness.reproduce.ports import port_for
 from markdown_it import MarkdownIt
 
 from harness.claims.judge import show
 from harness.core.errors import UnavailableError, UsageError
 from harness.engines.driver import Driver
 from harness.engines.registry import find_setup
-from harness.reproduce.ports import port_for
 from harness.reproduce.record import Reproduction
 from harness.reproduce.replay import reproduction_scenario
 from harness.reproduce.save import save_reproduction

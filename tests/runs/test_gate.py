@@ -64,9 +64,14 @@ def test_without_a_baseline_scores_are_not_gated():
         (check(cer=0.02), check(cer=0.02, repeats=4), ("failed", ["worse"])),
         (check(cer=0.02), check(cer=0.02, truncated=True), ("failed", ["worse"])),
         (check(cer=0.6, repeats=9), check(cer=0.9, repeats=20), ("passed", [])),
-        (check(cer=0.02), check(cer=0.9, inputs="other"), ("passed", ["not comparable"])),
+        (check(cer=0.02), check(cer=0.9, inputs="other"), ("not judged", ["not comparable"])),
         (check(engine="x@1", cer=0.0), check(engine="x@2", cer=0.5), ("failed", ["worse"])),
-        (check(engine="x", status="fail"), check(status="fail"), ("failed", ["newly failing"])),
+        (
+            check(engine="x", status="fail"),
+            check(status="fail"),
+            ("failed", ["newly failing", "not comparable"]),
+        ),
+        (check(cer=0.3), check(cer=0.4), ("passed", [])),
     ],
 )
 def test_one_case_against_its_baseline(old, new, expected):
@@ -93,7 +98,10 @@ def test_a_small_rise_on_every_page_is_drift_but_scatter_is_not():
 
 def test_a_check_that_is_no_longer_made_is_named():
     old = [check("ocr/a"), check("ocr/b"), check("ocr/c"), check("swap/x")]
-    assert judged([check("ocr/a"), check("ocr/b", "skip")], old) == ("passed", ["missing"] * 2)
+    assert judged([check("ocr/a"), check("ocr/b", "skip")], old) == (
+        "not judged",
+        ["newly skipped", "missing"],
+    )
 
 
 def test_accepting_some_scenarios_keeps_the_rest_of_the_baseline(tmp_path):

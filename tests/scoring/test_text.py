@@ -1,13 +1,13 @@
 import math
 
 import pytest
+from harness.scoring.rules import check_rule
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rapidfuzz.distance import Levenshtein
 
 from harness.core.case import TextRule
 from harness.scoring.paired import interval
-from harness.scoring.rules import check_rule
 from harness.scoring.text import align, combined, normalise, score
 
 TEXT = st.text(max_size=40) | st.text("abAB \n", max_size=40)

@@ -3,51 +3,37 @@
 import re
 import shlex
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 from harness.checkpoints.gguf import gguf_files
 from harness.checkpoints.weights import checkpoint
 from harness.core.engine import Setup
 from harness.core.errors import UsageError, unknown_name
-from harness.engines.base import Engine
-from harness.engines.http.credentials import api_key
-from harness.engines.http.local import HOST, LocalServer, Recipe, flags, spelled
+from harness.engines.http.client import HOST
+from harness.engines.http.flags import flags, spelled
+from harness.engines.spec import ServerRecipe
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _SHELL_WORDS = {"&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1"}
 
 
-def start(setup: Setup) -> Engine:
-    return LocalServer(setup, recipe(setup))
-
-
-def recipe(setup: Setup) -> Recipe:
-    words = _words(setup.engine.removeprefix("cmd:"))
-    card = setup.card
-    makers: dict[str, Callable[[], object]] = {
-        "host": lambda: HOST,
-        "key": api_key,
-        "model": lambda: checkpoint(card) if card.weights or card.twin else card.name,
-        "gguf": lambda: gguf_files(card)[0],
-        "mmproj": lambda: gguf_files(card)[1],
-    }
+def recipe(setup: Setup) -> ServerRecipe:
+    words, card = _words(setup.engine.removeprefix("cmd:")), setup.card
+    values = {name: f"<{name}>" for name in ("port", "key", "gguf", "mmproj")}
+    values |= {"host": HOST, "model": "<weights>" if card.weights or card.twin else card.name}
     used = {name for word in words for name in _PLACEHOLDER.findall(word)}
-    for name in used - {"port", *makers}:
-        raise unknown_name("placeholder", f"{{{name}}}", [f"{{{n}}}" for n in ("port", *makers)])
+    for name in used - values.keys():
+        raise unknown_name("placeholder", f"{{{name}}}", [f"{{{known}}}" for known in values])
     if "port" not in used:
         raise UsageError(
             f"{setup.engine!r} has no {{port}}. Put it where the server is told its port."
         )
-    values = {name: str(makers[name]()) for name in used - {"port"}}
-    extra = spelled(flags(setup, {}))
-
-    def arguments(port: int) -> list[str]:
-        known = values | {"port": str(port)}
-        return [_PLACEHOLDER.sub(lambda found: known[found[1]], word) for word in words] + extra
-
-    return Recipe(arguments, key=api_key())
+    files = gguf_files(card)._asdict() if used & {"gguf", "mmproj"} else {}
+    if "model" in used and (card.weights or card.twin):
+        files["weights"] = checkpoint(card)
+    command = [_PLACEHOLDER.sub(lambda found: values[found[1]], word) for word in words]
+    return ServerRecipe(command + spelled(flags(setup, {})), files=files)
 
 
 def _words(line: str) -> list[str]:

@@ -1,28 +1,35 @@
-"""What each kind of server calls a setting, and what it means by it."""
+"""What a kind of server calls each setting, what it means by it, and how it is recognised."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal, Protocol
 
 from harness.core.engine import Feature
 from harness.core.generation import Observable
-from harness.core.request import DEFAULT_PENALTY_WINDOW, MAX_OUTPUT_TOKENS, Sampling
 
 Names = dict[str, tuple[str, ...]]  # our name for a setting, and the fields that carry it
 
 
-def _same(*names: str) -> Names:
+def same(*names: str) -> Names:
     return {name: (name,) for name in names}
 
 
 # A server that takes OpenAI's chat body answers for these, whether or not it documents them.
-STANDARD = _same(
+STANDARD = same(
     *("max_tokens", "temperature", "top_p", "seed", "stop"),
     *("frequency_penalty", "presence_penalty", "logit_bias"),
 )
-_FILTERS = _same("top_k", "min_p")
-_REPEAT: Names = {"repetition_penalty": ("repeat_penalty",)}
-_LAST_N: Names = {"penalty_window": ("repeat_last_n",)}
+FILTERS = same("top_k", "min_p")
+
+
+class Pages(Protocol):
+    """What a running server says of itself. A missing or mistyped value is None."""
+
+    def at(self, path: str, *keys: str, kind: type = object) -> Any:
+        """What lies under `keys` in the JSON at `path`."""
+
+    def listed(self, model: str, key: str, kind: type) -> Any:
+        """A value in the model's entry in /models."""
 
 
 @dataclass(frozen=True)
@@ -36,13 +43,24 @@ class Dialect:
     max_logprobs: int | None = 20
     stream_usage: bool = True  # takes `stream_options`
     top_k_off: int = 0
-    whole_history: int = 0  # the window that covers every token
+    whole_history: int = 0  # the penalty window that covers every token
     own_window: int | None = None  # what it uses when it cannot be told; None if not known
     penalizes_prompt: bool | None = None  # likewise
-    seeds: int = 2**63
+    seeds: int = 2**63  # how many seeds it takes
     penalty_note: str = ""
-    # Patterns for what it sends as a 500 though it is no crash.
+    # Patterns for the errors that it sends as a 500 although they are no crash.
     not_crashes: dict[str, Literal["refused", "unreachable"]] = field(default_factory=dict)
+
+    # It is recognised by any one of the next four.
+    route: str = ""  # its own chat route, if that is not OpenAI's
+    title: str = ""  # words in the title of /openapi.json
+    owner: str = ""  # `owned_by` in /models
+    pages: dict[str, str] = field(default_factory=dict)  # paths, with a key that each one has
+
+    has_schema: bool = True  # whether /openapi.json, if there is one, lists all that it takes
+    loaded_model: Callable[[Pages], str | None] | None = None  # if /models lists others too
+    # For a model's name: any of version, context, precision, prefill_step, shows and bos_text.
+    describe: Callable[[Pages, str], dict[str, Any]] = lambda pages, model: {}
 
     def narrowed(self, documented: Collection[str]) -> "Dialect":
         """As one release speaks it, given the fields in that release's schema."""
@@ -57,71 +75,4 @@ class Dialect:
         )
 
 
-HARNESS = Dialect(
-    "vlm-harness",
-    _same(*Sampling.model_fields, "prefill_step", "longest_edge"),
-    features=("stream", "overlap", "logprobs", "prefill_step", "refuses"),
-)
-MLX_VLM = Dialect(
-    "mlx-vlm",
-    STANDARD
-    | _FILTERS
-    | _same("repetition_penalty")
-    | {
-        "penalty_window": tuple(
-            f"{p}_context_size" for p in ("repetition", "frequency", "presence")
-        )
-    },
-    not_crashes={"Failed to load model": "unreachable"},  # it loads a model when first asked
-)
-LLAMA_SERVER = Dialect(
-    "llama-server",
-    STANDARD | _FILTERS | _REPEAT | _LAST_N,
-    shows=("prompt",),
-    max_logprobs=None,
-    whole_history=MAX_OUTPUT_TOKENS,  # 0 turns the penalties off, and -1 is not always taken
-    penalizes_prompt=True,
-    seeds=2**31,
-)
-LLAMA_CPP_PYTHON = Dialect(
-    "llama-cpp-python",
-    STANDARD | _FILTERS | _REPEAT,
-    max_logprobs=None,
-    stream_usage=False,
-    own_window=DEFAULT_PENALTY_WINDOW,
-    penalizes_prompt=False,
-    seeds=2**31,
-    penalty_note="The penalty window is the server's last_n_tokens_size, over the output alone.",
-    not_crashes={r"\d+ validation errors?:|exceeds? (n_ctx|context window)": "refused"},
-)
-OLLAMA = Dialect(
-    "ollama",
-    {name: fields for name, fields in STANDARD.items() if name != "logit_bias"}
-    | {"max_tokens": ("num_predict",)}
-    | _FILTERS
-    | _REPEAT
-    | _LAST_N,
-    wire="ollama",
-    whole_history=MAX_OUTPUT_TOKENS,
-    seeds=2**31,
-)
-VLLM = Dialect(
-    "vllm",
-    STANDARD | _FILTERS | _same("repetition_penalty"),
-    shows=("prompt_ids",),
-    top_k_off=-1,
-    own_window=0,
-    penalty_note="The repetition penalty counts the prompt; the other two count the output alone.",
-)
-LM_STUDIO = Dialect(
-    "lm-studio", STANDARD | _same("top_k") | _REPEAT, features=("stream", "overlap"), seeds=2**31
-)
-OPENAI = Dialect("openai", STANDARD, _FILTERS | _same("repetition_penalty"))
-
-DIALECTS = {
-    dialect.name: dialect
-    for dialect in (
-        *(HARNESS, MLX_VLM, LLAMA_SERVER, LLAMA_CPP_PYTHON),
-        *(OLLAMA, VLLM, LM_STUDIO, OPENAI),
-    )
-}
+OPENAI = Dialect("openai", STANDARD, FILTERS | same("repetition_penalty"))

@@ -1,106 +1,90 @@
 """An engine that is reached over HTTP."""
 
-import re
 from typing import Any
+from urllib.parse import urlsplit
 
-from harness.core.engine import EngineInfo, RequestError, Setup, Wire
+from harness.core.engine import EngineInfo, Setup, StartError
 from harness.core.errors import UsageError, unknown_name
-from harness.core.generation import Generation, Probe
+from harness.core.generation import Probe
 from harness.core.request import Request
-from harness.engines.base import Engine, StartError
-from harness.engines.http.bodies import chat_body, settings
-from harness.engines.http.credentials import hidden, hidden_in_answer, hidden_in_data
-from harness.engines.http.dialects import DIALECTS, Dialect
-from harness.engines.http.discovery import Server, discover, is_name_of
-from harness.engines.http.replies import ReplyReader
-from harness.engines.http.shown import trace
-from harness.engines.http.transport import BASE_SIZE_LIMIT, Transport
+from harness.engines.base import PlainEngine
+from harness.engines.http.client import Client
+from harness.engines.http.credentials import api_key
+from harness.engines.http.dialects import Dialect
+from harness.engines.http.discovery import discover, is_name_of
+from harness.engines.http.flags import BODY_OPTION, CLIENT_OPTIONS, prefixed
+from harness.engines.http.keys import hidden, hidden_in_data
+from harness.engines.http.transport import Transport
+from harness.engines.spec import dialects
+from harness.engines.workers.protocol import FailedError, Json
 
-BODY_OPTION = "body."
-# Several times what any server spends on one streamed token, or on one of its alternatives.
-_BYTES_A_TOKEN = 2048
+_FOR_THE_CLIENT = (
+    *("wire", "max_logprobs", "stream_usage", "top_k_off", "whole_history", "own_window"),
+    *("penalizes_prompt", "seeds", "penalty_note", "not_crashes"),
+)
 
 
-def find_server(
-    setup: Setup,
-    transport: Transport,
-    path: str = "",
-    *,
-    dialect: Dialect | None = None,
-    model: str | None = None,
-) -> Server:
-    """`dialect` and `model` are found out where they are not given."""
-    dialect = _named_dialect(setup) or dialect
+class HttpEngine(PlainEngine):
+    def __init__(self, setup: Setup, transport: Transport, info: EngineInfo) -> None:
+        self._client = Client(transport, client_settings(setup, info))
+        info = info.replace(precision=str(setup.options.get("precision") or "") or info.precision)
+        self.info = EngineInfo.model_validate(hidden_in_data(info.model_dump(), transport.key))
+
+    def reply(self, request: Request, probe: Probe) -> Json:
+        return self._client.reply(self.plain(request), vars(probe))
+
+    def close(self) -> None:
+        """No connection outlives its request."""
+
+
+def connect(setup: Setup) -> HttpEngine:
+    """To a server that someone else runs, named by its URL."""
+    for key in setup.options:
+        if key not in CLIENT_OPTIONS and not key.startswith(BODY_OPTION):
+            raise unknown_name("option for a URL", key, [*CLIENT_OPTIONS, f"{BODY_OPTION}{key}"])
     try:
-        return discover(transport, path, setup.card, dialect=dialect, model=model)
-    except RequestError as error:
+        address = urlsplit(setup.engine)
+        is_address = address.hostname and address.port != 0
+    except ValueError:
+        is_address = False
+    if not is_address:
+        raise UsageError(
+            f"{setup.engine!r} is not a server's address. Write it as http://127.0.0.1:8080/v1."
+        )
+    transport = Transport(setup.engine, api_key(), setup.time_limit)
+    return HttpEngine(setup, transport, describe_server(setup, transport))
+
+
+def describe_server(
+    setup: Setup, transport: Transport, dialect: Dialect | None = None, model: str | None = None
+) -> EngineInfo:
+    """`dialect` and `model` are found out where they are not given."""
+    if (name := setup.options.get("dialect")) is not None:
+        if str(name) not in dialects():
+            raise unknown_name("dialect", str(name), dialects())
+        dialect = dialects()[str(name)]
+    try:
+        return discover(transport, setup.card, dialect, model)
+    except FailedError as error:
         raise StartError(f"No answer from {setup.engine}: {error}") from None
     except UsageError as error:
         raise UsageError(hidden(str(error), transport.key)) from None
 
 
-class HttpEngine(Engine):
-    def __init__(self, setup: Setup, transport: Transport, server: Server) -> None:
-        self._card = setup.card
-        self._transport = transport
-        self._extra = prefixed(setup, BODY_OPTION)
-        self._server = server
-        wire = Wire(
-            dialect=server.dialect.name,
-            route=hidden_in_data(server.route, transport.key),
-            model=hidden_in_data(server.model, transport.key),
-            names=server.dialect.names,
-        )
-        self.info = EngineInfo(
-            features=server.dialect.features,
-            shows=server.dialect.shows,
-            restartable=False,
-            precision=server.precision and hidden_in_data(server.precision, transport.key),
-            context=server.context,
-            prefill_step=server.prefill_step,
-            versions={
-                name: hidden_in_data(v, transport.key) for name, v in server.versions.items()
-            },
-            notes=(f"Spoken to as {wire.dialect} at {wire.route}, model {wire.model!r}.",),
-            wire=wire,
-        )
-
-    def generate(self, request: Request, probe: Probe) -> Generation:
-        server = self._server
-        if request.longest_edge is None and is_name_of(self._card, server.model):
-            request = request.replace(longest_edge=self._card.longest_edge)
-        sent, notes = settings(request, server.dialect)
-        sent |= self._extra
-        body = chat_body(request, server.dialect, server.model, sent)
-        tokens = request.sampling.max_tokens * (1 + request.logprobs)
-        reader = ReplyReader(self._transport, server.dialect, request)
-        size_limit = BASE_SIZE_LIMIT + tokens * _BYTES_A_TOKEN
-        try:
-            with self._transport.post(server.route, body, size_limit) as reply:
-                answer = reader.stream(reply) if body["stream"] else reader.whole(reply)
-        except RequestError as error:
-            for pattern, kind in server.dialect.not_crashes.items():
-                if error.failure.kind == "crashed" and re.search(pattern, str(error)):
-                    raise RequestError(error.failure.replace(kind=kind)) from None
-            raise
-        answer = answer.replace(sent=sent, notes=(*answer.notes, *notes))
-        # Asked after the answer, so that it cannot disturb the history under test.
-        shown = trace(self._transport, server, body, probe.observe)
-        return hidden_in_answer(answer, self._transport.key).replace(trace=shown)
-
-    def close(self) -> None:
-        self._transport.close()
-
-
-def prefixed(setup: Setup, prefix: str) -> dict[str, Any]:
-    """The options that are written PREFIX.NAME, by name."""
-    return {k.removeprefix(prefix): v for k, v in setup.options.items() if k.startswith(prefix)}
-
-
-def _named_dialect(setup: Setup) -> Dialect | None:
-    name = setup.options.get("dialect")
-    if name is None:
-        return None
-    if str(name) not in DIALECTS:
-        raise unknown_name("dialect", str(name), DIALECTS)
-    return DIALECTS[str(name)]
+def client_settings(setup: Setup, info: EngineInfo) -> dict[str, Any]:
+    """All that the client needs to know of a server, as plain data."""
+    wire, think = info.wire, setup.options.get("think")
+    assert wire
+    if not isinstance(think, bool | None):
+        raise UsageError(f"The option think is {think!r}. Set it to true or false.")
+    # A server can be told the card's settings only if it holds the card's model.
+    from_card = set(wire.names) & set(Request.model_fields)
+    is_ours = is_name_of(setup.card, wire.model)
+    return {
+        **{name: getattr(dialects()[wire.dialect], name) for name in _FOR_THE_CLIENT},
+        **wire.model_dump(mode="json", exclude_none=True),
+        "shows": list(info.shows),
+        "from_card": setup.card.model_dump(include=from_card) if is_ours else {},
+        "body": prefixed(setup, BODY_OPTION),
+        "think": think,
+    }

@@ -1,184 +1,144 @@
 """A server's reply, whole or streamed, as a generation."""
 
+from __future__ import annotations
+
+import json
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, Field, ValidationError
-
-from harness.core.generation import Candidate, Generation, Step
-from harness.core.request import Request
-from harness.engines.http.dialects import Dialect
 from harness.engines.http.transport import Reply, Transport, error_text
+from harness.engines.workers.protocol import Json
 
 
-class _Token(BaseModel):
-    token: str
-    logprob: float | None  # JSON has no word for minus infinity
-    id: int | None = None
-    top_logprobs: list["_Token"] | None = None
-
-    def candidate(self) -> Candidate:
-        logprob = -math.inf if self.logprob is None else self.logprob
-        return Candidate(text=self.token, logprob=logprob, id=self.id)
-
-
-class _Logprobs(BaseModel):
-    content: list[_Token] | None = None
-
-
-class _Message(BaseModel):
-    content: str | None = None
-    reasoning: Any = Field(
-        None, validation_alias=AliasChoices("reasoning_content", "reasoning", "thinking")
-    )
-
-
-class _Choice(BaseModel):
-    message: _Message | None = Field(None, validation_alias=AliasChoices("delta", "message"))
-    finish_reason: str | None = None
-    logprobs: _Logprobs | None = None
-
-
-class _Details(BaseModel):
-    cached_tokens: int | None = None
-
-
-class _Usage(BaseModel):
-    prompt: int | None = Field(None, validation_alias=AliasChoices("prompt_tokens", "input_tokens"))
-    completion: int | None = Field(
-        None, validation_alias=AliasChoices("completion_tokens", "output_tokens")
-    )
-    prompt_tokens_details: _Details | None = None
-
-
-class _Event(BaseModel):
-    """A whole reply, or one event of a stream."""
-
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    error: Any = None
-
-
-class _OllamaEvent(BaseModel):
-    message: _Message | None = None
-    done: bool = False
-    done_reason: str | None = None
-    prompt_eval_count: int | None = None
-    eval_count: int | None = None
-    logprobs: list[_Token] | None = None
-    error: Any = None
-
-    def translated(self) -> _Event:
-        choice = _Choice(
-            message=self.message,
-            finish_reason=(self.done_reason or "stop") if self.done else None,
-            logprobs=_Logprobs(content=self.logprobs),
-        )
-        usage = _Usage(prompt_tokens=self.prompt_eval_count, completion_tokens=self.eval_count)
-        return _Event(choices=[choice], usage=usage if self.done else None, error=self.error)
-
-
-@dataclass
 class ReplyReader:
     """Reads the reply to one request. Make it just before the request is sent."""
 
-    transport: Transport
-    dialect: Dialect
-    request: Request
-    _began: float = field(default_factory=time.perf_counter)
-    _first_seconds: float | None = None
-    _chunks: list[str] = field(default_factory=list)
-    _tokens: list[_Token] = field(default_factory=list)
-    _usage: _Usage = field(default_factory=lambda: _Usage.model_validate({}))
-    _finish_reason: str | None = None
-    _reasoned: bool = False
+    def __init__(self, transport: Transport, wire: str, request: Json) -> None:
+        self._failure, self._is_ollama, self._request = transport.failure, wire == "ollama", request
+        self._began = time.perf_counter()
+        self._fields: Json = {}
+        self._chunks: list[str] = []
+        self._reasoning: list[str] = []
+        self._steps: list[Json] = []
 
-    def whole(self, reply: Reply) -> Generation:
-        event = self._parse(reply.read())
-        if not (event.choices and event.choices[0].message):
-            raise self.transport.failure("malformed", "the reply holds no message")
-        self._take(event)
-        return self._generation(reply, streamed=False)
+    def whole(self, reply: Reply) -> Json:
+        if not self._read(reply.read()):
+            raise self._failure("malformed", "the reply holds no message")
+        return self._generation(reply) | {"first_token_seconds": None}
 
-    def stream(self, reply: Reply) -> Generation:
-        is_lines = self.dialect.wire == "ollama"
-        if not (is_lines or reply.is_stream):
-            self._parse(reply.read())  # it may be an error, which says more
-            raise self.transport.failure("malformed", "a stream was asked for, and none was sent")
-        for data in filter(None, reply.lines()) if is_lines else _server_sent(reply):
+    def stream(self, reply: Reply) -> Json:
+        if not (self._is_ollama or reply.is_a("event-stream")):
+            self._read(reply.read())  # it may be an error, which says more
+            raise self._failure("malformed", "a stream was asked for, and none was sent")
+        limit = self._request["cancel_after"] or math.inf
+        for data in filter(None, reply.lines()) if self._is_ollama else _server_sent(reply):
             if data == b"[DONE]":
                 break
-            self._take(self._parse(data))
-            if len(self._chunks) == self.request.cancel_after:
-                self._finish_reason = self._finish_reason or "cancelled"
+            self._read(data)
+            if len(self._chunks) + len(self._reasoning) >= limit:
+                self._fields.setdefault("finish_reason", "cancelled")
                 break
         else:
-            if self._finish_reason is None:
+            if "finish_reason" not in self._fields:
                 message = f"the stream broke off after {len(self._chunks)} chunks, with no ending"
-                raise self.transport.failure("crashed", message)
-        return self._generation(reply, streamed=True)
+                raise self._failure("crashed", message)
+        return self._generation(reply) | {"chunks": self._chunks}
 
-    def _parse(self, data: bytes) -> _Event:
+    def _read(self, data: bytes) -> bool:
+        """Take a whole reply, or one event of a stream, and say whether it held a message."""
+        text = data.decode(errors="replace")
         try:
-            if self.dialect.wire == "ollama":
-                event = _OllamaEvent.model_validate_json(data).translated()
-            else:
-                event = _Event.model_validate_json(data)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            where = ".".join(str(step) for step in problem["loc"]) or "the reply"
-            message = f"{where}: {problem['msg']}\n{data.decode(errors='replace')}"
-            raise self.transport.failure("malformed", message) from None
-        if event.error:
-            # A stream's status line has gone by the time that its request is judged.
-            is_refusal = isinstance(event.error, dict) and event.error.get("code") in (400, 422)
-            message = error_text({"error": event.error})
-            raise self.transport.failure("refused" if is_refusal else "crashed", message)
-        return event
+            event = json.loads(data)
+            json.dumps(event, ensure_ascii=False).encode()  # half a surrogate pair is no text
+        except (ValueError, RecursionError) as error:
+            raise self._failure("malformed", f"Invalid JSON: {error}\n{text}") from None
+        try:
+            if problem := _get(event, "error", object):
+                # A stream's status line has gone by the time that its request is judged.
+                is_refusal = isinstance(problem, dict) and problem.get("code") in (400, 422)
+                raise self._failure("refused" if is_refusal else "crashed", error_text(event))
+            return self._take(_from_ollama(event) if self._is_ollama else event)
+        except TypeError as error:
+            raise self._failure("malformed", f"{error}\n{text}") from None
 
-    def _take(self, event: _Event) -> None:
-        self._usage = event.usage or self._usage
-        for choice in (event.choices or [])[:1]:
-            self._finish_reason = choice.finish_reason or self._finish_reason
-            self._tokens += (choice.logprobs and choice.logprobs.content) or []
-            if choice.message and choice.message.reasoning:
-                self._reasoned = True
-            if choice.message and choice.message.content:
-                self._first_seconds = self._first_seconds or time.perf_counter() - self._began
-                self._chunks.append(choice.message.content)
+    def _take(self, event: Json) -> bool:
+        choice = (_get(event, "choices", list) or [{}])[0]
+        found = {
+            "finish_reason": _get(choice, "finish_reason", str) or None,
+            "prompt_tokens": _get(event, "usage.prompt_tokens|input_tokens", int),
+            "completion_tokens": _get(event, "usage.completion_tokens|output_tokens", int),
+            "cached_tokens": _get(event, "usage.prompt_tokens_details.cached_tokens", int),
+        }
+        self._fields |= {name: value for name, value in found.items() if value is not None}
+        for token in _get(choice, "logprobs.content", list) or ():
+            top = map(_candidate, _get(token, "top_logprobs", list) or ())
+            ranked = sorted(top, key=lambda candidate: -candidate["logprob"])
+            self._steps.append({"chosen": _candidate(token), "top": ranked})
+        thought = _get(choice, "delta|message.reasoning_content|reasoning|thinking", object)
+        if thought and isinstance(thought, str):
+            self._reasoning.append(thought)
+        if content := _get(choice, "delta|message.content", str):
+            self._fields.setdefault("first_token_seconds", time.perf_counter() - self._began)
+            self._chunks.append(content)
+        return _get(choice, "delta|message", dict) is not None
 
-    def _generation(self, reply: Reply, *, streamed: bool) -> Generation:
-        usage, notes = self._usage, list(reply.retries)
-        steps = tuple(_step(token) for token in self._tokens) if self.request.logprobs else ()
-        ids = tuple(step.chosen.id for step in steps if step.chosen.id is not None)
-        if usage.prompt is None and self._finish_reason != "cancelled":
+    def _generation(self, reply: Reply) -> Json:
+        fields, notes = self._fields, list(reply.retries)
+        steps = self._steps if self._request["logprobs"] else []
+        ids = [step["chosen"]["id"] for step in steps if step["chosen"]["id"] is not None]
+        if "prompt_tokens" not in fields and fields.get("finish_reason") != "cancelled":
             notes.append("The server gave no token counts.")
-        if self.request.logprobs and not any(step.top for step in steps):
+        if self._request["logprobs"] and not any(step["top"] for step in steps):
             notes.append("The server gave no top log-probabilities.")
-        if self._reasoned:
-            notes.append("The server sent reasoning beside the answer; it is not in the text.")
-        details = usage.prompt_tokens_details
-        return Generation(
-            text="".join(self._chunks),
-            finish_reason=self._finish_reason,
-            prompt_tokens=usage.prompt,
-            completion_tokens=usage.completion,
-            cached_tokens=details.cached_tokens if details else None,
+        return fields | {
+            "text": "".join(self._chunks),
+            "reasoning": "".join(self._reasoning) or None,
             # llama-server lists no token that ends in the middle of a character.
-            token_ids=ids if ids and len(ids) == usage.completion else None,
-            chunks=tuple(self._chunks) if streamed else None,
-            steps=steps or None,
-            first_token_seconds=self._first_seconds if streamed else None,
-            notes=tuple(notes),
-        )
+            "token_ids": ids if ids and len(ids) == fields.get("completion_tokens") else None,
+            "steps": steps or None,
+            "notes": notes,
+        }
 
 
-def _step(token: _Token) -> Step:
-    top = sorted((t.candidate() for t in token.top_logprobs or ()), key=lambda c: -c.logprob)
-    return Step(chosen=token.candidate(), top=tuple(top))
+def _get(value: Any, path: str, kind: type) -> Any:
+    """The value at "a.b|c", which is under a, and then under b or c. None if it is absent."""
+    for step in path.split("."):
+        if not isinstance(value, dict):
+            raise TypeError(f"what should hold {path} is not an object")
+        value = next((value[key] for key in step.split("|") if value.get(key) is not None), None)
+        if value is None:
+            return None
+    if kind in (int, float):  # some servers write 7 as 7.0 or "7"
+        try:
+            return kind(value)
+        except (TypeError, ValueError, OverflowError):
+            raise TypeError(f"{path} is not a number") from None
+    if not isinstance(value, kind):
+        raise TypeError(f"{path} is not a {kind.__name__}")
+    return value
+
+
+def _candidate(token: Json) -> Json:
+    logprob = _get(token, "logprob", float)  # JSON has no word for minus infinity
+    return {
+        "text": _get(token, "token", str) or "",
+        "logprob": -math.inf if logprob is None else logprob,
+        "id": _get(token, "id", int),
+    }
+
+
+def _from_ollama(event: Json) -> Json:
+    choice = {"message": event.get("message"), "logprobs": {"content": event.get("logprobs")}}
+    if not event.get("done"):
+        return {"choices": [choice]}
+    usage = {
+        "input_tokens": event.get("prompt_eval_count"),
+        "output_tokens": event.get("eval_count"),
+    }
+    ending = {"finish_reason": event.get("done_reason") or "stop"}
+    return {"choices": [choice | ending], "usage": usage}
 
 
 def _server_sent(reply: Reply) -> Iterator[bytes]:

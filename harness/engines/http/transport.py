@@ -1,23 +1,25 @@
 """HTTP calls with a total time limit and a size limit, and the meaning of their failures."""
 
-import contextlib
+from __future__ import annotations
+
+import base64
+import http.client
 import ipaddress
 import json
+import os
 import socket
+import ssl
 import threading
 import time
+import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Literal
+from contextlib import closing, contextmanager, suppress
+from functools import cache
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote, urlsplit
 
-import httpx
-
-from harness.core.engine import RequestError
-from harness.core.generation import Failure
-from harness.engines.http.credentials import KEY_VARIABLE, authorization, hidden
-
-Kind = Literal["crashed", "hung", "malformed", "refused", "unreachable"]
+from harness.engines.http.keys import KEY_VARIABLE, hidden
+from harness.engines.workers.protocol import FailedError, Json
 
 CONNECT_SECONDS = 10.0
 LOOKUP_SECONDS = 30.0
@@ -35,11 +37,14 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class Reply:
-    is_stream: bool
+class Reply(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
     pieces: Iterator[bytes]
-    retries: tuple[str, ...]
+    retries: list[str]
+
+    def is_a(self, media: str) -> bool:
+        return media in self.headers.get("content-type", "")
 
     def read(self) -> bytes:
         return b"".join(self.pieces)
@@ -55,122 +60,143 @@ class Reply:
 
 
 class Transport:
-    def __init__(self, address: httpx.URL, key: str, time_limit: float) -> None:
-        self.key = key
-        self._address = address
-        self._time_limit = time_limit
-        self._client = httpx.Client(
-            headers={"Accept-Encoding": "identity", **authorization(key)},
-            # A reused connection that the server has just closed would look like a crash.
-            limits=httpx.Limits(max_keepalive_connections=0),
-            # Loading certificates is slow, and plain HTTP has no use for them.
-            verify=address.scheme == "https",
-            trust_env=not is_loopback(address.host),  # a proxy cannot reach our loopback
-        )
+    """Each call has a new connection: a reused one that the server closed looks like a crash."""
 
-    def close(self) -> None:
-        self._client.close()
+    def __init__(self, url: str, key: str, time_limit: float) -> None:
+        self.url, self.key, self.time_limit = urlsplit(url), key, time_limit
+        self._headers = {"Content-Type": "application/json", "User-Agent": "vlm-harness"}
+        if key:
+            has_scheme = key.startswith(("Basic ", "Bearer "))
+            self._headers["Authorization"] = key if has_scheme else f"Bearer {key}"
 
-    def failure(self, kind: Kind, message: str) -> RequestError:
+    def failure(self, kind: str, message: str) -> FailedError:
         # Hidden first, so that the cut cannot leave half a key.
-        return RequestError(Failure(kind=kind, message=hidden(message, self.key)[:_MESSAGE_LIMIT]))
+        return FailedError(hidden(message, self.key)[:_MESSAGE_LIMIT], kind)
 
-    def look_up(self, path: str) -> tuple[int, dict[str, Any]]:
+    def look_up(self, path: str) -> tuple[int, Json]:
         """The status of a GET, and the JSON object in its reply if there is one."""
-        limit = min(self._time_limit, LOOKUP_SECONDS)
-        with self._call(path, None, limit, 4 * BASE_SIZE_LIMIT) as (response, reply):
-            if response.status_code == 429:  # a missing page would make it another kind of server
-                raise self._status_failure(response, reply)
-            return response.status_code, as_object(reply.read())
+        limit = min(self.time_limit, LOOKUP_SECONDS)
+        with self._call(path, None, limit, 4 * BASE_SIZE_LIMIT) as reply:
+            if reply.status == 429:  # a missing page would make it another kind of server
+                raise self._status_failure(reply)
+            return reply.status, as_object(reply.read())
 
     @contextmanager
-    def post(self, path: str, body: object, size_limit: int = BASE_SIZE_LIMIT) -> Iterator[Reply]:
+    def post(self, path: str, body: Json, size_limit: int = BASE_SIZE_LIMIT) -> Iterator[Reply]:
         """A successful reply. Leaving the block closes the connection."""
-        with self._call(path, body, self._time_limit, size_limit) as (response, reply):
-            if not response.is_success:
-                raise self._status_failure(response, reply)
-            if "html" in response.headers.get("content-type", ""):
-                raise self.failure(
-                    "unreachable", f"{path} is a web page, not a chat route. Check the address."
-                )
+        with self._call(path, json.dumps(body).encode(), self.time_limit, size_limit) as reply:
+            if not 200 <= reply.status < 300:
+                raise self._status_failure(reply)
+            if reply.is_a("html"):
+                message = f"{path} is a web page, not a chat route. Check the address."
+                raise self.failure("unreachable", message)
             yield reply
 
     @contextmanager
-    def _call(
-        self, path: str, body: object, limit: float, size_limit: int
-    ) -> Iterator[tuple[httpx.Response, Reply]]:
-        retries: list[str] = []
-        with _Deadline(limit) as deadline:
-            request = self._client.build_request(
-                "GET" if body is None else "POST",
-                self._address.copy_with(path=path),
-                content=None if body is None else json.dumps(body),
-                headers={} if body is None else {"Content-Type": "application/json"},
-                timeout=httpx.Timeout(None, connect=min(limit, CONNECT_SECONDS)),
-                extensions={"trace": deadline.watch},
-            )
+    def _call(self, path: str, body: bytes | None, limit: float, size: int) -> Iterator[Reply]:
+        end, retries = time.monotonic() + limit, list[str]()
+        try:
+            while True:
+                with self._response(path, body, end) as response:
+                    wait = _retry_wait(response, len(retries))
+                    if wait is None or time.monotonic() + wait >= end:
+                        pieces = self._pieces(response, size, end)
+                        yield Reply(response.status, response.headers, pieces, retries)
+                        return
+                retries.append(f"The server answered 429; sent again after {wait:g} s.")
+                time.sleep(wait)
+        except (OSError, http.client.HTTPException) as error:
+            if time.monotonic() >= end:
+                raise self.failure("hung", f"no whole answer within {limit:g} s") from None
+            raise self.failure("crashed", f"the connection was cut ({error})") from None
+
+    @contextmanager
+    def _response(
+        self, path: str, body: bytes | None, end: float
+    ) -> Iterator[http.client.HTTPResponse]:
+        connection, prefix, headers = self._connect(min(self.time_limit, CONNECT_SECONDS))
+        # A socket's timeout limits each read, so a server that trickles bytes would never end.
+        connection.sock.settimeout(None)
+        with closing(connection), socket.socket(fileno=os.dup(connection.sock.fileno())) as copy:
+
+            def cut() -> None:
+                with suppress(OSError):
+                    copy.shutdown(socket.SHUT_RDWR)
+
+            timer = threading.Timer(end - time.monotonic(), cut)
+            timer.start()
             try:
-                while True:
-                    with contextlib.closing(self._client.send(request, stream=True)) as response:
-                        wait = _retry_wait(response, len(retries))
-                        if wait is None or wait >= deadline.left():
-                            media = response.headers.get("content-type", "")
-                            pieces = self._pieces(response, size_limit, deadline)
-                            yield response, Reply("event-stream" in media, pieces, tuple(retries))
-                            return
-                    retries.append(f"The server answered 429; sent again after {wait:g} s.")
-                    time.sleep(wait)
-            except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-                where = self._address.netloc.decode()
-                raise self.failure(
-                    "unreachable", f"cannot connect to {where} ({error}). Is the server running?"
-                ) from None
-            except httpx.HTTPError as error:
-                if deadline.passed:
-                    raise self.failure("hung", f"no whole answer within {limit:g} s") from None
-                raise self.failure("crashed", f"the connection was cut ({error})") from None
+                target = f"{path}?{self.url.query}" if self.url.query else path
+                target = prefix + quote(target, safe="/%?&=:@+,;")
+                # A server may send its refusal, and close, before it has read a large body.
+                with suppress(BrokenPipeError, ConnectionResetError):
+                    connection.request("POST" if body else "GET", target, body, headers)
+                with connection.getresponse() as response:
+                    yield response
+            finally:
+                timer.cancel()
+
+    def _connect(self, limit: float) -> tuple[http.client.HTTPConnection, str, dict[str, str]]:
+        """An open connection, what a proxy needs before the path, and the request's headers."""
+        url, proxies = self.url, urllib.request.getproxies()
+        direct = is_loopback(url.hostname or "") or urllib.request.proxy_bypass(url.netloc)
+        named = None if direct else proxies.get(url.scheme) or proxies.get("all")
+        peer = urlsplit(named if "://" in named else f"http://{named}") if named else url
+        host, login = peer.netloc.rpartition("@")[2], {}
+        if peer.username:
+            secret = unquote(f"{peer.username}:{peer.password or ''}").encode()
+            login["Proxy-Authorization"] = f"Basic {base64.b64encode(secret).decode()}"
+        try:
+            if url.scheme == "http":
+                plain = http.client.HTTPConnection(host, timeout=limit)
+                plain.connect()
+                return plain, f"http://{url.netloc}" if named else "", self._headers | login
+            secure = http.client.HTTPSConnection(host, timeout=limit, context=_certificates())
+            if named:
+                secure.set_tunnel(url.netloc, headers=login)
+            secure.connect()
+            return secure, "", self._headers
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            message = f"cannot connect to {url.netloc} ({error}). Is the server running?"
+            raise self.failure("unreachable", message) from None
 
     def _pieces(
-        self, response: httpx.Response, size_limit: int, deadline: "_Deadline"
+        self, response: http.client.HTTPResponse, size_limit: int, end: float
     ) -> Iterator[bytes]:
         size = 0
-        for piece in response.iter_bytes():
+        while piece := response.read1(2**16):
             size += len(piece)
             if size > size_limit:
                 raise self.failure("malformed", f"the reply ran past {size_limit >> 20} MiB")
             yield piece
-        if deadline.passed:  # a reply with no stated length seems to end when we cut it
-            raise httpx.ReadTimeout("cut at the time limit")
+        # A reply with no stated length seems to end when it is cut at the time limit.
+        if response.length or time.monotonic() >= end:
+            raise ConnectionError("the reply is incomplete")
 
-    def _status_failure(self, response: httpx.Response, reply: Reply) -> RequestError:
-        status = response.status_code
-        if response.is_redirect:
+    def _status_failure(self, reply: Reply) -> FailedError:
+        status = reply.status
+        if 300 <= status < 400:
             # Following it could hand the key and the images to another host.
-            target = response.headers.get("location", "another address")
-            return self.failure(
-                "unreachable", f"HTTP {status} redirects to {target}. Give that as --engine."
-            )
-        content = reply.read()
-        if "html" in response.headers.get("content-type", ""):
-            detail = "a web page"
-        else:
-            detail = error_text(as_object(content)) or content.decode(errors="replace")
+            target = reply.headers.get("location", "another address")
+            message = f"HTTP {status} redirects to {target}. Give that as --engine."
+            return self.failure("unreachable", message)
+        content = b"a web page" if reply.is_a("html") else reply.read()
+        detail = error_text(as_object(content)) or content.decode(errors="replace")
         parts = [f"HTTP {status}: {' '.join(detail.split()).rstrip('.') or 'no reason given'}."]
         if reply.retries:
             parts.append(f"It was sent {len(reply.retries) + 1} times, after answers of 429.")
         return self.failure(_kind(status), " ".join([*parts, _ADVICE.get(status, "")]).strip())
 
 
-def as_object(content: bytes) -> dict[str, Any]:
-    try:
-        parsed = json.loads(content)
-    except (ValueError, RecursionError):
-        return {}
-    return parsed if isinstance(parsed, dict) else {}
+def as_object(content: bytes) -> Json:
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(content), dict):
+            return parsed
+    return {}
 
 
-def error_text(reply: dict[str, Any]) -> str:
-    error = reply.get("error") or reply.get("detail") or reply.get("message") or ""
+def error_text(reply: Json) -> str:
+    error: Any = reply.get("error") or reply.get("detail") or reply.get("message") or ""
     text = str((error.get("message") or error) if isinstance(error, dict) else error)
     return text.encode(errors="replace").decode()
 
@@ -182,57 +208,28 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _kind(status: int) -> Kind:
+@cache
+def _certificates() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    with suppress(ImportError):  # some builds of Python for macOS know no authority of their own
+        import certifi
+
+        context.load_verify_locations(certifi.where())
+    return context
+
+
+def _kind(status: int) -> str:
     if status in (400, 413, 415, 422, 501):
         return "refused"
     # Keys, quotas, wrong routes and gateways come between us and the engine.
     return "unreachable" if status < 500 or status in (502, 503, 504) else "crashed"
 
 
-def _retry_wait(response: httpx.Response, retries: int) -> float | None:
-    if response.status_code != 429 or retries == len(RETRY_WAITS):
+def _retry_wait(response: http.client.HTTPResponse, retries: int) -> float | None:
+    if response.status != 429 or retries == len(RETRY_WAITS):
         return None
     try:
         asked = float(response.headers.get("retry-after", ""))
     except ValueError:
         return RETRY_WAITS[retries]
     return asked if 0 <= asked <= MAX_RETRY_WAIT else None
-
-
-class _Deadline:
-    """Cuts a call's connection when its time is up.
-
-    httpx limits each read, not the whole call, so a server that trickles bytes would never end.
-    """
-
-    def __init__(self, seconds: float) -> None:
-        self.passed = False
-        self._end = time.monotonic() + seconds
-        self._sockets: list[socket.socket] = []
-        self._timer = threading.Timer(seconds, self._cut)
-        self._timer.daemon = True
-
-    def __enter__(self) -> "_Deadline":
-        self._timer.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._timer.cancel()
-        for connection in self._sockets:
-            connection.close()
-
-    def left(self) -> float:
-        return self._end - time.monotonic()
-
-    def watch(self, event: str, info: dict[str, Any]) -> None:
-        if event.endswith("connect_tcp.complete"):
-            # A copy, because TLS takes the original over.
-            self._sockets.append(info["return_value"].get_extra_info("socket").dup())
-            if self.passed:
-                self._cut()
-
-    def _cut(self) -> None:
-        self.passed = True
-        for connection in self._sockets:
-            with contextlib.suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)

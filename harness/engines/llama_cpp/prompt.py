@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import datetime
 import re
 from typing import Any, NoReturn
@@ -10,7 +9,7 @@ from typing import Any, NoReturn
 import llama_cpp
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from harness.engines.workers import observing, protocol
+from harness.engines.workers import protocol, requests
 
 Json = dict[str, Any]
 
@@ -28,13 +27,6 @@ _VERBATIM = (
     "{% for part in messages[0].content %}"
     "{{ part.text if part.type == 'text' else part.image_url.url }}{% endfor %}"
 )
-
-
-def image_part(image: Json) -> Json:
-    data = base64.b64encode(image["data"]).decode()
-    kind = image["name"].rpartition(".")[2].lower().replace("jpg", "jpeg")
-    kind = kind if kind.isalnum() else "png"
-    return {"type": "image_url", "image_url": {"url": f"data:image/{kind};base64,{data}"}}
 
 
 def can_be_exact() -> bool:
@@ -89,7 +81,7 @@ class Template:
         bos = self._llama.token_bos()
         if self._llama.tokenize(b"a", add_bos=True)[0] == bos:  # the handler adds one
             prompt = prompt.removeprefix(self._text_of(bos))
-        images = observing.images_of(request)
+        images = requests.images_of(request)
         first, *rest = prompt.split(self.marker)
         if len(rest) != len(images):
             raise protocol.RefusedError(
@@ -97,7 +89,7 @@ class Template:
             )
         parts = [{"type": "text", "text": first}]
         for index, text in enumerate(rest):
-            parts += [image_part(images[index]), {"type": "text", "text": text}]
+            parts += [requests.image_url(images[index]), {"type": "text", "text": text}]
         return [{"role": "user", "content": parts}]
 
     def _text_of(self, token: int) -> str:

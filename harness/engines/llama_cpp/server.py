@@ -1,46 +1,141 @@
-"""The `llama-server` engine: llama.cpp's own server, from PATH, a binary or a build folder."""
+"""`llama-server`, which is llama.cpp's own, and `llama-cpp-server`, which is llama-cpp-python's."""
 
 import os
+import re
 import shutil
-from pathlib import Path
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any
 
 from harness.checkpoints.gguf import gguf_files
 from harness.core.engine import Setup
-from harness.core.errors import UnavailableError, UsageError
-from harness.engines.base import Engine
-from harness.engines.http.dialects import LLAMA_SERVER
-from harness.engines.http.local import HOST, LocalServer, Recipe, flags, spelled
-from harness.environments.environments import named_path
+from harness.core.errors import UnavailableError, UsageError, unknown_name
+from harness.core.request import DEFAULT_PENALTY_WINDOW, MAX_OUTPUT_TOKENS
+from harness.engines.http.client import IMAGE_MARKER
+from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, Pages
+from harness.engines.http.flags import ADDRESS, flags, spelled
+from harness.engines.llama_cpp.spec import DOUBLED_TILE, LACKS_MODEL, PACKAGE
+from harness.engines.spec import ServerRecipe, Spec
+from harness.environments.environments import environment, named_path
 
 PROGRAM = "llama-server"
 CONTEXT = 8192  # a model's own can be so long that its cache does not fit in memory
+_PRECISION = re.compile(r"(?<![a-z0-9])(b?f16|f32|i?q\d(?:_[a-z0-9]{1,3}){1,2})(?![a-z0-9])")
+# The Python server's name for each of the package's stock handlers.
+_CHAT_FORMATS = {
+    "MTMDChatHandler": "mtmd",
+    "Gemma4ChatHandler": "gemma4",
+    "Llava15ChatHandler": "llava-1-5",
+    "Llava16ChatHandler": "llava-1-6",
+    "Llama3VisionAlphaChatHandler": "llama-3-vision-alpha",
+    "MiniCPMv26ChatHandler": "minicpm-v-2.6",
+    "MoondreamChatHandler": "moondream",
+    "NanoLlavaChatHandler": "nanollava",
+    "ObsidianChatHandler": "obsidian",
+    "Qwen25VLChatHandler": "qwen2.5-vl",
+}
 
 
-def start(setup: Setup) -> Engine:
-    return LocalServer(setup, recipe(setup))
+def _describe(pages: Pages, model: str) -> dict[str, Any]:
+    template = pages.at("/props", "chat_template", kind=str) or ""
+    return {
+        "version": pages.at("/props", "build_info"),
+        "context": pages.at("/props", "default_generation_settings", "n_ctx", kind=int),
+        "precision": _precision_in(pages.at("/props", "model_path", kind=str) or ""),
+        "bos_text": "bos_token" in template and pages.at("/props", "bos_token", kind=str),
+        # With another marker, its prompt cannot be put in the model's own terms.
+        "shows": ("prompt",) if IMAGE_MARKER in template else (),
+    }
 
 
-def recipe(setup: Setup) -> Recipe:
+_NAMES = STANDARD | FILTERS | {"repetition_penalty": ("repeat_penalty",)}
+NATIVE = Dialect(
+    "llama-server",
+    _NAMES | {"penalty_window": ("repeat_last_n",)},
+    max_logprobs=None,
+    whole_history=MAX_OUTPUT_TOKENS,  # 0 turns the penalties off, and -1 is not always taken
+    penalizes_prompt=True,
+    seeds=2**31,
+    owner="llamacpp",
+    describe=_describe,
+)
+PYTHON = Dialect(
+    "llama-cpp-python",
+    _NAMES,
+    max_logprobs=None,
+    stream_usage=False,
+    own_window=DEFAULT_PENALTY_WINDOW,
+    penalizes_prompt=False,
+    seeds=2**31,
+    penalty_note="The penalty window is the server's last_n_tokens_size, over the output alone.",
+    not_crashes={r"\d+ validation errors?:|exceeds? (n_ctx|context window)": "refused"},
+    title="llama.cpp Python",
+    describe=lambda pages, model: {"version": pages.at("/openapi.json", "info", "version")},
+)
+
+
+def recipe(setup: Setup) -> ServerRecipe:
     binary = _binary(setup)
-    chosen = flags(setup, {"ctx-size": CONTEXT, "threads": thread_limit()})
-    model, mmproj = gguf_files(setup.card, str(chosen.pop("precision", "f16")))
-    chosen = {"model": str(model), "mmproj": str(mmproj)} | chosen
-    return Recipe(
-        lambda port: [str(binary), *spelled(chosen | {"host": HOST, "port": port})],
-        dialect=LLAMA_SERVER,
+    defaults = {"model": "<gguf>", "mmproj": "<mmproj>", "ctx-size": CONTEXT, "threads": _threads()}
+    chosen = flags(setup, dict(defaults))
+    files = gguf_files(setup.card, str(chosen.pop("precision", "f16")))
+    return ServerRecipe([binary, *spelled(chosen | ADDRESS)], NATIVE, files=files._asdict())
+
+
+def _python_recipe(setup: Setup) -> ServerRecipe:
+    defaults: dict[str, object] = {
+        "n_ctx": CONTEXT,
+        "n_batch": 512,
+        "n_threads": _threads(),
+        "n_threads_batch": _threads(),
+        "last_n_tokens_size": PYTHON.own_window,
+        # By default, and as documented, a new request ends the stream of the one before it.
+        "interrupt_requests": False,
+    }
+    chosen = flags(setup, defaults, underscores=True)
+    handler = str(chosen.pop("chat_handler", setup.card.gguf.chat_handler or "MTMDChatHandler"))
+    if "chat_format" not in chosen:
+        if handler not in _CHAT_FORMATS:
+            raise unknown_name("chat handler", handler, _CHAT_FORMATS)
+        chosen["chat_format"] = _CHAT_FORMATS[handler]
+    found = environment(PACKAGE, setup)
+    files = gguf_files(setup.card, str(chosen.pop("precision", "f16")), python=found.python)
+    sizes = {name: v for name, v in chosen.items() if isinstance(v, int) and v > 0}
+    words = {"model": "<gguf>", "clip_model_path": "<mmproj>"} | chosen | ADDRESS
+    return ServerRecipe(
+        ["<python>", "-m", "llama_cpp.server", *spelled(words, switches=False)],
+        # Without a window of its own, none that a request asks for can match.
+        replace(PYTHON, own_window=sizes.get("last_n_tokens_size", -1)),
+        model="<gguf>",
+        info={
+            "precision": _precision_in(str(files.gguf)),
+            "context": sizes.get("n_ctx"),
+            "prefill_step": sizes.get("n_batch"),
+        },
+        files=files._asdict(),
+        environment=replace(
+            found.noting(f"Started with {' '.join(spelled(chosen, switches=False))}."),
+            preload=("llama_cpp.server.app", "uvicorn.protocols.http.auto"),
+        ),
     )
 
 
-def thread_limit() -> int | None:
+def _threads() -> int | None:
     """llama.cpp counts the machine's cores, however few of them a job has been given."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return int(asked) or None if asked.isdecimal() else None
 
 
-def _binary(setup: Setup) -> Path:
+def _precision_in(gguf: str) -> str | None:
+    """As the file's name gives it, which is all that a server shows."""
+    found = _PRECISION.findall(PurePosixPath(gguf).stem.lower())
+    return str(found[-1]) if found else None
+
+
+def _binary(setup: Setup) -> str:
     if setup.version is None:
-        if found := shutil.which(PROGRAM):
-            return Path(found)
+        if shutil.which(PROGRAM):
+            return PROGRAM
         raise UnavailableError(
             f"{PROGRAM} is not on PATH. Install llama.cpp (brew install llama.cpp), "
             f"or name the binary as {PROGRAM}@PATH."
@@ -49,7 +144,16 @@ def _binary(setup: Setup) -> Path:
     places = [path, *(path / sub / PROGRAM for sub in ("", "bin", "build/bin"))] if path else []
     for place in places:
         if shutil.which(place):
-            return place
+            return str(place)
     raise UsageError(
         f"{setup.version!r} holds no {PROGRAM}. After the @, name the binary or its build folder."
     )
+
+
+_BOTH: dict[str, Any] = {"lacks_model": LACKS_MODEL, "defects": (DOUBLED_TILE,)}
+_INSTALL = "Run: brew install llama.cpp, or: conda install -c conda-forge llama.cpp"
+ENGINES = [
+    Spec("llama-cpp-server", _python_recipe, PACKAGE, "llama-cpp", "sse-starlette", **_BOTH),
+    Spec(PROGRAM, recipe, needs=PROGRAM, how_to_install=_INSTALL, **_BOTH),
+]
+DIALECTS = [NATIVE, PYTHON]

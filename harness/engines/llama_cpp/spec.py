@@ -1,23 +1,33 @@
 """The `llama-cpp` engine: llama-cpp-python's Python API."""
 
+import re
+from dataclasses import replace
+from pathlib import Path
+
 from pydantic import Field
 
 from harness.checkpoints.gguf import gguf_files
+from harness.core.check import Check
 from harness.core.engine import Setup
-from harness.core.errors import missing_extra, unknown_name
-from harness.core.record import Record
-from harness.engines.base import Engine
-from harness.engines.options import read_options
-from harness.engines.process import Launch
-from harness.engines.workers.engine import WorkerEngine
-from harness.environments.environments import Environment, environment, is_installed
+from harness.core.errors import unknown_name
+from harness.engines.spec import Defect, Options, Spec, WorkerRecipe, read_options
+from harness.environments.environments import Package, environment
 
-PACKAGE = "llama-cpp-python"
+_QUICK_BUILD = Path(__file__).with_name("quick_build.cmake")
+PACKAGE = Package(
+    "llama-cpp-python",
+    module="llama_cpp",
+    extras=("server",),  # small, and it saves the server a second environment
+    build={"SKBUILD_CMAKE_DEFINE": f"CMAKE_PROJECT_llama.cpp_INCLUDE={_QUICK_BUILD}"},
+    recorded=("numpy",),
+)
+LACKS_MODEL = "GGUF export does not handle|unknown (model architecture|projector type)"
+_WORKER = "harness.engines.llama_cpp.worker:LlamaCpp"
 # ggml's numbers for the types that a KV cache can have.
 _CACHE_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8}
 
 
-class Options(Record):
+class _Options(Options):
     precision: str = "f16"
     chat_handler: str | None = None
     # The rest go to the `Llama` constructor, if they are set.
@@ -48,16 +58,10 @@ class Options(Record):
     kv_overrides: dict[str, bool | int | float | str] | None = None
 
 
-def llama_cpp_environment(setup: Setup) -> Environment:
-    # It compiles for minutes, which only someone who names a release has asked for.
-    if setup.version is None and not is_installed(PACKAGE):
-        raise missing_extra("llama-cpp", f"The {setup.name} engine")
-    return environment(PACKAGE, setup, extras=("server",))
-
-
-def start(setup: Setup) -> Engine:
-    options = read_options(setup, Options)
-    constructor = options.model_dump(exclude_none=True, exclude={"precision", "chat_handler"})
+def _recipe(setup: Setup) -> WorkerRecipe:
+    options = read_options(setup, _Options)
+    ours = {"exact", "precision", "chat_handler"}
+    constructor = options.model_dump(exclude_none=True, exclude=ours)
     for name in ("type_k", "type_v"):
         if options.precision == "f32":
             constructor.setdefault(name, "f32")
@@ -65,18 +69,37 @@ def start(setup: Setup) -> Engine:
             if named not in _CACHE_TYPES:
                 raise unknown_name(name, named, _CACHE_TYPES)
             constructor[name] = _CACHE_TYPES[named]
-    found = llama_cpp_environment(setup)
-    model, mmproj = gguf_files(setup.card, options.precision, python=found.python)
-    launch = Launch(
-        worker="harness.engines.llama_cpp.worker:LlamaCpp",
-        python=found.python,
-        preload=("harness.engines.llama_cpp.worker",),
-        env=found.env,
-    )
-    extras = {
-        "model": str(model),
-        "mmproj": str(mmproj),
+    found = environment(PACKAGE, setup)
+    files = gguf_files(setup.card, options.precision, python=found.python)._asdict()
+    settings = {
+        "exact": setup.exact,
+        "twin": bool(setup.card.twin),
         "chat_handler": options.chat_handler or setup.card.gguf.chat_handler,
         "constructor": constructor,
     }
-    return WorkerEngine(setup, launch, extras).recorded(found)
+    found = replace(found, preload=(_WORKER,))
+    return WorkerRecipe(_WORKER, settings, files=files, environment=found)
+
+
+def _has_twice_the_image_tokens(check: Check) -> bool:
+    if (check.id, check.evidence.stage) != ("crosscheck/one-tile", "image tokens"):
+        return False
+    counts = re.search(r"there are (\d+) on .+? and (\d+) on ", check.reason)
+    return counts is not None and 2 * int(counts[1]) == int(counts[2])
+
+
+DOUBLED_TILE = Defect(
+    "llama.cpp encodes an image that fits one tile twice; transformers encodes it once.",
+    _has_twice_the_image_tokens,
+)
+ENGINES = [
+    Spec(
+        "llama-cpp",
+        _recipe,
+        PACKAGE,
+        extra="llama-cpp",
+        needs=PACKAGE.name,
+        lacks_model=LACKS_MODEL,
+        defects=(DOUBLED_TILE,),
+    )
+]

@@ -15,15 +15,20 @@ from typing import Any
 import llama_cpp
 import numpy as np
 
-from harness.engines.llama_cpp import prompt as llama_cpp_prompt
-from harness.engines.llama_cpp import watch as llama_cpp_watch
-from harness.engines.workers import observing, protocol
+from harness.engines.llama_cpp.prompt import Template, can_be_exact, verbatim_handler
+from harness.engines.llama_cpp.watch import Watch, has_native_sampler
+from harness.engines.workers import observing, protocol, requests
 
 Json = dict[str, Any]
 
 # Room for a prompt a little over two prefill steps of 2,048. Every start clears the whole cache.
 CONTEXT = 5120
 STEP = 512  # the engine's default n_batch
+_SAME_NAME = (
+    *("max_tokens", "temperature", "top_k", "top_p", "min_p", "stop"),
+    *("frequency_penalty", "presence_penalty"),
+)
+_TRANSLATED = ("seed", "repetition_penalty", "logit_bias", "penalty_window", "penalize_prompt")
 _RANDOM_SEED = 2**32 - 1
 _M_PERTURB = -6
 _PRECISIONS = {"0": "f32", "1": "f16", "7": "q8_0", "15": "q4_k_m", "32": "bfloat16"}
@@ -33,31 +38,32 @@ _REFUSAL = re.compile(r"exceeds? (n_ctx|context window)|Failed to create bitmap"
 
 class LlamaCpp(protocol.Worker):
     def __init__(self, setup: Json) -> None:
-        self._exact = setup["role"] == "reference"
+        self._exact = setup["exact"]
         self._mmproj = setup["mmproj"]
         self._verbatim: Any = None
         if self._exact:
-            if not llama_cpp_prompt.can_be_exact():
+            if not can_be_exact():
                 raise protocol.RefusedError("This release's handlers cannot take an exact prompt")
-            handler = self._verbatim = llama_cpp_prompt.verbatim_handler(self._mmproj)
+            handler = self._verbatim = verbatim_handler(self._mmproj)
             driven = "Given the exact prompt, from the model's own chat template."
         else:
-            with _zeroed_allocations() if setup["card"]["twin"] else nullcontext():
+            with _zeroed_allocations() if setup["twin"] else nullcontext():
                 handler = _stock_handler(setup["chat_handler"], self._mmproj)
             driven = f"Driven through its stock {type(handler).__name__}."
         settings = _constructor_settings(setup["constructor"], logits_all=not self._exact)
-        self._llama = llama = llama_cpp.Llama(setup["model"], chat_handler=handler, **settings)
+        self._llama = llama = llama_cpp.Llama(setup["gguf"], chat_handler=handler, **settings)
         if hasattr(handler, "_init_mtmd_context"):
             handler._init_mtmd_context(llama)  # or a bad mmproj would look like a request's crash
         self._handler, self._settings = handler, settings
         self._window, self._longest_step = llama.last_n_tokens_size, llama.n_batch
         self._usual_step = min(setup["constructor"].get("n_batch", STEP), llama.n_batch)
-        self._template = llama_cpp_prompt.Template(llama)
+        self._template = Template(llama)
         ids = ["prompt_ids"] if self._template.image_id is not None else []
         self.info = {
             "features": ["stream", "logprobs", "force", "prefill_step"],
+            "sampling": [*_SAME_NAME, *_TRANSLATED],
             "shows": ["prompt", *ids, "image_tokens", "features", "logits"],
-            "accepts": ["prompt"] * llama_cpp_prompt.can_be_exact() + [*ids, "features"],
+            "accepts": ["prompt"] * can_be_exact() + [*ids, "features"],
             "precision": _precision(llama.metadata.get("general.file_type", ""), settings),
             "prefill_step": self._usual_step,
             "context": min(llama.n_ctx(), llama._model.n_ctx_train()),
@@ -72,9 +78,9 @@ class LlamaCpp(protocol.Worker):
         prompt = probe["inject"]["prompt"]
         if prompt is None and not self._exact:
             llama.chat_handler = self._handler
-            messages = observing.chat_messages(request, llama_cpp_prompt.image_part)
+            messages = requests.chat_messages(request, requests.image_url)
         else:
-            self._verbatim = self._verbatim or llama_cpp_prompt.verbatim_handler(self._mmproj)
+            self._verbatim = self._verbatim or verbatim_handler(self._mmproj)
             llama.chat_handler = self._verbatim
             messages = template.verbatim_messages(prompt or template.render(request), request)
 
@@ -83,10 +89,10 @@ class LlamaCpp(protocol.Worker):
         own_steps = request["logprobs"] and (forced or not self._settings["logits_all"])
         if request["logprobs"] and not own_steps:
             sent.update(logprobs=True, top_logprobs=request["logprobs"])
-        watch = llama_cpp_watch.Watch(llama, probe, template.marker, template.image_id, own_steps)
+        watch = Watch(llama, probe, template.marker, template.image_id, own_steps)
         try:
             with watch.attached():
-                if request["stream"] or request["cancel_after"]:
+                if requests.is_streamed(request):
                     reply = llama.create_chat_completion(messages, stream=True, **sent)
                     fields = _streamed(reply, request["cancel_after"])
                 else:
@@ -99,7 +105,9 @@ class LlamaCpp(protocol.Worker):
             fields = {"text": self._spell(*watch.token_ids), "finish_reason": "length"}
             fields["completion_tokens"] = len(watch.token_ids)
         if own_steps:
-            fields["steps"] = self._steps(watch, request["logprobs"])
+            rows = [row - np.logaddexp.reduce(row.astype(np.float64)) for row in watch.logits]
+            count = request["logprobs"]
+            fields["steps"] = observing.steps(rows, watch.token_ids, count, self._spell)
         sent.update(last_n_tokens_size=llama.last_n_tokens_size)
         return {
             **fields,
@@ -111,21 +119,18 @@ class LlamaCpp(protocol.Worker):
 
     def _sampling(self, request: Json) -> Json:
         sampling = request["sampling"]
-        counts_prompt = not llama_cpp_watch.has_native_sampler(self._llama)
-        if observing.is_penalised(sampling) and sampling["penalize_prompt"] == (not counts_prompt):
+        counts_prompt = not has_native_sampler(self._llama)
+        if requests.is_penalised(sampling) and sampling["penalize_prompt"] == (not counts_prompt):
             raise protocol.UnsupportedError(
                 f"The engine's penalties {'always' if counts_prompt else 'never'} count the prompt"
             )
         if any(not 0 <= int(token) < self._llama.n_vocab() for token in sampling["logit_bias"]):
             raise protocol.RefusedError("logit_bias names a token outside the vocabulary")
-        same = ("max_tokens", "temperature", "top_k", "top_p", "min_p", "stop")
         return {
-            **{name: sampling[name] for name in same},
+            **{name: sampling[name] for name in _SAME_NAME},
             "typical_p": 1.0,
             "seed": sampling["seed"] % _RANDOM_SEED,
             "repeat_penalty": sampling["repetition_penalty"],
-            "frequency_penalty": sampling["frequency_penalty"],
-            "presence_penalty": sampling["presence_penalty"],
             "logit_bias": sampling["logit_bias"] or None,
         }
 
@@ -141,13 +146,6 @@ class LlamaCpp(protocol.Worker):
                 f"A prefill step of {step} is over the engine's n_batch of {self._longest_step}"
             )
         return step
-
-    def _steps(self, watch: llama_cpp_watch.Watch, count: int) -> list[Json]:
-        rows = [row - np.logaddexp.reduce(row.astype(np.float64)) for row in watch.logits]
-        return [
-            observing.step(rows[index], token, count, self._spell)
-            for index, token in enumerate(watch.token_ids)
-        ]
 
     def _spell(self, *tokens: int) -> str:
         return str(self._llama.detokenize(list(tokens)).decode(errors="ignore"))

@@ -1,40 +1,77 @@
-"""The `mlx` engine, and plug-ins, which start the same way."""
+"""The `mlx` and `mlx-server` engines: the bundled stack, alone and behind `harness serve`."""
+
+from dataclasses import replace
 
 from harness.checkpoints.weights import checkpoint
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
-from harness.engines.base import Engine
-from harness.engines.process import Launch
-from harness.engines.workers.engine import WorkerEngine
+from harness.core.request import Sampling
+from harness.engines.http.dialects import Dialect, same
+from harness.engines.http.flags import ADDRESS, flags, spelled
+from harness.engines.spec import ServerRecipe, Spec, WorkerRecipe
+from harness.engines.workers.engine import STACK_PRELOAD, plugin_recipe
 from harness.engines.workers.launcher import OTHER_HARNESS
-from harness.environments.environments import OURS, environment, named_path
+from harness.environments.environments import Environment, Package, environment, named_path
 
-_WORKER = "harness.workers.plugin:PluginWorker"
-_BUNDLED = "harness.workers.bundled:Bundled"
-PRELOAD = ("harness.workers.plugin", "harness.workers.bundled", "harness.engines.mlx.preload")
+_PACKAGE = Package("vlm-harness", module="harness", published=False)
+_BUNDLED = "harness.workers.bundled:Bundled"  # the name that every commit of the harness knows
+_LACKS_MODEL = "The bundled stack does not implement"
+
+HARNESS = Dialect(
+    "vlm-harness",
+    same(*Sampling.model_fields, "prefill_step", "longest_edge"),
+    features=("stream", "overlap", "logprobs", "prefill_step", "refuses"),
+    owner="vlm-harness",
+    has_schema=False,
+    describe=lambda pages, model: {
+        "context": pages.listed(model, "max_model_len", int),
+        "precision": pages.listed(model, "precision", str),
+        "prefill_step": pages.listed(model, "prefill_step", int),
+    },
+)
 
 
-def start(setup: Setup) -> Engine:
+def _api(setup: Setup) -> WorkerRecipe:
     # Here and not in the worker, so that a download does not count against the time limit.
     checkpoint(setup.card)
+    recipe = plugin_recipe(setup, _BUNDLED)
     if setup.version is None and not setup.pins:
-        return start_plugin(setup, _BUNDLED)
+        return recipe
+    preload = ("transformers:AutoProcessor", "transformers:AutoTokenizer")
+    return replace(recipe, environment=replace(_other_copy(setup), preload=preload))
+
+
+def _server(setup: Setup) -> ServerRecipe:
+    if setup.version or setup.pins:
+        found = _other_copy(setup)
+    else:
+        preload = (*STACK_PRELOAD, "harness.serve.app", "harness.serve.listen", "typer")
+        found = replace(environment(_PACKAGE, setup), preload=preload)
+    defaults = {
+        "model": "<weights>",
+        "dtype": "float32",  # as for the mlx engine, so that one baseline holds on every platform
+        "trust-remote-code": setup.card.trust_remote_code,
+    }
+    chosen = flags(setup, defaults)
+    chosen["no-prompt-cache"] = chosen.pop("prompt-cache", True) is False
+    command = ["<python>", "-m", "harness", "serve", *spelled(chosen | ADDRESS)]
+    files = {"weights": checkpoint(setup.card)}
+    return ServerRecipe(command, HARNESS, files=files, environment=found)
+
+
+def _other_copy(setup: Setup) -> Environment:
     if setup.version and not named_path(setup):
         raise UsageError(
             f"{setup.engine!r} names no checkout. The bundled stack has no releases: "
             "after the @, give the path of a vlm-harness checkout."
         )
-    found = environment(OURS, setup)
-    preload = ("transformers:AutoProcessor", "transformers:AutoTokenizer")
-    launch = Launch(
-        worker=_WORKER, python=found.python, preload=preload, env=found.env | {OTHER_HARNESS: "1"}
-    )
-    return WorkerEngine(setup, launch, {"plugin": _BUNDLED}).recorded(found)
+    found = environment(_PACKAGE, setup)
+    # Without the safe path, a harness in the current folder would be imported in its place.
+    return replace(found, env=found.env | {OTHER_HARNESS: "1", "PYTHONSAFEPATH": "1"})
 
 
-def start_plugin(setup: Setup, plugin: str) -> Engine:
-    """`plugin` is a `Plugin` subclass, as "module:Class"."""
-    # Someone else's engine must not find our stack, and its BLAS, already imported.
-    preload = PRELOAD if plugin.startswith("harness.") else PRELOAD[:1]
-    launch = Launch(worker=_WORKER, preload=preload)
-    return WorkerEngine(setup, launch, {"plugin": plugin})
+ENGINES = [
+    Spec("mlx", _api, needs="mlx", lacks_model=_LACKS_MODEL),
+    Spec("mlx-server", _server, needs="mlx", lacks_model=_LACKS_MODEL),
+]
+DIALECTS = [HARNESS]

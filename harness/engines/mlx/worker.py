@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import get_args
 
-from pydantic import ValidationError
-
 from harness.checkpoints.weights import checkpoint
 from harness.core.engine import EngineInfo, Feature, Setup
-from harness.core.errors import UsageError, describe_invalid
+from harness.core.errors import UsageError
 from harness.core.generation import Generation, Observable, Probe
-from harness.core.record import Record
-from harness.core.request import Request
+from harness.core.request import Request, Sampling
+from harness.engines.spec import Options, read_options
 from harness.engines.workers import attributes
 from harness.engines.workers.plugin import Plugin
 from harness.stack import blas
@@ -23,7 +21,7 @@ from harness.stack.prompt_cache import PromptCache
 _HEAD_START = 2  # tokens by which each overlapped request leads the next
 
 
-class Options(Record):
+class _Options(Options):
     dtype: str = "float32"  # on every platform, so that one baseline holds on all
     prompt_cache: bool = True
 
@@ -31,11 +29,7 @@ class Options(Record):
 class Bundled(Plugin):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        try:
-            options = Options.model_validate(setup.options)
-        except ValidationError as error:
-            problems = describe_invalid(error, Options.model_fields)
-            raise UsageError(f"Bad option for the mlx engine. {problems}") from error
+        options = read_options(setup, _Options)
         card = setup.card
         parts = load_parts(
             checkpoint(card), dtype=options.dtype, trust_remote_code=card.trust_remote_code
@@ -44,6 +38,7 @@ class Bundled(Plugin):
         slow = blas.preload()
         self.info = EngineInfo(
             features=get_args(Feature),
+            sampling=tuple(Sampling.model_fields),
             shows=get_args(Observable),
             accepts=("prompt", "prompt_ids", "pixels", "features"),
             precision=self.model.precision,
@@ -59,10 +54,8 @@ class Bundled(Plugin):
     def generate(self, request: Request, probe: Probe) -> Generation:
         if not probe.watch_state:
             return self.model.generate(request, probe)
-        before = attributes.snapshot(self.model.network)
-        generation = self.model.generate(request, probe)
-        changes = attributes.changes(before, attributes.snapshot(self.model.network))
-        return generation.replace(state_changes=tuple(changes))
+        changes = attributes.watch(self.model.network, probe.restore)
+        return self.model.generate(request, probe).replace(state_changes=changes())
 
     def overlap(self, requests: Sequence[Request]) -> Sequence[Generation | Exception]:
         readers = [Reader(request, self.model.stream(request)) for request in requests]

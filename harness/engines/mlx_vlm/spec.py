@@ -8,27 +8,23 @@ from pathlib import Path
 
 from pydantic import Field
 
-from harness.checkpoints.float32 import as_float32
 from harness.checkpoints.weights import checkpoint
-from harness.core.engine import Setup
+from harness.core.engine import Setup, StartError
 from harness.core.files import cached
-from harness.core.record import Record, digest
-from harness.engines.base import Engine, StartError
-from harness.engines.mlx_vlm import survey as mlx_vlm_survey
-from harness.engines.options import read_options
-from harness.engines.process import Launch
-from harness.engines.workers.engine import WorkerEngine
+from harness.core.record import digest
+from harness.engines.spec import Options, Spec, WorkerRecipe, read_options
 from harness.environments import installer
-from harness.environments.environments import Environment, environment
-from harness.stack.checkpoint import Checkpoint
+from harness.environments.environments import Environment, Package, environment
 
-PACKAGE = "mlx-vlm"
+# It declares MLX without a backend.
+PACKAGE = Package("mlx-vlm", undeclared=("mlx[cpu]",) if sys.platform == "linux" else ())
+_SURVEY = Path(__file__).with_name("survey.py")
 _CACHES = ("prompt_cache", "prefix_cache", "vision_cache")
 # Some releases of transformers do not recognise an image processor that needs torchvision.
 _WANTS_TORCH = re.compile(r"torch|Unrecognized image processor", re.IGNORECASE)
 
 
-class Options(Record):
+class _Options(Options):
     as_installed: bool = False  # with neither the float32 copy nor the fast BLAS
     caches: bool = True  # the default of the next two
     prompt_cache: bool | None = None
@@ -42,34 +38,31 @@ class Options(Record):
     quantized_kv_start: int | None = Field(default=None, ge=0)
 
 
-def start(setup: Setup) -> Engine:
-    options = read_options(setup, Options)
-    given = options.model_dump(exclude_none=True, exclude={"as_installed", "caches"})
+def _recipe(setup: Setup, *, torch: bool = False) -> WorkerRecipe:
+    options = read_options(setup, _Options)
+    given = options.model_dump(exclude_none=True, exclude={"exact", "as_installed", "caches"})
     given.setdefault("prompt_cache", options.caches and not options.prefix_cache)
-    caches = [name for name in _CACHES if given.pop(name, options.caches)]
+    settings = {
+        "exact": setup.exact,
+        "trust_remote_code": setup.card.trust_remote_code,
+        "caches": [name for name in _CACHES if given.pop(name, options.caches)],
+        "generate": given,
+    }
+    found, folder = prepare(setup, torch=torch)
 
-    def start_in(found: Environment, folder: Path) -> Engine:
-        launch = Launch(
-            worker="harness.engines.mlx_vlm.worker:MlxVlm",
-            python=found.python,
-            preload=found.preload,
-            env=found.env,
-        )
-        extras = {"folder": str(folder), "caches": caches, "generate": given}
-        return WorkerEngine(setup, launch, extras).recorded(found)
-
-    found, folder = prepare(setup)
-    try:
-        return start_in(found, folder)
-    except StartError as error:
+    def with_torch(error: StartError) -> WorkerRecipe | None:
         # Commits that share their dependencies share a survey, but need not agree about torch.
-        if found.checkout and "torch" not in found.versions and _WANTS_TORCH.search(str(error)):
-            return start_in(*prepare(setup, torch=True))
-        raise
+        lacks_torch = "torch" not in found.versions and _WANTS_TORCH.search(str(error))
+        return _recipe(setup, torch=True) if found.checkout and lacks_torch else None
+
+    worker = "harness.engines.mlx_vlm.worker:MlxVlm"
+    return WorkerRecipe(worker, settings, with_torch, files={"weights": folder}, environment=found)
 
 
 def prepare(setup: Setup, *, torch: bool = False) -> tuple[Environment, Path]:
     """Where mlx-vlm runs, and the folder that it loads. Honours the option `as_installed`."""
+    from harness.checkpoints.float32 import as_float32
+
     quicken = sys.platform == "linux" and not setup.options.get("as_installed")
     found = environment(PACKAGE, setup, torch=torch, blas=quicken)
     published = checkpoint(setup.card, layout="mlx-vlm")
@@ -77,16 +70,18 @@ def prepare(setup: Setup, *, torch: bool = False) -> tuple[Environment, Path]:
     failure, libraries = _survey(setup, found, folder)
     if not torch and "torch" not in found.versions and _WANTS_TORCH.search(failure):
         return prepare(setup, torch=True)
-    notes = ("It loads a float32 copy of the weights.",) if folder != published else ()
-    return replace(found, notes=found.notes + notes, preload=libraries), folder
+    if folder != published:
+        found = found.noting("It loads a float32 copy of the weights.")
+    return replace(found, preload=libraries), folder
 
 
 def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[str, ...]]:
     """Why the release cannot prepare the model's inputs, if so, and the libraries it imports."""
+    from harness.stack.checkpoint import Checkpoint
 
     def run(work: Path) -> None:
         trust = str(setup.card.trust_remote_code)
-        command = [str(found.python), mlx_vlm_survey.__file__, str(folder), trust]
+        command = [str(found.python), str(_SURVEY), str(folder), trust]
         output = installer.run(
             command, f"load {setup.card.name} in {setup.engine}", found.env, setup.time_limit
         )
@@ -94,9 +89,12 @@ def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[
         (work / "survey.json").write_text(line)
 
     source = Checkpoint(folder)
-    dependencies = {**found.versions, PACKAGE: ""} if found.checkout else found.versions
+    dependencies = {**found.versions, PACKAGE.name: ""} if found.checkout else found.versions
     model = (source.config.get("model_type"), source.image_config.get("image_processor_type"))
-    script = Path(mlx_vlm_survey.__file__).read_text()
+    script = _SURVEY.read_text()
     key = digest((script, found.python, sorted(dependencies.items()), model))
     survey = json.loads((cached("surveys", key, run) / "survey.json").read_text())
     return survey["failure"], tuple(survey["libraries"])
+
+
+ENGINES = [Spec("mlx-vlm", _recipe, PACKAGE)]

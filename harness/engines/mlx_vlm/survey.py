@@ -1,6 +1,6 @@
 """Prints what an mlx-vlm release needs in order to prepare a model's inputs, as a line of JSON.
 
-python mlx_vlm_survey.py FOLDER TRUST_REMOTE_CODE
+python survey.py FOLDER TRUST_REMOTE_CODE
 """
 
 import json
@@ -35,4 +35,5 @@ def survey(folder: str, trust_remote_code: bool) -> dict[str, object]:
 
 
 if __name__ == "__main__":
+    del sys.path[0]  # this folder, whose modules must not shadow a library
     print("\n" + json.dumps(survey(sys.argv[1], sys.argv[2] == "True")))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import inspect
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,8 +16,8 @@ import mlx.core as mx
 import mlx_vlm
 from mlx.utils import tree_flatten
 
-from harness.engines.mlx_vlm import watch as mlx_vlm_watch
-from harness.engines.workers import attributes, observing, protocol
+from harness.engines.mlx_vlm.watch import GENERATION, Watch
+from harness.engines.workers import attributes, observing, protocol, requests
 
 Json = dict[str, Any]
 
@@ -27,25 +28,20 @@ _CACHES = {
     "vision_cache": ("vision_cache", "mlx_vlm.vision_cache", "VisionFeatureCache"),
 }
 _MARKER = "<image>"
-_NEUTRAL: Json = {
-    "top_k": 0,
-    "min_p": 0.0,
-    "repetition_penalty": 1.0,
-    "frequency_penalty": 0.0,
-    "presence_penalty": 0.0,
-    "logit_bias": {},
-    "stop": [],
-}
+_ALWAYS = ("max_tokens", "temperature", "top_p", "seed", "penalty_window", "penalize_prompt")
+_IN_SOME_RELEASES = (
+    *("top_k", "min_p", "logit_bias", "stop"),
+    *("repetition_penalty", "frequency_penalty", "presence_penalty"),
+)
 
 
 class MlxVlm(protocol.Worker):
     def __init__(self, setup: Json) -> None:
-        trust = setup["card"]["trust_remote_code"]
-        self._model, self._processor = mlx_vlm.load(setup["folder"], trust_remote_code=trust)
+        self._model, self._processor = _load(setup["weights"], setup["trust_remote_code"])
         self._tokenizer = getattr(self._processor, "tokenizer", self._processor)
-        self._exact = setup["role"] == "reference"
+        self._exact = setup["exact"]
         # Unknown keywords are swallowed, so only the signature says what a release can do.
-        self._known = inspect.signature(mlx_vlm_watch.GENERATION.generate_step).parameters
+        self._known = inspect.signature(GENERATION.generate_step).parameters
         self._extra = setup["generate"]
         for name in self._extra.keys() - self._known.keys():
             raise protocol.RefusedError(f"This release has no option {name!r}. Remove it.")
@@ -57,6 +53,7 @@ class MlxVlm(protocol.Worker):
         self.info = {
             "features": ["stream", "logprobs", "force", "watch_state"]
             + ["prefill_step"] * bool(step),
+            "sampling": [*_ALWAYS, *(name for name in _IN_SOME_RELEASES if name in self._known)],
             "shows": ["prompt", "prompt_ids", "image_tokens", "pixels", "features", "logits"],
             "accepts": ["prompt", "prompt_ids", "pixels", "features"],
             "precision": _precision(self._model, self._extra.get("kv_bits")),
@@ -71,10 +68,10 @@ class MlxVlm(protocol.Worker):
         }
 
     def generate(self, request: Json, probe: Json) -> Json:
-        before = attributes.snapshot(self._model) if probe["watch_state"] else None
+        changes = probe["watch_state"] and attributes.watch(self._model, probe["restore"])
         sent = self._sampling(request, probe["force"])
         stops = self._tokenizer.stopping_criteria
-        watch = mlx_vlm_watch.Watch(self._model, stops, probe, bool(request["logprobs"]))
+        watch = Watch(self._model, stops, probe, bool(request["logprobs"]))
         with self._files(request) as paths, watch.attached(), _refusals():
             prompt = self._prompt(request, paths)
             if watch.looks_inside and isinstance(prompt, str):
@@ -89,13 +86,10 @@ class MlxVlm(protocol.Worker):
         ids = watch.token_ids
         if request["logprobs"]:
             count, spell = request["logprobs"], lambda token: self._tokenizer.decode([token])
-            fields["steps"] = [
-                observing.step(row, ids[index], count, spell)
-                for index, row in enumerate(watch.logprobs)
-            ]
+            fields["steps"] = observing.steps(watch.logprobs, ids, count, spell)
             fields["notes"] = ["Log-probabilities are those after the bias and the penalties."]
-        if before is not None:
-            fields["state_changes"] = attributes.changes(before, attributes.snapshot(self._model))
+        if changes:
+            fields["state_changes"] = changes()
         stopped = "stop" if ids and stops(ids[-1]) else "length"
         return {
             "finish_reason": getattr(last, "finish_reason", None) or stopped,
@@ -113,7 +107,7 @@ class MlxVlm(protocol.Worker):
     ) -> tuple[Json, Any]:
         """A generation's text, and the engine's last result."""
         arguments = (self._model, self._processor, prompt, paths or None)
-        if not (request["stream"] or request["cancel_after"]):
+        if not requests.is_streamed(request):
             result = mlx_vlm.generate(*arguments, **settings)
             return {"text": result.text}, result
         stream, last = mlx_vlm.stream_generate(*arguments, **settings), None
@@ -134,15 +128,11 @@ class MlxVlm(protocol.Worker):
         if force is not None:
             return {**sent, "max_tokens": len(force), "temperature": 0.0}
         sampling = request["sampling"]
-        for name, neutral in _NEUTRAL.items():
-            if name not in self._known and sampling[name] != neutral:
-                raise protocol.UnsupportedError(f"The engine's Python API has no {name}")
-        if observing.is_penalised(sampling) and sampling["penalize_prompt"] is False:
+        if requests.is_penalised(sampling) and sampling["penalize_prompt"] is False:
             raise protocol.UnsupportedError("The engine's penalties always count the prompt")
-        window = sampling["penalty_window"]
-        window = observing.DEFAULT_PENALTY_WINDOW if window is None else window
+        window = requests.penalty_window(sampling)
         values = {
-            **sampling,
+            **{name: sampling[name] for name in (*_ALWAYS, *_IN_SOME_RELEASES)},
             "logit_bias": {int(k): bias for k, bias in sampling["logit_bias"].items()} or None,
             **{f"{kind}_context_size": window for kind in ("repetition", "frequency", "presence")},
         }
@@ -150,7 +140,7 @@ class MlxVlm(protocol.Worker):
 
     def _prompt(self, request: Json, paths: list[str]) -> Any:
         remaining = iter(paths)
-        messages = observing.chat_messages(
+        messages = requests.chat_messages(
             request, lambda _: {"type": "image", "image": next(remaining)}
         )
         if self._exact:
@@ -177,7 +167,7 @@ class MlxVlm(protocol.Worker):
         self._folder.mkdir(mode=0o700)
         try:
             paths = []
-            for index, image in enumerate(observing.images_of(request)):
+            for index, image in enumerate(requests.images_of(request)):
                 name = Path(image["name"].replace("\0", "")).name.lstrip(".")[-60:] or "image"
                 path = self._folder / name
                 while path.exists():
@@ -187,6 +177,17 @@ class MlxVlm(protocol.Worker):
             yield paths
         finally:
             shutil.rmtree(self._folder)
+
+
+def _load(folder: str, trust_remote_code: bool) -> Any:
+    try:
+        return mlx_vlm.load(folder, trust_remote_code=trust_remote_code)
+    except ValueError as error:
+        # It says the same of an architecture that it has, if that one's imports are broken.
+        named = re.search(r"Model type ([\w-]+) not supported", str(error))
+        if named and not importlib.util.find_spec(f"mlx_vlm.models.{named[1]}"):
+            raise protocol.UnsupportedError(error) from None
+        raise
 
 
 @contextmanager

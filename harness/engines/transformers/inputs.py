@@ -12,7 +12,7 @@ import transformers
 from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer
 from transformers.image_utils import load_image
 
-from harness.engines.workers import protocol
+from harness.engines.workers import protocol, requests
 
 Json = protocol.Json
 
@@ -77,8 +77,7 @@ def render(processor: Any, messages: list[Json]) -> str:
 
 
 def prepare(processor: Any, prompt: str, request: Json) -> Json:
-    parts = (part for message in request["messages"] for part in message["parts"])
-    files = [part["data"] for part in parts if not isinstance(part, str)]
+    files = [image["data"] for image in requests.images_of(request)]
     settings: Json = {}
     if request["longest_edge"] and files:
         size = processor.image_processor.size

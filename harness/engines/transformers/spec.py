@@ -1,36 +1,44 @@
 """The `transformers` engine: the authority on what an architecture computes."""
 
+from dataclasses import replace
 from typing import Literal
 
 from harness.checkpoints.weights import checkpoint
 from harness.core.engine import Setup
-from harness.core.errors import missing_extra
-from harness.core.record import Record
-from harness.engines.base import Engine
-from harness.engines.options import read_options
-from harness.engines.process import Launch
-from harness.engines.workers.engine import WorkerEngine
-from harness.environments.environments import environment, is_installed
+from harness.engines.spec import Options, Spec, WorkerRecipe, read_options
+from harness.environments.environments import Package, environment
+
+PACKAGE = Package("transformers")
+_WORKER = "harness.engines.transformers.worker:Worker"
 
 
-class Options(Record):
+class _Options(Options):
     dtype: Literal["float32", "bfloat16", "float16"] = "float32"
     device: str = "cpu"
     attn_implementation: str | None = None
     image_backend: Literal["pil", "torchvision"] | None = None
 
 
-def start(setup: Setup) -> Engine:
-    options = read_options(setup, Options)
-    if setup.version is None and not is_installed("torch"):
-        raise missing_extra("reference", "The transformers engine")
-    folder = checkpoint(setup.card)
-    found = environment("transformers", setup, torch=True)
-    launch = Launch(
-        worker="harness.engines.transformers.worker:Worker",
-        python=found.python,
-        preload=("torch",) if found.checkout else ("harness.engines.transformers.worker",),
-        env=found.env,
+def _recipe(setup: Setup) -> WorkerRecipe:
+    settings = read_options(setup, _Options).model_dump(exclude={"exact"})
+    settings["trust_remote_code"] = setup.card.trust_remote_code
+    # The two backends resize a little differently, and the default depends on what else is
+    # installed. An exact run must not.
+    if setup.exact:
+        settings["image_backend"] = settings["image_backend"] or "pil"
+    files = {"weights": checkpoint(setup.card)}
+    found = environment(PACKAGE, setup, torch=True)
+    found = replace(found, preload=("torch",) if found.checkout else (_WORKER,))
+    return WorkerRecipe(_WORKER, settings, files=files, environment=found)
+
+
+ENGINES = [
+    Spec(
+        "transformers",
+        _recipe,
+        PACKAGE,
+        extra="reference",
+        needs="torch",
+        lacks_model="Unrecognized configuration class|does not recognize this architecture",
     )
-    extras = {"folder": str(folder), "options": options.model_dump()}
-    return WorkerEngine(setup, launch, extras).recorded(found)
+]

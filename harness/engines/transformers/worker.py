@@ -6,6 +6,8 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,25 +21,28 @@ from transformers import (
 )
 
 from harness.engines.transformers import inputs as transformers_inputs
-from harness.engines.workers import attributes, protocol
+from harness.engines.workers import attributes, observing, protocol
 
 Json = protocol.Json
+
+_WHEN_SAMPLED = ("temperature", "top_k", "top_p", "min_p")  # passed on under the same names
+_TRANSLATED = (
+    *("max_tokens", "seed", "logit_bias", "stop"),
+    *("repetition_penalty", "penalty_window", "penalize_prompt"),
+)
 
 
 class Worker(protocol.Worker):
     def __init__(self, setup: Json) -> None:
         transformers.logging.disable_progress_bar()
-        folder, options = Path(setup["folder"]), setup["options"]
-        trust = {"trust_remote_code": setup["card"]["trust_remote_code"]}
-        dtype = options["dtype"]
+        folder, dtype = Path(setup["weights"]), setup["dtype"]
+        trust = {"trust_remote_code": setup["trust_remote_code"]}
         self.model: PreTrainedModel = AutoModelForImageTextToText.from_pretrained(
-            folder, attn_implementation=options["attn_implementation"], **trust, **_dtype(dtype)
-        ).to(options["device"])
-        # The two backends resize a little differently, and which is the default depends on what
-        # else is installed. A reference must not.
-        backend = options["image_backend"] or ("pil" if setup["role"] == "reference" else None)
+            folder, attn_implementation=setup["attn_implementation"], **trust, **_dtype(dtype)
+        ).to(setup["device"])
+        backend = _backend(setup["image_backend"])
         notes: list[str] = []
-        self.processor = transformers_inputs.load_processor(folder, trust, _backend(backend), notes)
+        self.processor = transformers_inputs.load_processor(folder, trust, backend, notes)
         config = self.model.config
         transformers_inputs.complete_llava(self.processor, config, notes)
         self.tokenizer = self.processor.tokenizer
@@ -46,6 +51,7 @@ class Worker(protocol.Worker):
         self.end_ids = set(ends if isinstance(ends, list) else [ends])
         self.info = {
             "features": ["stream", "logprobs", "force", "watch_state"],
+            "sampling": [*_WHEN_SAMPLED, *_TRANSLATED],
             "shows": ["prompt", "prompt_ids", "image_tokens", "pixels", "features", "logits"],
             "accepts": ["prompt", "prompt_ids", "pixels", "features"],
             "precision": dtype,
@@ -59,7 +65,7 @@ class Worker(protocol.Worker):
     def generate(self, request: Json, probe: Json) -> Json:
         began = time.perf_counter()
         inject, force = probe["inject"], probe["force"]
-        before = _snapshot(self.model) if probe["watch_state"] else None
+        changes = probe["watch_state"] and attributes.watch(self.model, probe["restore"], _walk)
         prompt = inject.get("prompt") or transformers_inputs.render(
             self.processor, request["messages"]
         )
@@ -79,9 +85,10 @@ class Worker(protocol.Worker):
         if wants_logits:
             trace["logits"] = logits.float().cpu().numpy()
         if request["logprobs"]:
-            generation["steps"] = self._steps(tokens, logits, request["logprobs"])
-        if before is not None:
-            generation["state_changes"] = attributes.changes(before, _snapshot(self.model))
+            rows = logits.float().log_softmax(-1).cpu().numpy()
+            generation["steps"] = observing.steps(rows, tokens, request["logprobs"], self._spell)
+        if changes:
+            generation["state_changes"] = changes()
         return {
             "text": self.tokenizer.decode(tokens, skip_special_tokens=True),
             "finish_reason": "stop" if tokens[-1] in self.end_ids else "length",
@@ -150,6 +157,9 @@ class Worker(protocol.Worker):
         logits = self.model(**whole, use_cache=False, logits_to_keep=len(force)).logits
         return {"token_ids": force}, logits[0, -len(force) :]
 
+    def _spell(self, token: int) -> str:
+        return str(self.tokenizer.decode([token]))
+
     def _placed(self, inputs: Json) -> Json:
         device, dtype = self.model.device, self.model.dtype
         return {
@@ -172,28 +182,9 @@ class Worker(protocol.Worker):
         with self.model.get_decoder().register_forward_pre_hook(tap, with_kwargs=True):
             yield
 
-    def _steps(self, tokens: list[int], logits: Any, count: int) -> list[Json]:
-        def candidate(token: int, row: Any) -> Json:
-            return {
-                "id": token,
-                "text": self.tokenizer.decode([token]),
-                "logprob": row[token].item(),
-            }
-
-        return [
-            {
-                "chosen": candidate(token, row),
-                "top": [candidate(t, row) for t in row.topk(min(count, len(row))).indices.tolist()],
-            }
-            for token, row in zip(tokens, logits.float().log_softmax(-1), strict=True)
-        ]
-
 
 def _translate(sampling: Json, prompt_length: int) -> tuple[Json, list[Any], list[str]]:
     """generate's settings, more logits processors, and notes on what differs from the request."""
-    for name in ("frequency_penalty", "presence_penalty"):
-        if sampling[name]:
-            raise protocol.UnsupportedError(f"transformers has no {name}")
     penalty = float(sampling["repetition_penalty"])
     settings: Json = {
         "max_new_tokens": sampling["max_tokens"],
@@ -202,7 +193,7 @@ def _translate(sampling: Json, prompt_length: int) -> tuple[Json, list[Any], lis
     }
     processors, notes = [], []
     if settings["do_sample"]:
-        settings |= {name: sampling[name] for name in ("temperature", "top_k", "top_p", "min_p")}
+        settings |= {name: sampling[name] for name in _WHEN_SAMPLED}
     if sampling["logit_bias"]:
         bias = sampling["logit_bias"].items()
         settings["sequence_bias"] = [[[int(token)], float(value)] for token, value in bias]
@@ -238,18 +229,18 @@ def _cut(chunks: list[str], length: int) -> list[str]:
     return kept
 
 
-def _snapshot(model: Any) -> dict[str, attributes.Value]:
-    found = {}
+def _walk(model: Any) -> Iterator[tuple[str, attributes.Attribute]]:
     for path, module in model.named_modules():
-        held = {**vars(module), **module._parameters, **module._buffers}
-        for name, value in held.items():
-            key = f"{path}.{name}".lstrip(".")
+        for name, value in {**vars(module), **module._parameters, **module._buffers}.items():
             if isinstance(value, torch.Tensor):
                 data = value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy()
-                found[key] = attributes.Value(f"shape {tuple(value.shape)}", zlib.crc32(data))
+                found = attributes.Value(f"shape {tuple(value.shape)}", zlib.crc32(data))
             elif not name.startswith("_") and isinstance(value, bool | int | float | str | None):
-                found[key] = attributes.Value(repr(value)[:60])
-    return found
+                found = attributes.Value(repr(value)[:60])
+            else:
+                continue
+            attribute = attributes.Attribute(found, module, name, partial(deepcopy, value))
+            yield f"{path}.{name}".lstrip("."), attribute
 
 
 def _is_before_5() -> bool:

@@ -1,9 +1,9 @@
-"""Which attributes of an MLX model a call changed. Imports nothing of the harness."""
+"""Which attributes of a model a call changed. Imports nothing of the harness."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 
@@ -12,9 +12,38 @@ class Value(NamedTuple):
     content: int = 0
 
 
-def snapshot(model: object) -> dict[str, Value]:
-    """By path, every array and plain value that the model's modules hold."""
-    return dict(_walk(model, "", set()))
+class Attribute(NamedTuple):
+    value: Value
+    holder: Any
+    name: Any
+    copy: Callable[[], Any]
+
+
+Walk = Callable[[Any], Iterator[tuple[str, Attribute]]]
+
+
+def watch(
+    model: object, restore: Sequence[str], walk: Walk | None = None
+) -> Callable[[], list[str]]:
+    """Call the result after a request, for its changes. It puts back the paths in `restore`."""
+    before = dict((walk or _walk)(model))
+    kept = {path: before[path].copy() for path in restore if path in before}
+
+    def finish() -> list[str]:
+        after = dict((walk or _walk)(model))
+        for path in restore:
+            if found := before.get(path) or after.get(path):
+                _put(found.holder, found.name, kept.get(path))
+        return changes(*({path: one.value for path, one in s.items()} for s in (before, after)))
+
+    return finish
+
+
+def _put(holder: Any, name: Any, value: Any) -> None:
+    if isinstance(holder, list) or type(holder) is dict:
+        holder[name] = value
+    elif not isinstance(holder, tuple):
+        setattr(holder, name, value)
 
 
 def changes(before: dict[str, Value], after: dict[str, Value]) -> list[str]:
@@ -29,17 +58,24 @@ def changes(before: dict[str, Value], after: dict[str, Value]) -> list[str]:
     return found
 
 
-def _walk(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Value]]:
+def _walk(
+    value: Any, path: str = "", seen: set[int] | None = None, holder: Any = None, name: Any = None
+) -> Iterator[tuple[str, Attribute]]:
+    """By path, every array and plain value that an MLX model's modules hold."""
     import mlx.core as mx
     import numpy as np
 
+    seen = set() if seen is None else seen
     if isinstance(value, mx.array):
         data = np.ascontiguousarray(value.reshape(-1).view(mx.uint8)).data if value.size else b""
-        yield path, Value(f"shape {tuple(value.shape)}", zlib.crc32(data))
+        found = Value(f"shape {tuple(value.shape)}", zlib.crc32(data))
+        yield path, Attribute(found, holder, name, lambda: mx.array(value))
     elif isinstance(value, np.ndarray):
-        yield path, Value(f"shape {value.shape}", zlib.crc32(value.tobytes()))
+        found = Value(f"shape {value.shape}", zlib.crc32(value.tobytes()))
+        yield path, Attribute(found, holder, name, value.copy)
     elif value is None or isinstance(value, (bool, int, float, str)):
-        yield path, Value(repr(value)[:60], hash(repr(value)))
+        found = Value(repr(value)[:60], hash(repr(value)))
+        yield path, Attribute(found, holder, name, lambda: value)
     elif id(value) not in seen:
         seen.add(id(value))
         # A module is a dict of its arrays and children, and keeps the rest as attributes.
@@ -48,5 +84,5 @@ def _walk(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Value]]:
             children = dict(enumerate(value))
         elif isinstance(value, dict) or not callable(value):
             children.update(getattr(value, "__dict__", {}))
-        for name, child in children.items():
-            yield from _walk(child, f"{path}.{name}".lstrip("."), seen)
+        for key, child in children.items():
+            yield from _walk(child, f"{path}.{key}".lstrip("."), seen, value, key)

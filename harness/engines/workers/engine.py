@@ -1,53 +1,81 @@
 """The harness's side of the worker protocol."""
 
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 
-from pydantic import ValidationError
-
-from harness.core.engine import EngineInfo, RequestError, Setup, UnsupportedModelError
-from harness.core.errors import describe_invalid
-from harness.core.generation import Failure, Generation, Probe, Trace
-from harness.core.request import Image, Request
-from harness.engines.base import Engine, Outcome, StartError, StartRefusedError
+from harness.core.engine import (
+    EngineInfo,
+    Setup,
+    StartError,
+    StartRefusedError,
+    UnsupportedModelError,
+)
+from harness.core.generation import Probe
+from harness.core.request import Request
+from harness.engines.base import Outcome, PlainEngine
 from harness.engines.process import Launch, Process
+from harness.engines.spec import WorkerRecipe
 from harness.engines.workers.protocol import Json, decode, encode
+from harness.environments.environments import Environment
+
+# The name that every commit of the harness knows it by, so that another checkout can be driven.
+PLUGIN_WORKER = "harness.workers.plugin:PluginWorker"
+STACK_PRELOAD = (PLUGIN_WORKER, "harness.workers.bundled", "harness.engines.mlx.preload")
+_START_ERRORS = {"refused": StartRefusedError, "unsupported": UnsupportedModelError}
 
 
-class WorkerEngine(Engine):
-    """An engine in a worker process. `extras` reach the worker beside the setup's own fields."""
+def plugin_recipe(setup: Setup, plugin: str) -> WorkerRecipe:
+    """`plugin` is a `Plugin` subclass, as "module:Class"."""
+    # Someone else's engine must not find our stack, and its BLAS, already imported.
+    preload = STACK_PRELOAD if plugin.startswith("harness.") else (PLUGIN_WORKER,)
+    settings = setup.model_dump(mode="json", exclude_defaults=True) | {"plugin": plugin}
+    return WorkerRecipe(
+        PLUGIN_WORKER, settings, environment=Environment(Path(sys.executable), preload=preload)
+    )
 
-    def __init__(self, setup: Setup, launch: Launch, extras: Json | None = None) -> None:
-        self._time_limit = setup.time_limit
+
+def start_worker(setup: Setup, recipe: WorkerRecipe) -> "WorkerEngine":
+    try:
+        return WorkerEngine(setup, recipe)
+    except StartError as error:
+        if another := recipe.retry(error):
+            return WorkerEngine(setup, another)
+        raise
+
+
+class WorkerEngine(PlainEngine):
+    def __init__(self, setup: Setup, recipe: WorkerRecipe) -> None:
+        found, self._time_limit = recipe.environment, setup.time_limit
+        # A plug-in's worker fills in the defaults, and an older one refuses fields that are new.
+        self._with_defaults = recipe.worker != PLUGIN_WORKER
+        launch = Launch((), recipe.worker, found.python, found.preload, found.env)
         self._process = Process(launch, setup.time_limit)
         self._lines = self._process.channel.makefile("rb")
         try:
-            reply = self._call({"op": "start", "setup": setup.model_dump() | (extras or {})})
-            if "failure" in reply:
-                failure = self._failure(reply["failure"])
-                errors = {"refused": StartRefusedError, "unsupported": UnsupportedModelError}
-                raise errors.get(failure.kind, StartError)(
-                    f"{setup.engine} could not load {setup.card.name}: {failure.message}",
-                    failure.log,
+            files = {name: str(path) for name, path in recipe.files.items()}
+            reply = self._call({"op": "start", "setup": recipe.settings | files})
+            if failure := reply.get("failure"):
+                raise _START_ERRORS.get(failure["kind"], StartError)(
+                    f"{setup.engine} could not load {setup.card.name}: {failure['message']}",
+                    failure["log"],
                 )
             self.info = EngineInfo.model_validate(reply["info"])
+            self.record(found)
         except BaseException:
             self.close()
             raise
 
-    def generate(self, request: Request, probe: Probe) -> Generation:
+    def reply(self, request: Request, probe: Probe) -> Json:
+        plain = self.plain(request, with_defaults=self._with_defaults)
         asked = {**vars(probe), "inject": vars(probe.inject)}
-        outcome = self._outcome(
-            self._call({"op": "generate", "request": _dump(request), "probe": asked})
-        )
-        if isinstance(outcome, Failure):
-            raise RequestError(outcome)
-        return outcome
+        return self._call({"op": "generate", "request": plain, "probe": asked})
 
     def overlap(self, requests: Sequence[Request]) -> list[Outcome]:
         return self._many("overlap", requests)
 
     def sweep(self, requests: Sequence[Request]) -> list[Outcome]:
-        if "sweep" not in self.info.features:
+        if "sweep" not in self.info.features or self.unknown_field(requests):
             return super().sweep(requests)
         return self._many("sweep", requests)
 
@@ -62,12 +90,21 @@ class WorkerEngine(Engine):
         self._process.close()
 
     def _many(self, op: str, requests: Sequence[Request]) -> list[Outcome]:
-        message = {"op": op, "requests": [_dump(request) for request in requests]}
-        reply = self._call(message, len(requests))
-        return [self._outcome(one) for one in reply.get("replies", [reply] * len(requests))]
+        if unknown := self.unknown_field(requests):
+            return [unknown] * len(requests)
+        plain = [self.plain(request, with_defaults=self._with_defaults) for request in requests]
+        reply = self._call({"op": op, "requests": plain}, len(requests))
+        return [self.outcome(one) for one in reply.get("replies", [reply] * len(requests))]
 
     def _call(self, message: Json, requests: int = 1) -> Json:
-        limit = self._time_limit * requests
+        reply = self._exchange(message, self._time_limit * requests)
+        for one in reply.get("replies", [reply]):
+            if failure := one.get("failure"):
+                failure["message"] = failure["message"].encode(errors="replace").decode()
+                failure["log"] = self._process.log_tail()
+        return reply
+
+    def _exchange(self, message: Json, limit: float) -> Json:
         self._process.channel.settimeout(limit)
         try:
             self._process.channel.sendall(encode(message))
@@ -82,26 +119,3 @@ class WorkerEngine(Engine):
             self._process.kill()
             return {"failure": {"kind": "crashed", "message": ending, "fatal": True}}
         return decode(line)
-
-    def _outcome(self, reply: Json) -> Outcome:
-        if "failure" in reply:
-            return self._failure(reply["failure"])
-        fields = reply["generation"]
-        try:
-            return Generation.model_validate({**fields, "trace": Trace(**fields.get("trace", {}))})
-        except ValidationError as error:
-            return self._failure({"kind": "malformed", "message": describe_invalid(error)})
-
-    def _failure(self, fields: Json) -> Failure:
-        message = fields["message"].encode(errors="replace").decode()
-        log, fatal = self._process.log_tail(), fields.get("fatal", False)
-        return Failure(kind=fields["kind"], message=message, log=log, fatal=fatal)
-
-
-def _dump(request: Request) -> Json:
-    dumped = request.model_dump()
-    for message, fields in zip(request.messages, dumped["messages"], strict=True):
-        for part, part_fields in zip(message.parts, fields["parts"], strict=True):
-            if isinstance(part, Image):
-                part_fields["data"] = part.read()
-    return dumped

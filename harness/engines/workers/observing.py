@@ -1,4 +1,4 @@
-"""What the workers for other people's engines share. Imports nothing of the harness."""
+"""How a worker looks into an engine's call, and reads its stream and log-probabilities."""
 
 from __future__ import annotations
 
@@ -9,8 +9,6 @@ from typing import Any
 
 Json = dict[str, Any]
 Wrapping = tuple[Any, str, Callable[..., Any]]  # the arguments of `wrapped`
-
-DEFAULT_PENALTY_WINDOW = 64
 
 
 @contextmanager
@@ -46,36 +44,16 @@ def read_stream(pieces: Iterable[str], cancel_after: int | None) -> Json:
     return {**fields, "text": "".join(chunks), "chunks": chunks}
 
 
-def step(logprobs: Any, chosen: int, count: int, spell: Callable[[int], str]) -> Json:
-    """One of a generation's steps, from the log-probability of every token."""
+def steps(logprobs: Any, tokens: list[int], count: int, spell: Callable[[int], str]) -> list[Json]:
+    """A generation's steps, from a row of log-probabilities for each of its tokens."""
 
-    def candidate(token: int) -> Json:
-        return {"text": spell(token), "logprob": float(logprobs[token]), "id": token}
+    def candidate(token: int, row: Any) -> Json:
+        return {"text": spell(token), "logprob": float(row[token]), "id": token}
 
-    best = (-logprobs).argsort(kind="stable")[:count]
-    return {"chosen": candidate(chosen), "top": [candidate(int(token)) for token in best]}
-
-
-def is_penalised(sampling: Json) -> bool:
-    return bool(
-        sampling["repetition_penalty"] != 1
-        or sampling["frequency_penalty"]
-        or sampling["presence_penalty"]
-    )
-
-
-def images_of(request: Json) -> list[Json]:
-    parts = (part for message in request["messages"] for part in message["parts"])
-    return [part for part in parts if not isinstance(part, str)]
-
-
-def chat_messages(request: Json, image_part: Callable[[Json], Json]) -> list[Json]:
-    """The conversation as typed parts. Only a user's turn needs them, so others are plain text."""
-
-    def content(message: Json) -> Any:
-        parts = message["parts"]
-        if message["role"] != "user" and all(isinstance(part, str) for part in parts):
-            return "".join(parts)
-        return [{"type": "text", "text": p} if isinstance(p, str) else image_part(p) for p in parts]
-
-    return [{"role": m["role"], "content": content(m)} for m in request["messages"]]
+    return [
+        {
+            "chosen": candidate(tokens[index], row),
+            "top": [candidate(int(one), row) for one in (-row).argsort(kind="stable")[:count]],
+        }
+        for index, row in enumerate(logprobs)
+    ]

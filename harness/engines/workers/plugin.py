@@ -58,6 +58,7 @@ class PluginWorker(protocol.Worker):
             one_pass=probe["one_pass"],
             inject=Trace(**probe["inject"]),
             watch_state=probe["watch_state"],
+            restore=tuple(probe["restore"]),
         )
         with _translated():
             return _dump(self._plugin.generate(Request.model_validate(request), asked))

@@ -1,9 +1,10 @@
 """The worker's side of the protocol: one JSON object a line, on a socket of its own.
 
-This file and every worker for someone else's engine import only the standard library and that
-engine, so they run by path in any environment. Messages mirror the records in `harness.core`:
+This file and every worker for someone else's engine import only the standard library, that engine
+and each other. So they run in any environment, and `reproduce.py` can embed them. Messages mirror
+the records in core/:
 
-    {"op": "start", "setup": Setup + extras}             -> {"info": EngineInfo}
+    {"op": "start", "setup": the recipe's settings}      -> {"info": EngineInfo}
     {"op": "generate", "request": ..., "probe": Probe}   -> {"generation": Generation}
     {"op": "overlap" | "sweep", "requests": [...]}       -> {"replies": [...]}
 
@@ -16,19 +17,39 @@ from __future__ import annotations
 import base64
 import json
 import socket
+import time
 import traceback
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 Json = dict[str, Any]
+T = TypeVar("T")
+
+# Short enough that even a twin is still answering when its neighbour arrives.
+STAGGER_SECONDS = 0.01
 
 
-class RefusedError(Exception):
+class FailedError(Exception):
+    """A failure of a known kind. Any other exception is the engine's crash."""
+
+    kind = "crashed"
+
+    def __init__(self, message: object, kind: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind or self.kind
+
+
+class RefusedError(FailedError):
     """The engine, or its set-up, cleanly rejects what it was given."""
 
+    kind = "refused"
 
-class UnsupportedError(Exception):
-    """The engine has no way to be asked this."""
+
+class UnsupportedError(FailedError):
+    """The engine has no way to be asked this. At a start: it lacks the model's architecture."""
+
+    kind = "unsupported"
 
 
 class Worker:
@@ -39,9 +60,25 @@ class Worker:
     def generate(self, request: Json, probe: Json) -> Json:
         raise NotImplementedError
 
+    def reply(self, request: Json, probe: Json) -> Json:
+        try:
+            return {"generation": self.generate(request, probe)}
+        except FailedError as error:
+            return failure(error)
+
     def many(self, op: str, requests: list[Json]) -> list[Json]:
         """One reply for each request, for engines with the `overlap` or `sweep` feature."""
         raise UnsupportedError(f"The engine cannot {op} requests")
+
+
+def staggered(ask: Callable[[Any], T], requests: Iterable[Any]) -> list[T]:
+    """Have all the requests in flight at once, each sent a little after the last."""
+    with ThreadPoolExecutor(1024) as pool:
+        pending = []
+        for request in requests:
+            pending.append(pool.submit(ask, request))
+            time.sleep(STAGGER_SECONDS)
+        return [future.result() for future in pending]
 
 
 def encode(message: Json) -> bytes:
@@ -65,8 +102,7 @@ def serve(channel: socket.socket, load: Callable[[Json], Worker]) -> None:
             message = decode(line)
             try:
                 if message["op"] == "generate":
-                    generation = worker.generate(message["request"], message["probe"])
-                    reply = encode({"generation": generation})
+                    reply = encode(worker.reply(message["request"], message["probe"]))
                 else:
                     reply = encode({"replies": worker.many(message["op"], message["requests"])})
             except Exception as error:
@@ -75,10 +111,8 @@ def serve(channel: socket.socket, load: Callable[[Json], Worker]) -> None:
 
 
 def failure(error: BaseException) -> Json:
-    if isinstance(error, RefusedError):
-        return {"failure": {"kind": "refused", "message": str(error)}}
-    if isinstance(error, UnsupportedError):
-        return {"failure": {"kind": "unsupported", "message": str(error)}}
+    if isinstance(error, FailedError):
+        return {"failure": {"kind": error.kind, "message": str(error)}}
     traceback.print_exception(type(error), error, error.__traceback__)
     return {"failure": {"kind": "crashed", "message": f"{type(error).__name__}: {error}"}}
 

@@ -1,0 +1,102 @@
+"""The client for any server. It and its imports need only the standard library."""
+
+from __future__ import annotations
+
+import re
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from harness.engines.http.bodies import chat_body, settings
+from harness.engines.http.keys import hidden_in_data
+from harness.engines.http.replies import ReplyReader
+from harness.engines.http.transport import BASE_SIZE_LIMIT, Transport, as_object
+from harness.engines.workers.protocol import FailedError, Json, Worker, staggered
+
+HOST = "127.0.0.1"
+IMAGE_MARKER = "<image>"
+_MEDIA_MARKER = re.compile(r"<__media_\w*_>")  # llama-server's own, with a random middle
+# Several times what any server spends on one streamed token, or on one of its alternatives.
+_BYTES_A_TOKEN = 2048
+
+
+class Client(Worker):
+    def __init__(self, transport: Transport, server: Json) -> None:
+        self._transport, self._server = transport, server
+
+    def generate(self, request: Json, probe: Json) -> Json:
+        server, key = self._server, self._transport.key
+        sent, notes = settings(request, server)
+        body = chat_body(request, server, sent)
+        tokens = request["sampling"]["max_tokens"] * (1 + request["logprobs"])
+        size_limit = BASE_SIZE_LIMIT + tokens * _BYTES_A_TOKEN
+        reader = ReplyReader(self._transport, server["wire"], request)
+        try:
+            with self._transport.post(server["route"], body, size_limit) as reply:
+                answer = reader.stream(reply) if body["stream"] else reader.whole(reply)
+        except FailedError as error:
+            for pattern, kind in server["not_crashes"].items():
+                if error.kind == "crashed" and re.search(pattern, str(error)):
+                    error.kind = kind
+            raise
+        # Asked after the answer, so that it cannot disturb the history under test.
+        trace = self._trace(body, set(probe["observe"]) & set(server["shows"]))
+        safe: Json = hidden_in_data(answer | {"sent": sent, "trace": trace}, key)
+        if (safe["text"], safe["reasoning"]) != (answer["text"], answer["reasoning"]):
+            # Chunks and tokens would spell the key in pieces.
+            chunks = [safe["text"]] if body["stream"] else None
+            safe |= {"chunks": chunks, "steps": None, "token_ids": None}
+        return safe | {"notes": answer["notes"] + notes}
+
+    def many(self, op: str, requests: list[Json]) -> list[Json]:
+        return staggered(lambda request: self.reply(request, {"observe": ()}), requests)
+
+    def _trace(self, body: Json, wanted: set[str]) -> Json:
+        """What the server can show of the prompt that it builds from a chat."""
+
+        def ask(path: str) -> Json:
+            chat = {"model": body["model"], "messages": body["messages"]}
+            # A proxy may pass on the chat route alone; the answer still stands.
+            with suppress(FailedError), self._transport.post(root + path, chat) as reply:
+                return as_object(reply.read())
+            return {}
+
+        root, bos = self._server["root"], self._server["bos_text"]
+        if "prompt" in wanted and isinstance(prompt := ask("/apply-template").get("prompt"), str):
+            return {"prompt": bos + _MEDIA_MARKER.sub(IMAGE_MARKER, prompt).removeprefix(bos)}
+        ids = ask("/tokenize").get("tokens") if "prompt_ids" in wanted else None
+        is_ids = isinstance(ids, list) and all(isinstance(token, int) for token in ids)
+        return {"prompt_ids": ids} if is_ids else {}
+
+
+def wait_until_ready(transport: Transport, has_exited: Callable[[], bool]) -> str | None:
+    """Wait for a server that was just started. Returns what went wrong, if anything did."""
+    end = time.monotonic() + transport.time_limit
+    while time.monotonic() < end:
+        if has_exited():
+            return "ended before it served a request"
+        with suppress(FailedError):
+            status, health = transport.look_up("/health")
+            if failures := health.get("preload_failures"):
+                return f"could not load the model: {failures}"
+            # Any other status will do: a server need not have this route.
+            if status != 503 and not health.get("preload_in_progress"):
+                return None
+            time.sleep(0.1)
+        time.sleep(0.02)
+    return (
+        f"was not ready on {transport.url.netloc} within {transport.time_limit:g} s. "
+        "Check that it listens there, or raise time_limit."
+    )
+
+
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind((HOST, 0))
+        return int(listener.getsockname()[1])
+
+
+def filled(word: str, values: Json) -> str:
+    """A word of a server's command line, with each known `<name>` replaced."""
+    return re.sub(r"<(\w+)>", lambda found: str(values.get(found[1], found[0])), word)

@@ -1,0 +1,33 @@
+"""Ollama, through its native chat route. It is reached by URL or started with `cmd:`."""
+
+from typing import Any
+
+from harness.core.request import MAX_OUTPUT_TOKENS
+from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, Pages
+
+
+def _describe(pages: Pages, model: str) -> dict[str, Any]:
+    facts = {"version": pages.at("/api/version", "version")}
+    for tag in pages.at("/api/tags", "models", kind=list) or []:
+        match tag:
+            case {"name": name, "details": {"quantization_level": str(level)}}:
+                facts |= {"precision": level} if name in (model, f"{model}:latest") else {}
+    return facts
+
+
+DIALECTS = [
+    Dialect(
+        "ollama",
+        {name: fields for name, fields in STANDARD.items() if name != "logit_bias"}
+        | FILTERS
+        | {"max_tokens": ("num_predict",)}
+        | {"repetition_penalty": ("repeat_penalty",), "penalty_window": ("repeat_last_n",)},
+        wire="ollama",
+        whole_history=MAX_OUTPUT_TOKENS,
+        seeds=2**31,
+        route="/api/chat",
+        pages={"/api/version": "version", "/api/tags": "models"},
+        has_schema=False,
+        describe=_describe,
+    )
+]

@@ -1,0 +1,115 @@
+"""How an engine describes itself, and how those descriptions are found.
+
+An engine is one module in this package, or one folder with a `spec.py`, a `server.py` or both.
+Such a module lists its `Spec`s as `ENGINES` and its `Dialect`s as `DIALECTS`. All of them are
+imported whenever an engine is named, so they put slow imports inside their recipes.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import StrictBool, ValidationError
+
+from harness.core.check import Check
+from harness.core.engine import Setup, StartError
+from harness.core.errors import UsageError, describe_invalid
+from harness.core.record import Record
+from harness.engines.http.client import filled
+from harness.engines.http.dialects import OPENAI, Dialect
+from harness.engines.workers.protocol import Json
+from harness.environments.environments import Environment, Package
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How to start an engine for one setup. The gate and `reproduce.py` both follow it."""
+
+    files: dict[str, Path] = field(default_factory=dict)  # "weights", or "gguf" and "mmproj"
+    environment: Environment = field(default_factory=lambda: Environment(Path(sys.executable)))
+
+
+@dataclass(frozen=True)
+class WorkerRecipe(Recipe):
+    """A Python API, behind a `protocol.Worker` that is given `settings` and `files`."""
+
+    worker: str  # "module:Class"
+    settings: Json = field(default_factory=dict)
+    retry: Callable[[StartError], "WorkerRecipe | None"] = lambda _: None  # after a failed start
+
+
+@dataclass(frozen=True)
+class ServerRecipe(Recipe):
+    """A server. `<port>`, `<key>`, `<python>` and the names of `files` are filled in at a start."""
+
+    command: list[str]
+    dialect: Dialect | None = None  # found out if it is not given
+    model: str | None = None  # the name to send; likewise
+    variables: dict[str, str] = field(default_factory=dict)  # its settings that are not flags
+    info: Json = field(default_factory=dict)  # `EngineInfo` values that the server does not tell
+
+    def arguments(self, port: int, key: str = "") -> list[str]:
+        values = {**self.files, "port": port, "key": key, "python": self.environment.python}
+        return [filled(word, values) for word in self.command]
+
+
+@dataclass(frozen=True)
+class Defect:
+    """A known fault of an engine. When that engine is the reference, the subject is not blamed."""
+
+    description: str
+    explains: Callable[[Check], bool]  # whether a failed check shows this fault and no other
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What the harness knows of an engine before it starts one."""
+
+    name: str
+    recipe: Callable[[Setup], WorkerRecipe | ServerRecipe]
+    package: Package | None = None  # whose releases `NAME@VERSION` installs
+    extra: str = ""  # the extra of vlm-harness without which it cannot run
+    needs: str = ""  # the distribution, or the program, whose presence shows that it can run
+    how_to_install: str = ""  # for `harness doctor`, if `needs` is a program
+    # Matches the error and log of a start that failed because it lacks the model's architecture.
+    lacks_model: str = ""
+    defects: tuple[Defect, ...] = ()
+
+
+class Options(Record):
+    """The base of a Python engine's `--engine-option` values."""
+
+    exact: StrictBool | None = None  # read through `Setup.exact`
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+def read_options(setup: Setup, record: type[OptionsT]) -> OptionsT:
+    try:
+        return record.model_validate(setup.options)
+    except ValidationError as error:
+        problems = describe_invalid(error, record.model_fields)
+        raise UsageError(f"Bad option for the {setup.name} engine. {problems}") from error
+
+
+@cache
+def specs() -> dict[str, Spec]:
+    return {spec.name: spec for spec in _declared("ENGINES")}
+
+
+@cache
+def dialects() -> dict[str, Dialect]:
+    return {dialect.name: dialect for dialect in (*_declared("DIALECTS"), OPENAI)}
+
+
+def _declared(attribute: str) -> Iterator[Any]:
+    here = Path(__file__).parent
+    for pattern in ("*/spec.py", "*/server.py", "[a-z]*.py"):
+        for path in sorted(here.glob(pattern)):
+            name = ".".join(path.relative_to(here).with_suffix("").parts)
+            yield from getattr(import_module(f"{__package__}.{name}"), attribute, ())

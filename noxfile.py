@@ -116,6 +116,13 @@ def selftest(session: nox.Session) -> None:
 
 
 @nox.session
+def alarms(session: nox.Session) -> None:
+    """Count the false alarms on healthy servers that think, vary or miscount. Takes a count."""
+    install(session)
+    session.run("python", "-m", "benchmarks.false_alarms", *session.posargs)
+
+
+@nox.session
 def history(session: nox.Session) -> None:
     """Find known faults in real releases of other engines. Arguments choose rows."""
     install(session)

@@ -47,6 +47,9 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if "down" in FAULTS:
             return self.reply(500, '{"error": "no backend"}')
+        if "echoes-key" in FAULTS:
+            print(sys.argv)
+            return self.reply(500, json.dumps({"error": self.headers["Authorization"]}))
         text = answer(body)
         ending = {"finish_reason": "stop" if "wrong-ending" in FAULTS else "length"}
         if not body["stream"]:

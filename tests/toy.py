@@ -5,15 +5,18 @@ import math
 import random
 from collections import Counter
 from functools import cache
+from itertools import accumulate
 
 from harness.cases.images import open_upright
 from harness.core.cards import Card
 from harness.core.engine import EngineInfo, RequestError, Setup
 from harness.core.errors import UsageError
 from harness.core.generation import Candidate, Failure, Generation, Probe, Step
+from harness.core.request import prompt
 from harness.engines.base import Engine
 from harness.engines.driver import Driver
 from harness.scenarios import find_scenarios
+from harness.scenarios.inputs import code_image
 from harness.scenarios.scenario import Subject, make_check
 
 WORDS = [f" {a}{b}" for a in "bdfgk" for b in ("ar", "el", "ix", "on")] + [" é", " 雨"]
@@ -77,10 +80,13 @@ class Toy(Engine):
             logits[token] -= count * sampling.frequency_penalty + sampling.presence_penalty
         for token, bias in sampling.logit_bias.items():
             logits[token % len(WORDS)] += bias
-        narrowed = sampling.top_k == 1 or sampling.top_p < 0.01 or sampling.min_p == 1
-        if sampling.temperature == 0 or narrowed:
+        if sampling.temperature == 0:
             return logits.index(max(logits))
         weights = [math.exp((logit - max(logits)) / sampling.temperature) for logit in logits]
+        ranked = sorted(weights, reverse=True)[: sampling.top_k or None]
+        mass = zip(ranked, accumulate(ranked), strict=True)
+        least = next((w for w, total in mass if total >= sampling.top_p * sum(ranked)), ranked[-1])
+        weights = [weight * (weight >= max(least, sampling.min_p)) for weight in weights]
         return rng.choices(range(len(WORDS)), weights)[0]
 
     def answer(self, request):
@@ -116,9 +122,19 @@ class Toy(Engine):
             self.previous = request
 
 
+def slow(driver):
+    """Make the driver's engine count as one whose requests are costly."""
+    share = driver.share_fresh
+    driver.share_fresh = lambda exchange: share(exchange.replace(seconds=60))
+    return driver
+
+
 def subject_of(engine, *, thorough=True):
     setup = Setup(engine="toy", card=Card(name="toy", served="toy"))
-    return Subject(Driver(setup, starter=engine), thorough=thorough)
+    subject = Subject(slow(Driver(setup, starter=engine)), thorough=thorough)
+    if not thorough:
+        subject.driver.fresh(prompt(code_image(subject, "A"), setup.card.prompt, max_tokens=24))
+    return subject
 
 
 def checks_of(engine, scenario, *, only=None, thorough=True):

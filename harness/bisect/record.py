@@ -48,7 +48,7 @@ class Bisection(Record):
     command: tuple[str, ...] = ()
     question: str = ""  # a digest of what was asked; only the same question is resumed
     setup: Setup  # the engine with no revision
-    over: str  # "mlx-vlm releases", "commits of mlx-vlm"
+    over: str  # "ENGINE releases", or "commits of REPOSITORY"
     check: str | None = None  # the id of the followed check
     scan: bool = False  # every revision is tried
     revisions: tuple[Revision, ...] = ()  # all from one end to the other, oldest first

@@ -12,7 +12,7 @@ class RevisionRange(ABC):
     """Revisions in order, with the user's good one at one end and the bad one at the other."""
 
     setup: Setup
-    over: str  # "mlx-vlm releases"
+    over: str  # "ENGINE releases"
     noun: str  # "release" or "commit"
     revisions: tuple[Revision, ...]  # oldest first
     good: Revision

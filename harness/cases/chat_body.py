@@ -170,10 +170,11 @@ def _translated(given: str, name: str, value: Any) -> Any:
         return tuple(stop for stop in stops if stop)
     if name == "logit_bias":
         return _bias(value)
-    if name in ("stream", "logprobs", "penalize_prompt"):
-        return _typed(given, value, bool)
-    if name in Sampling.model_fields and Sampling.model_fields[name].annotation is float:
-        return _typed(given, value, float)
+    kind = Sampling.model_fields[name].annotation if name in Sampling.model_fields else int
+    if name in ("stream", "logprobs"):
+        kind = bool
+    if kind not in (int, int | None):
+        return _typed(given, value, kind)
     whole = isinstance(value, float) and value.is_integer()
     number = _typed(given, int(value) if whole else value, int)
     if number == -1 and given in ("top_k", "repeat_last_n"):

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -102,20 +102,28 @@ class Document:
         # The digest names the source, not the PNG, whose compression differs between machines.
         digest = hashlib.sha256(f"{self._digest}-{part}-{_RECIPE}".encode()).hexdigest()[:24]
         path = _cache_path(digest)
-        if not path.is_file():
-            write_atomically(path, images.png(make()).read())
-        with path.open("rb") as file:
-            header = file.read(24)
-        width, height = int.from_bytes(header[16:20]), int.from_bytes(header[20:24])
+        if (size := _intact_size(path)) is None:
+            picture = make()
+            write_atomically(path, images.png(picture).read())
+            size = picture.size
+        width, height = size
         return Image(digest=digest, name=name, width=width, height=height, path=path)
 
 
 def on_disk(image: Image) -> Image:
     """The same bytes, held in the cache."""
     path = _cache_path(image.digest)
-    if not path.is_file():
+    if not path.is_file() or path.read_bytes() != image.read():
         write_atomically(path, image.read())
     return image.replace(data=None, path=path)
+
+
+def _intact_size(path: Path) -> tuple[int, int] | None:
+    """None if the cached PNG is missing or damaged: an engine would be blamed for choking on it."""
+    with suppress(OSError, UsageError), images.opened(path.read_bytes()) as image:
+        image.verify()
+        return image.size
+    return None
 
 
 def _cache_path(digest: str) -> Path:

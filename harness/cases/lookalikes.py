@@ -12,12 +12,14 @@ import PIL.ImageDraw
 import PIL.ImageFont
 import PIL.ImageOps
 from PIL.ExifTags import Base as Exif
+from PIL.PngImagePlugin import PngInfo
 
 from harness.core.request import Image
 
 Picture = PIL.Image.Image
 SIDE = 192  # square, so that no processor crops a region away
-_CELL = SIDE // 3
+_CELL = SIDE // 4
+TINT_STEP = 1000
 
 
 def saved(picture: Picture, name: str, **options: Any) -> Image:
@@ -38,27 +40,32 @@ def turned_by_tag() -> PIL.Image.Exif:
 def lookalike(change: str, salt: int) -> Image:
     """The base image, or one of `VISIBLE` or `SUBTLE`.
 
-    Another `salt` tints it slightly all over: to a cache it is new, and to a model much the same.
+    Each `salt` gives the same pixels in another file, and each `TINT_STEP` of it tints them a
+    little all over. So to a cache it is new, and to a model the same or much the same.
     """
-    rng = np.random.default_rng(salt)
+    rng = np.random.default_rng(salt // TINT_STEP)
     tint = rng.integers(-12, 13, (6, 6, 3)).repeat(SIDE // 6, 0).repeat(SIDE // 6, 1)
     picture = PIL.Image.fromarray((tint + np.array((200, 150, 90))).astype(np.uint8))
-    for cell, letter in enumerate(random.Random(0).sample("ABCDEFGHKMNPRST", 9)):
+    for cell, letter in enumerate(random.Random(0).sample("ABCDEFGHKMNPRSTW", 16)):
         _write(picture, cell, letter, "#000")
     picture = (VISIBLE | SUBTLE)[change](picture) if change else picture
+    padding, filler = PngInfo(), f"{salt:>{32 + salt % 997}}"[::-1].encode()
+    for after_pixels in (False, True):
+        padding.add(b"saLt", filler, after_idat=after_pixels)
     # Uncompressed, so that files of one size share their length and most of their bytes.
-    image = saved(picture, "near.png", compress_level=0, exif=picture.info.get("exif", b""))
+    exif = picture.info.get("exif", b"")
+    image = saved(picture, "near.png", compress_level=0, exif=exif, pnginfo=padding)
     return image.replace(label=f"N with {change}" if change else "N")
 
 
 def _write(picture: Picture, cell: int, text: str, colour: str) -> None:
-    centre = ((cell % 3 + 0.5) * _CELL, (cell // 3 + 0.5) * _CELL)
+    centre = ((cell % 4 + 0.5) * _CELL, (cell // 4 + 0.5) * _CELL)
     font = PIL.ImageFont.load_default(_CELL // 2)
     PIL.ImageDraw.Draw(picture).text(centre, text, colour, font, anchor="mm")
 
 
 def _patched(cell: int, picture: Picture) -> Picture:
-    left, top = cell % 3 * _CELL, cell // 3 * _CELL
+    left, top = cell % 4 * _CELL, cell // 4 * _CELL
     picture.paste("#00f", (left, top, left + _CELL, top + _CELL))
     _write(picture, cell, "47", "#fff")
     return picture
@@ -89,7 +96,7 @@ def _tagged(picture: Picture) -> Picture:
     return picture
 
 
-_REGIONS = {"top left": 0, "top": 1, "left": 3, "centre": 4, "right": 5, "bottom right": 8}
+_REGIONS = {"top left": 0, "top": 1, "left": 8, "centre": 5, "right": 7, "bottom right": 15}
 # Every engine must pass these on to its model.
 VISIBLE: dict[str, Callable[[Picture], Picture]] = {
     **{f"another {name}": partial(_patched, cell) for name, cell in _REGIONS.items()},
@@ -97,6 +104,7 @@ VISIBLE: dict[str, Callable[[Picture], Picture]] = {
     "another red channel": partial(_one_channel, 0),
     "another blue channel": partial(_one_channel, 2),
     "its sides exchanged": PIL.ImageOps.mirror,
+    "another shape": lambda p: PIL.Image.frombytes("RGB", (2 * SIDE, SIDE // 2), p.tobytes()),
 }
 # An engine's own decoding or resizing may undo these.
 SUBTLE: dict[str, Callable[[Picture], Picture]] = {

@@ -6,7 +6,8 @@ For an engine that varies, `controls` are more answers under the conditions of `
 
 from __future__ import annotations
 
-from itertools import combinations, pairwise, product
+import re
+from itertools import combinations, product
 from math import comb
 from statistics import median
 
@@ -17,7 +18,8 @@ from harness.claims.text import quoted, quoted_at_parting, trimmed
 # The chance that one comparison fails an engine that only varies. A run makes some hundreds.
 FALSE_ALARM_RATE = 1e-5
 FEWEST_REPEATS, MOST_REPEATS = 4, 40
-_OPENING = 4  # characters; answers that vary only a little mostly share at least these
+_OPENING = 8  # characters; an answer that varies only a little shares these with some other
+_ENDS = re.compile(r"[^!-~]*$|<.*>$")  # an end-of-sequence token, as servers spell it
 _UNRELATED = 0.35  # answers further apart than this are never taken for one answer that varies
 
 
@@ -54,12 +56,14 @@ def _within_variation(controls: list[str], repeats: list[str]) -> Ruling | None:
     If both come from one distribution, every ranking of their distances is equally likely.
     """
     anchor, *others = controls
-    alike = sum(a == b or shared_start(a, b) >= _OPENING for a, b in pairwise(controls))
+    openings = [text[:_OPENING] for text in controls]
     furthest = max(_apart(anchor, text) for text in others)
     beyond = sum(_apart(anchor, text) > furthest for text in repeats)
     if comb(len(repeats), beyond) / comb(len(others) + len(repeats), beyond) <= FALSE_ALARM_RATE:
         return None
-    if alike * 3 < len(others):
+    if set(repeats) & set(controls) and all(text[:_OPENING] in openings for text in repeats):
+        return Ruling(True, "Asked again, the request gets an answer that its control gets too")
+    if 2 * sum(openings.count(opening) > 1 for opening in openings) < len(controls):
         if len(others) < 3 * FEWEST_REPEATS:
             return Ruling(None, "More answers are needed to tell")
         detail = (
@@ -93,7 +97,7 @@ def lead_at_parting(scored: Json, text: str, *, at_least: bool = False) -> float
             rival
             for rival in step.get("top") or ()
             if rival["text"] != chosen["text"]
-            and (rest.startswith(letters(rival["text"])) or letters(rival["text"]).startswith(rest))
+            and (rest.startswith(letters(rival["text"])) if rest else _ENDS.match(rival["text"]))
         ]
         # A blank rival leads into any text, so it counts only where no other does.
         rivals.sort(key=lambda rival: not letters(rival["text"]))

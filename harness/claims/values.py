@@ -47,11 +47,15 @@ def close(claim: Json) -> Ruling:
     if field == "logits":
         rows = {step: _log_softmax(array[step]) for step in {step for step, _ in claim["places"]}}
         got = [rows[step][token] for step, token in claim["places"]]
-        terms = [math.exp(p) * (p - q - 1) + math.exp(q) for p, q in zip(claim["value"], got)]
+        terms = [
+            math.exp(p) * (p - q - 1) + math.exp(q)
+            for p, q in zip(claim["value"], got, strict=False)
+        ]
     else:
         flat = array.reshape(-1)
         terms = [
-            (float(flat[i]) - wanted) ** 2 for i, wanted in zip(claim["places"], claim["value"])
+            (float(flat[i]) - wanted) ** 2
+            for i, wanted in zip(claim["places"], claim["value"], strict=False)
         ]
     apart = math.fsum(terms)
     detail = f"{field} lie {apart:.2g} from the reference's, where {claim['limit']:.2g} is allowed"

@@ -36,6 +36,9 @@ def selftest(
         Option("--model", help=f"[default: {FAULTY_MODEL}; with --healthy, each twin in turn]"),
     ] = None,
     against: Annotated[str, Option("--against", help="The reference engine.")] = "mlx",
+    http: Annotated[
+        bool, Option("--http", help="Test through the stack's server, which shows no logits.")
+    ] = False,
     seed: Seed = 0,
 ) -> None:
     if sum(map(bool, (fault, quick, healthy))) > 1:
@@ -45,11 +48,12 @@ def selftest(
 
     if healthy:
         twins = [model] if model else [name for name in card_names() if find_card(name).twin]
-        runs = [Conditions(twins[n % len(twins)], against, n) for n in range(seed, seed + healthy)]
+        seeds = range(seed, seed + healthy)
+        runs = [Conditions(twins[n % len(twins)], against, n, http) for n in seeds]
         alarms = sum(_run_healthy(conditions) for conditions in runs)
         missed, summary = 0, counted(healthy, "healthy run")
     else:
-        conditions = Conditions(model or FAULTY_MODEL, against, seed)
+        conditions = Conditions(model or FAULTY_MODEL, against, seed, http)
         faults = quick_faults(seed) if quick else [find_fault(name) for name in fault or FAULTS]
         catches = _run_faults(faults, conditions, every_scenario)
         missed = sum(one.miss is not None for one in catches)

@@ -24,6 +24,9 @@ def serve(
     longest_edge: stack_options.LongestEdge = None,
     dtype: stack_options.Dtype = None,
     trust_remote_code: stack_options.TrustRemoteCode = False,
+    fault: Annotated[
+        str | None, Option(metavar="NAME", help="Plant one of selftest's faults in the model.")
+    ] = None,
 ) -> None:
     from harness.serve import listen
     from harness.serve.app import Policy, build_app
@@ -38,9 +41,8 @@ def serve(
         max_request_bytes=max_request_mb << 20,
     )
     with listen.bind(host, port) as listener:
-        app = build_app(
-            stack_options.load_card(card, dtype, prompt_cache=prompt_cache), card.name, policy
-        )
+        model_in_use = stack_options.load_card(card, dtype, prompt_cache=prompt_cache, fault=fault)
+        app = build_app(model_in_use, card.name, policy)
         listener.listen()
         print(f"Serving {card.name} at {listen.address(listener)}", file=sys.stderr, flush=True)
         listen.server(app).run([listener])

@@ -29,13 +29,15 @@ def stack_card(model: str, longest_edge: int | None, trust_remote_code: bool) ->
     )
 
 
-def load_card(card: "Card", dtype: str | None, *, prompt_cache: bool) -> "Model":
-    from harness import stack
+def load_card(
+    card: "Card", dtype: str | None, *, prompt_cache: bool, fault: str | None = None
+) -> "Model":
     from harness.checkpoints.weights import checkpoint
+    from harness.selftest.faults import find_fault
+    from harness.stack.loader import load_parts
+    from harness.stack.model import Model
+    from harness.stack.prompt_cache import PromptCache
 
-    return stack.load(
-        checkpoint(card),
-        dtype=dtype,
-        trust_remote_code=card.trust_remote_code,
-        prompt_cache=prompt_cache,
-    )
+    build = find_fault(fault).model if fault else Model
+    parts = load_parts(checkpoint(card), dtype=dtype, trust_remote_code=card.trust_remote_code)
+    return build(parts, PromptCache() if prompt_cache else None)

@@ -37,7 +37,7 @@ def split_engine(engine: str) -> tuple[str, str | None]:
 class Setup(Record):
     """Everything needed to start one engine process."""
 
-    engine: str  # as the user wrote it: "mlx", "mlx-vlm@0.4.0", a URL, "cmd:..."
+    engine: str  # as the user wrote it: "mlx", "llama-cpp@0.3.38", a URL, "cmd:..."
     card: Card
     options: dict[str, JsonValue] = {}
     role: Literal["subject", "reference"] = "subject"  # how it is judged; see also `exact`

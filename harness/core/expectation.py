@@ -51,7 +51,7 @@ def plain_claims(evidence: Evidence, card: Card) -> list[Json]:
 
 
 def outcome(exchange: Exchange, index: int, subject: str | None = None) -> Json:
-    """`subject` names the engine under test, so that a reference's failure is not held against it."""
+    """`subject` names the engine under test: a reference's failure is not held against it."""
     named = {"label": label(exchange, index)}
     if failure := exchange.failure:
         blame = {} if subject in (None, exchange.engine) else {"reference": exchange.engine}

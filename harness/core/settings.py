@@ -47,16 +47,6 @@ class Listed(Record):
         )
 
 
-# The default run's reference has this fault, which must not turn a user's first run red.
-ONE_TILE = Listed(
-    check="crosscheck/one-tile",
-    engine="mlx",
-    against="llama-cpp",
-    stage="image tokens",
-    reason="llama.cpp encodes an image that fits one tile twice; transformers encodes it once.",
-)
-
-
 class Matrix(Record):
     """Every engine with every model, on these scenarios and datasets."""
 

@@ -93,7 +93,8 @@ def compare_logits(
     )
     about_ending = tokens and (token in tokens.ends or best in tokens.ends)
     stage = "stopping" if about_ending else "decoding" if step else "first logits"
-    return Difference(stage, detail, ours and avoids_token(ours, steps.scored.ids, step, tokens))
+    avoided = avoids_token(ours, steps.scored.ids, step, tokens) if ours else None
+    return Difference(stage, detail, avoided)
 
 
 def margin_at_parting(side: Side, own: Exchange, other: Exchange) -> float | None:

@@ -1,12 +1,12 @@
 """How an engine's greedy answer responds to a repetition penalty."""
 
 import re
-
-import numpy as np
+from itertools import starmap
 
 from harness.core.engine import EngineInfo
 from harness.core.generation import Exchange, Probe
-from harness.decoding.penalties import Answer, first_wrong_choice, plausible_reaches
+from harness.core.text import counted
+from harness.decoding.penalties import Answer, Reach, first_wrong_choice, plausible_reaches
 from harness.scoring.loops import find_loop
 
 _WIDEST_WINDOW = 256
@@ -32,16 +32,20 @@ def misapplied_at(answer: Answer, penalty: float, slack: float) -> int | None:
     return None if None in steps else max(step for step in steps if step is not None)
 
 
-def misreading(answer: Answer, penalty: float, slack: float) -> str:
-    """What an engine made of a penalty that it misapplied, where one change explains each token."""
-    for share in np.arange(0, 1, 0.02):
-        if misapplied_at(answer, penalty**share, slack) is None:
-            return "more weakly than asked"
-    for window in range(1, min(len(answer.prompt) + len(answer.ids), _WIDEST_WINDOW)):
-        reaches = plausible_reaches(window)
-        if any(first_wrong_choice(answer, penalty, reach, slack) is None for reach in reaches):
-            return f"over a window of about {window} tokens"
-    return "not as asked"
+def misreading(answers: dict[float, Answer], slack: float) -> str:
+    """What an engine made of these penalties, where one change explains every token."""
+
+    def explains(penalty: float, answer: Answer, reach: Reach) -> bool:
+        return first_wrong_choice(answer, penalty, reach, slack) is None
+
+    def is_weaker(penalty: float, answer: Answer) -> bool:
+        fits = [misapplied_at(answer, penalty ** (n / 50), slack) is None for n in range(51)]
+        return any(fits) and not fits[-1]
+
+    for reach in (r for window in range(1, _WIDEST_WINDOW) for r in plausible_reaches(window)):
+        if all(explains(*pair, reach) for pair in answers.items()):
+            return f"over a window of about {counted(reach.window, 'token')}"
+    return "more weakly than asked" if any(starmap(is_weaker, answers.items())) else "not as asked"
 
 
 def unchanged(control: Exchange, other: Exchange) -> bool:

@@ -26,6 +26,7 @@ SECTIONS = {
     "float32": "float32 copies of weights, which MLX runs faster on a CPU",
     "gguf": "exported and quantised GGUF files",
     "hypothesis": "Hypothesis's own files, from a hunt",
+    "images": "the pages of datasets, as PNG files",
     "surveys": "what each of an engine's releases imports",
     "twins": "random-weight checkpoints",
 }

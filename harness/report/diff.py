@@ -7,8 +7,8 @@ from typing import Literal
 
 from rapidfuzz.distance import Levenshtein
 
+from harness.claims.text import normalise
 from harness.scoring.loops import find_loop
-from harness.scoring.text import normalise
 
 Kind = Literal["same", "changed", "loop", "omitted"]
 

@@ -81,7 +81,8 @@ class Entry:
     def sentence(self) -> str:
         if self.check is None:
             return self.changes[0].reason
-        return (self.blocker or self.check).reason
+        excuse = self.check.listed if self.group == "known" else None
+        return " ".join(filter(None, ((self.blocker or self.check).reason, excuse)))
 
     @property
     def anchor(self) -> str:

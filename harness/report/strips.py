@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-from harness.scoring.text import align, normalise
+from harness.claims.text import normalise
+from harness.scoring.text import align
 from harness.sweep.record import Output
 
 Stretch = tuple[str, int]  # a kind of text, and its length

@@ -5,9 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-import harness
-
-_ROOT = Path(harness.__file__).parent
+_ROOT = Path(__file__).parents[1]
 # Under another name, so that a plug-in can still import the harness that is installed.
 PREFIX = "embedded"
 

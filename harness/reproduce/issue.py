@@ -1,5 +1,6 @@
 """A reproduction as Markdown, ready to paste into an issue."""
 
+import re
 from pathlib import Path
 
 from harness.core import markdown
@@ -20,15 +21,15 @@ def issue_markdown(reproduction: Reproduction, needs: list[str]) -> str:
     check, tested = reproduction.check, reproduction.tested
     evidence = check.evidence
     blocks = [
-        f"### {markdown.text(f'{check.id} on {check.engine} with {check.model}')}",
-        markdown.text(check.reason),
+        f"### {_prose(f'{check.id} on {check.engine} with {check.model}')}",
+        _prose(check.reason),
         "#### Requests",
     ]
     for number, steps in enumerate(processes(evidence), 1):
         indexes = [index for step in steps for index in step]
         first = evidence.exchanges[indexes[0]]
         whose = "" if first.engine == check.engine else f", on the reference {first.engine}"
-        blocks.append(markdown.text(f"Process {number}{whose}:"))
+        blocks.append(_prose(f"Process {number}{whose}:"))
         if hidden := len(indexes[:-_MOST_LISTED]):
             blocks.append(f"{hidden} earlier requests are in the script.")
         shown = [_exchange(evidence.exchanges[i], i) for i in indexes[-_MOST_LISTED:]]
@@ -37,7 +38,7 @@ def issue_markdown(reproduction: Reproduction, needs: list[str]) -> str:
         if text is not None:
             blocks += [f"#### {title}", markdown.block(_cut(text))]
     if evidence.log:
-        log = evidence.log.replace(f"{Path.home()}/", "~/")[-2500:]  # an issue is public
+        log = _public(evidence.log)[-2500:]
         blocks += ["#### The end of the engine's log", markdown.block(log)]
     install = install_command(tested)
     commands = [*([install] if install else []), f"python {SCRIPT_FILE}"]
@@ -53,17 +54,27 @@ def issue_markdown(reproduction: Reproduction, needs: list[str]) -> str:
         "#### To reproduce",
         "In the attached folder; the script exits with 1 while the fault shows.",
         markdown.block("\n".join(commands), "sh"),
-        *map(markdown.text, needs),
+        *map(_prose, needs),
         "#### Versions and details",
         "\n".join(
             [
-                f"- {markdown.text(name)}: {markdown.code(_cut(value))}"
+                f"- {markdown.text(name)}: {markdown.code(_cut(_public(value)))}"
                 for name, value in facts.items()
             ]
-            + [f"- {markdown.text(note)}" for note in (tested.info.notes if tested.info else ())]
+            + [f"- {_prose(note)}" for note in (tested.info.notes if tested.info else ())]
         ),
     ]
     return "\n\n".join(blocks) + "\n"
+
+
+def _public(text: str) -> str:
+    """An issue is public, so a path keeps only the last two names that are not the user's own."""
+    text = text.replace(f"{Path.home()}/", "~/")
+    return re.sub(r"""(?<![^\s"'(:=])~?(?:/[\w.@+-]+)+(?=(?:/[\w.@+-]+){2})""", "…", text)
+
+
+def _prose(text: str) -> str:
+    return markdown.text(_public(text))
 
 
 def _exchange(exchange: Exchange, index: int) -> str:
@@ -73,7 +84,7 @@ def _exchange(exchange: Exchange, index: int) -> str:
         parts = [p if isinstance(p, str) else f"[{input_file(p)}]" for p in message.parts]
         lines.append(f"  {message.role}: {_cut(' '.join(parts), 300)}")
     lines.append(f"  settings: {_settings(request)}")
-    told = f"{failure.kind}: {failure.message}" if failure else exchange.said
+    told = f"{failure.kind}: {_public(failure.message)}" if failure else exchange.said
     return "\n".join([*lines, f"  -> {_cut(told, 500)}"])
 
 

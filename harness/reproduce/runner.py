@@ -93,7 +93,7 @@ def run_process(case: Case, number: int) -> dict[int, Json]:
     outcomes = {}
     for place, request in enumerate(requests):
         outcome = protocol.decode(lines[place]) if place < len(lines) else lost
-        text = quoted(outcome.get("message", outcome.get("text", "")), 300)
+        text = quoted(outcome.get("message") or outcome.get("text") or "", 300)
         print(f"  {quoted(request['label'], 100)} {outcome.get('failure', 'answered')}: {text}")
         outcomes[request["number"]] = {**outcome, "label": request["label"]}
     return outcomes

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from harness.core.check import Check
+from harness.core.check import Check, Status
 from harness.core.score import Score
 from harness.core.settings import Thresholds
 from harness.core.text import first_line
@@ -13,7 +13,7 @@ from harness.runs.pairing import Pair
 from harness.runs.record import Change, ChangeKind, Run, TargetKey, target_of
 from harness.scoring.paired import interval
 
-JUDGED = ("pass", "fail", "known")
+JUDGED: tuple[Status, ...] = ("pass", "fail", "known")
 # Skips that are the engine's doing. After a pass they are regressions, and not just less evidence.
 _WITHDRAWN = (*NO_ANSWER, *UNREADABLE, "unsupported")
 # What these skips now report was called a pass before there were reason codes.
@@ -32,14 +32,15 @@ def check_changes(pair: Pair, run: Run, baseline: Run | None) -> Iterator[Change
         yield status_change
         if status_change.blocks:
             return
-    if before is None:
+    if before is None or not before.score:
         if baseline and check.score:
             yield change(check, "new", "The baseline has no score for it.")
-    elif before.score and check.status in JUDGED and not is_scored(pair):
+    elif check.status in JUDGED and not is_scored(pair):
         reason = "Its image, prompt or reference text is not the baseline's, or it has no score."
         yield change(check, "not comparable", reason, unjudged=True)
-    elif before.score and check.score and is_scored(pair) and check.status != "known":
-        if found := _score_change(check.score, before.score, run.thresholds):
+    elif check.score and is_scored(pair):
+        found = _score_change(check.score, before.score, run.thresholds)
+        if found and check.status != "known":
             yield change(check, *found, blocks=found[0] == "worse", before=before.evidence.actual)
 
 

@@ -118,7 +118,7 @@ class Plan:
         return digest(parts)
 
     def settings_digest(self, out: Path) -> str:
-        """Of what decides a check's status. The time limit is left out, so that it can be raised."""
+        """Of what decides a check's status. The time limit is left out, so it can be raised."""
         settings = self.choices.settings
         deciding = settings.model_dump_json(
             include={"thresholds", "known", "skips", "strict_skips"}, exclude_defaults=True

@@ -8,10 +8,10 @@ from typing import Self
 from harness.core.check import Check, Evidence, Status
 from harness.core.errors import HarnessError, UsageError
 from harness.core.generation import Exchange
-from harness.core.settings import ONE_TILE
 from harness.core.text import first_line
 from harness.engines.base import StartError, UnsupportedModelError
 from harness.engines.driver import Driver
+from harness.engines.registry import reference_defect
 from harness.runs.plan import NO_REFERENCE, Plan, Target, Unit
 from harness.runs.record import Result, options_label
 from harness.scenarios.scenario import Finding, Planned, Subject, make_check
@@ -137,7 +137,7 @@ def _without_missing_reference(subject: Subject) -> Subject:
 
 
 def _as_listed(check: Check, unit: Unit) -> Check:
-    """Apply the [[known]] and [[skips]] entries of harness.toml."""
+    """Apply the [[known]] and [[skips]] entries of harness.toml, and the reference's defects."""
     settings, reference = unit.choices.settings, unit.target.reference
     against = reference.engine if reference else NO_REFERENCE
     if check.status == "skip":
@@ -147,8 +147,10 @@ def _as_listed(check: Check, unit: Unit) -> Check:
             reason = f"{check.reason} harness.toml does not list this skip."
             return check.replace(status="error", reason=reason)
         return check
-    for entry in (*settings.known, *[ONE_TILE] * (check.status == "fail")):
+    for entry in settings.known:
         if entry.covers(check, against) and check.status != "error":
             status = "known" if check.status == "fail" else check.status
             return check.replace(status=status, listed=entry.reason)
+    if defect := reference_defect(against, check):
+        return check.replace(status="known", listed=defect)
     return check

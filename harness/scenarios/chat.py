@@ -11,7 +11,7 @@ from harness.scenarios.comparing import different, longer, revealing
 from harness.scenarios.consistency import consistent, run_history
 from harness.scenarios.inputs import answer_length, code_image, text_only
 from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged
-from harness.scenarios.usage import trusted
+from harness.scenarios.usage import Count, trusted
 
 ADDITION = " Keep to plain words, and leave out nothing that matters."
 
@@ -69,7 +69,7 @@ def _counts(subject: Subject, part: str, less: Conversation, more: Conversation)
     says = f"The {part} is dropped: $got prompt tokens with it, and $wanted without"
     claim = expect("more_prompt_tokens", with_it, without, says=says)
     finding = judged(subject, f"The {part} counts: {before} prompt tokens become {after}", claim)
-    counted = "images" if "image" in part else "text"
+    counted: Count = "images" if "image" in part else "text"
     if finding.passed or (finding.failed and trusted(subject, "text", counted)):
         return finding
     return _told_apart(subject, part, without, with_it)

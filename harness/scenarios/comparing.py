@@ -34,7 +34,7 @@ def same(
 ) -> Finding:
     """That `actual` is the answer `expected`. `context` is what was sent before `actual`."""
     context = (expected, *details.pop("context", ()))
-    claim = expect("same_text", actual, expected, says=says, may_refuse=True, **details)
+    claim = expect("same_text", actual, expected, says=says, **{"may_refuse": True} | details)
     finding = judged(subject, "", claim, context=context)
     if finding.passed or expected.failure or actual.failure:
         return finding

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from harness.cases.lookalikes import SUBTLE, VISIBLE, lookalike
+from harness.cases.lookalikes import SUBTLE, TINT_STEP, VISIBLE, lookalike
 from harness.core.expectation import expect
 from harness.core.generation import Exchange
 from harness.core.request import Request, Sampling, assistant, system, user
@@ -15,6 +15,7 @@ from harness.scenarios.comparing import different, revealing
 from harness.scenarios.consistency import consistent, run_history
 from harness.scenarios.inputs import answer_length, image_request, in_depth
 from harness.scenarios.scenario import Finding, Subject, judged, unanswered
+from harness.scenarios.variation import known_to_vary
 
 Salted = Callable[[int], Request]  # one request, made new to a cache by each number
 _TRIALS = 7  # with no cache, all come out as a cache would make them less than once in 16,000
@@ -82,7 +83,7 @@ def near_settings(subject: Subject) -> Finding:
         bases, pending = bases[:1], {"every sampling value set": offered}
     finding = Finding("pass", "")
     for base in bases:
-        if base.get("temperature") and not _is_seeded(subject, request(base, subject.seed)):
+        if base.get("temperature") and not _is_seeded(subject, request(base, _salt(subject, 0))):
             break
         variants = {n: Variant(partial(request, base | v), False) for n, v in pending.items()}
         found = near(subject, partial(request, base), variants)
@@ -96,6 +97,10 @@ def near_settings(subject: Subject) -> Finding:
     return finding.reworded("A request's values count in that request, and end with it")
 
 
+def _salt(subject: Subject, offset: int) -> int:
+    return 100 * TINT_STEP * subject.seed + offset
+
+
 def _is_seeded(subject: Subject, request: Request) -> bool:
     """params/seed reports an engine that is not."""
     samples = run_history(subject, [request] * 3)
@@ -103,7 +108,24 @@ def _is_seeded(subject: Subject, request: Request) -> bool:
 
 
 def near(subject: Subject, base: Salted, variants: Mapping[str, Variant]) -> Finding:
-    salt, restartable = subject.seed, subject.driver.info.restartable
+    """A fault can move an answer where a tie could too, so that is tried on other images."""
+    first = finding = _in_turn(subject, base, variants, 0)
+    for trial in range(1, _TRIALS if in_depth(subject) else 1):
+        if not finding.passed or "Ties" not in finding.evidence.facts:
+            break
+        if known_to_vary(subject) and not first.evidence.exchanges[0].answer.steps:
+            break  # its variation was measured, and no tie was assumed
+        plain, *answers = first.evidence.exchanges
+        after = zip(variants, answers[1::2], strict=False)
+        moved = {name: variants[name] for name, again in after if again.said != plain.said}
+        finding = _in_turn(subject, base, moved or variants, trial)
+    return finding if finding.failed else first
+
+
+def _in_turn(
+    subject: Subject, base: Salted, variants: Mapping[str, Variant], trial: int
+) -> Finding:
+    salt, restartable = _salt(subject, trial * TINT_STEP), subject.driver.info.restartable
     if (first := subject.driver.fresh(base(salt), "a first call")).failure:
         return unanswered(subject, [first])
     requests, details = [base(salt)], ["the plain request"]
@@ -125,10 +147,11 @@ def near(subject: Subject, base: Salted, variants: Mapping[str, Variant]) -> Fin
         says = (
             f"A request with {name} is answered as the request before it, which did not have that"
         )
-        if not restartable:
-            found = _in_salted_trials(subject, base, variant, says)
-        else:
+        if restartable:
             found = _in_probabilities(subject, first, history[: index + 2], says)
+        else:
+            trials = partial(_in_salted_trials, subject, base, variant, says)
+            found = trials(1) or trials(TINT_STEP)
         if found and found.failed:
             return found
     return finding
@@ -147,15 +170,15 @@ def _in_probabilities(
 
 
 def _in_salted_trials(
-    subject: Subject, base: Salted, variant: Variant, says: str
+    subject: Subject, base: Salted, variant: Variant, says: str, step: int
 ) -> Finding | None:
     """With no fresh process, a variant is seen cold by giving it a salt that nothing else had."""
     if not in_depth(subject):
         return None
     plain, cold = [], []
     for trial in range(1, _TRIALS + 1):
-        salt = subject.seed + 1000 * trial
-        requests = [variant.request(salt + 500), base(salt), variant.request(salt)]
+        salt = _salt(subject, step * (_TRIALS + 2 * trial))
+        requests = [variant.request(salt + step), base(salt), variant.request(salt)]
         trio = run_history(subject, requests, ["the variant, cold", "plain", "the variant"])
         if any(one.failure for one in trio) or not trio[0].said != trio[1].said == trio[2].said:
             return None

@@ -62,7 +62,7 @@ def _in_depth(subject: Subject) -> bool:
 
 def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float, Score]) -> Finding:
     control, extreme = answers[1.0], answers[EXTREME]
-    wrong = next(filter(None, (_misapplied(subject, one) for one in answers.values())), None)
+    wrong = _misapplied(subject, answers)
     everything, tries = tuple(answers.values()), []
     if unchanged(control, extreme):
         tries.append(_penalised(subject, control, UTMOST))
@@ -86,17 +86,19 @@ def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float,
     return finding.reworded(reason).showing(exchanges=everything)
 
 
-def _misapplied(subject: Subject, exchange: Exchange) -> Finding | None:
-    answer, value = with_logits(exchange), exchange.request.sampling.repetition_penalty
+def _misapplied(subject: Subject, exchanges: dict[float, Exchange]) -> Finding | None:
+    answers = {v: answer for v, one in exchanges.items() if v != 1 and (answer := with_logits(one))}
     slack = arithmetic(subject.driver.info.precision).rounding
-    if answer is None or value == 1 or (step := misapplied_at(answer, value, slack)) is None:
-        return None
-    says = (
-        f"repetition_penalty is applied, but {misreading(answer, value, slack)}: "
-        f"by the engine's own logits, token {step + 1} is not the best one at {value:g}"
-    )
-    claim = avoids_token(exchange, tuple(answer.ids), step, find_tokens(subject.card))
-    return judged(subject, "", claim.but(says=says))
+    for value, answer in answers.items():
+        if (step := misapplied_at(answer, value, slack)) is not None:
+            says = (
+                f"repetition_penalty is applied, but {misreading(answers, slack)}: "
+                f"by the engine's own logits, token {step + 1} is not the best one at {value:g}"
+            )
+            tokens = find_tokens(subject.card)
+            claim = avoids_token(exchanges[value], tuple(answer.ids), step, tokens)
+            return judged(subject, "", claim.but(says=says))
+    return None
 
 
 def _penalised(subject: Subject, control: Exchange, value: float) -> Exchange:

@@ -12,7 +12,7 @@ from harness.scenarios.comparing import same
 from harness.scenarios.consistency import isolated
 from harness.scenarios.inputs import Ask, code_image, in_depth, past_thinking
 from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged, skipped
-from harness.scenarios.usage import trusted
+from harness.scenarios.usage import Count, trusted
 
 WORDY = "Describe this card in detail: its colours, its shapes and its text."
 MULTIBYTE = (
@@ -92,7 +92,7 @@ def _usage(subject: Subject, ask: Ask) -> Finding:
         says = "Usage is wrong: the stream counts $got prompt tokens, the whole answer $wanted"
         claims.append(expect("same_prompt_tokens", streamed, whole, says=says))
     finding = judged(subject, "Token counts agree with the limit and with each other", *claims)
-    counted = "text" if finding.code == "same_prompt_tokens" else "completion"
+    counted: Count = "text" if finding.code == "same_prompt_tokens" else "completion"
     if finding.failed and not trusted(subject, counted):
         return skipped("The engine's token counts do not follow its requests", "usage")
     return finding

@@ -1,4 +1,4 @@
-"""Measuring whether a server's answers vary by themselves, as they do where requests are batched."""
+"""Measuring whether a server's answers vary by themselves, as a batching server's do."""
 
 import itertools
 import time
@@ -61,15 +61,15 @@ def _survey(subject: Subject, request: Request, together: int, count: int, secon
 
 def steps_to(subject: Subject, exchange: Exchange) -> list[list[Exchange]]:
     """The exchange, with those that were in flight beside it, after the few that came before."""
-    earlier = [
+    earlier = (
         one
-        for one in subject.driver.log
+        for one in reversed(subject.driver.log)
         if one.process == exchange.process
         and one.sequence <= exchange.sequence
         and one.request.longest_edge == exchange.request.longest_edge
-    ]
-    steps = [list(step) for _, step in itertools.groupby(earlier, lambda one: one.sequence)]
-    return steps[-_RUN_UP - 1 :]
+    )
+    steps = (list(step)[::-1] for _, step in itertools.groupby(earlier, lambda one: one.sequence))
+    return list(itertools.islice(steps, _RUN_UP + 1))[::-1]
 
 
 def again(subject: Subject, exchange: Exchange, copies: int = 1) -> list[Exchange]:

@@ -3,7 +3,7 @@
 import glob
 import random
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.core.check import Check
 from harness.core.errors import UsageError
@@ -21,10 +21,11 @@ class Conditions:
     model: str
     against: str
     seed: int  # of the twin's weights, and of the scenarios' images and samples
+    over_http: bool = False
 
     def plan(self, scenario: str, fault: Fault | None = None, ids: Collection[str] = ()) -> Plan:
         engine, options = ("planted", {"fault": fault.name}) if fault else (DEFAULT_ENGINE, {})
-        setup = find_setup(engine, self.model, options=options)
+        setup = find_setup("mlx-server" if self.over_http else engine, self.model, options=options)
         if setup.card.twin:
             setup = setup.replace(card=setup.card.replace(seed=setup.card.seed + self.seed))
         if (reference := reference_for(setup, self.against)) is None:
@@ -75,6 +76,8 @@ def catch(fault: Fault, conditions: Conditions, *, every_scenario: bool = False)
                 if check.status == "fail":
                     failures.append(check)
                     break
+    if conditions.over_http:  # a server does not show the values that tell stages apart
+        fault = replace(fault, stage=None)
     return FaultResult(fault, tuple(failures), tuple(errors))
 
 

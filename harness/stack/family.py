@@ -82,8 +82,12 @@ class Processor:
     def tokenize(self, text: str) -> list[int]:
         return self.tokenizer.encode(text)
 
-    def prepare(self, image: PIL.Image.Image, longest_edge: int | None) -> Picture:
-        """From an upright RGB image. `longest_edge` overrides the checkpoint's size."""
+    def sized(self, edge: int) -> "Processor":
+        """With this image size in place of the checkpoint's."""
+        raise UsageError(f"This model has no longest_edge setting, so {edge} cannot apply.")
+
+    def prepare(self, image: PIL.Image.Image) -> Picture:
+        """From an upright RGB image."""
         raise NotImplementedError
 
     def join(self, pictures: Sequence[Picture]) -> Pixels:
@@ -164,9 +168,3 @@ def normalised(image: PIL.Image.Image, config: Config) -> Pixels:
         mean, std = (np.array(config.get(k, 0.5), np.float32) for k in ("image_mean", "image_std"))
         single = (single - mean) / std
     return np.ascontiguousarray(single.transpose(2, 0, 1))
-
-
-def fixed_size(longest_edge: int | None, family: str) -> None:
-    """For a family whose image size cannot be chosen."""
-    if longest_edge is not None:
-        raise UsageError(f"{family} has no longest_edge setting, so {longest_edge} cannot apply.")

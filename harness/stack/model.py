@@ -7,6 +7,7 @@ from typing import Any
 
 import mlx.core as mx
 import numpy as np
+import PIL.Image
 from numpy.typing import NDArray
 
 from harness.cases.images import open_upright
@@ -107,8 +108,12 @@ class Model:
         self._check_ids("prompt_ids", ids)
         return assemble(self.processor, text, ids, pictures, inject)
 
-    def picture(self, image: Image, longest_edge: int | None) -> Picture:
-        return self.processor.prepare(open_upright(image.read()), longest_edge)
+    def picture(self, image: Image, edge: int | None) -> Picture:
+        processor = self.processor.sized(edge) if edge else self.processor
+        return processor.prepare(self.opened(image))
+
+    def opened(self, image: Image) -> PIL.Image.Image:
+        return open_upright(image.read())
 
     def encode(self, picture: Picture) -> Features:
         features = self.network.encode(picture)

@@ -14,7 +14,7 @@ import PIL.Image
 
 from harness.core.errors import UsageError
 from harness.stack.checkpoint import Checkpoint, Config, require
-from harness.stack.family import Picture, Processor, Prompt, fixed_size, normalised
+from harness.stack.family import Picture, Processor, Prompt, normalised
 from harness.stack.rotary import Positions, Rotation
 from harness.stack.tokenizer import Tokenizer
 from harness.stack.vision import VisionConfig
@@ -37,8 +37,7 @@ class PatchProcessor(Processor):
         self.least: float = config.get("min_pixels") or config["size"]["shortest_edge"]
         self.most: float = config.get("max_pixels") or config["size"]["longest_edge"]
 
-    def prepare(self, image: PIL.Image.Image, longest_edge: int | None) -> Picture:
-        fixed_size(longest_edge, "This family")
+    def prepare(self, image: PIL.Image.Image) -> Picture:
         image = image.resize(self.fitted(*image.size), self.config["resample"])
         patch, merge = self.patch, self.merge
         rows, columns = image.height // patch, image.width // patch

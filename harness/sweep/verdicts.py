@@ -5,6 +5,7 @@ from statistics import fmean
 
 from rapidfuzz.distance import LCSseq, Levenshtein
 
+from harness.claims.text import normalise
 from harness.core.score import Edits, Score
 from harness.core.text import quoted
 from harness.scoring import text as scoring
@@ -119,11 +120,11 @@ def _verdict(
     """The verdict, its reason, and whether text is lost."""
     if loop := score.loop:
         return "loops", f"{loop.copies} copies of {quoted(loop.passage)}.", False
-    got, source = scoring.normalise(text), "the reference"
+    got, source = normalise(text), "the reference"
     if reference is not None:
-        wanted = scoring.normalise(reference)
+        wanted = normalise(reference)
     else:
-        wanted, source = scoring.normalise(_sound_part(control)), "the control"
+        wanted, source = normalise(_sound_part(control)), "the control"
     if wanted and len(got) < LEAST_KEPT * len(wanted) and not score.truncated:
         return "truncated", f"It ends at {len(got)} characters; {source} has {len(wanted)}.", True
     # The token limit is not the setting's doing, so only what came before it is judged.

@@ -13,9 +13,10 @@ from harness.bisect.examine import Question
 from harness.bisect.record import Bisection
 from harness.bisect.search import begin, bisect
 from harness.core.errors import UsageError
+from harness.core.expectation import expect
 from harness.core.request import prompt
 from harness.engines.registry import find_setup
-from harness.scenarios.scenario import Scenario, broken, held
+from harness.scenarios.scenario import Scenario, judged
 
 ENGINE = f"cmd:{sys.executable} -S server.py {{port}}"
 BUILD = "! grep -q unbuildable faults && cp source.py server.py"
@@ -24,16 +25,14 @@ BUILD = "! grep -q unbuildable faults && cp source.py server.py"
 def plan(subject):
     def ending():
         exchange = subject.driver.fresh(prompt("hello"))
-        if exchange.answer.finish_reason == "length":
-            return held("It ends rightly")
-        return broken("It ends wrongly", "finish_reason", exchange, value="length")
+        claim = expect("finish_reason", exchange, value="length", says="It ends wrongly")
+        return judged(subject, "It ends rightly", claim)
 
     def twice():
         with subject.driver.history() as history:
             first, second = (history.ask(prompt("hello")) for _ in range(2))
-        if first.text == second.text:
-            return held("Two calls agree", first, second)
-        return broken("The second call differs", "same_text", second, first)
+        claim = expect("same_text", second, first, says="The second call differs")
+        return judged(subject, "Two calls agree", claim)
 
     return iter([("ending", ending), ("twice", twice)])
 

@@ -12,7 +12,7 @@ from harness.core.request import prompt
 from harness.core.settings import Thresholds
 from harness.engines.registry import find_setup
 from harness.environments import releases
-from harness.reproduce.evidence import shows_in_answers
+from harness.reproduce.evidence import shows_in_requests
 from harness.scoring.text import score
 
 PAGE = "The harbour opens at six and closes at dusk."
@@ -66,10 +66,10 @@ def reading(text):
 
 @pytest.mark.parametrize(
     ("text", "claim"),
-    [(PAGE[:-1], None), (PAGE[:20], "cer"), (PAGE + " And so on and on." * 12, "copies")],
+    [(PAGE[:-1], None), (PAGE[:20], "cer"), (PAGE + " And so on and on." * 12, "no_loop")],
 )
 def test_a_score_that_the_gate_would_block_is_a_failure_that_can_be_replayed(text, claim):
     examined = Attempt({"ocr/page": reading(text)}).against([reading(PAGE)], Thresholds())
     check = examined.checks["ocr/page"]
     assert [one.kind for one in check.evidence.claims] == ([claim] if claim else [])
-    assert (check.status == "fail") == shows_in_answers(check, Card()) == bool(claim)
+    assert (check.status == "fail") == shows_in_requests(check, Card()) == bool(claim)

@@ -17,7 +17,7 @@ from harness.core.engine import Setup
 from harness.core.errors import UnavailableError, UsageError
 from harness.engines.base import StartError
 from harness.environments import releases
-from harness.environments.environments import environment
+from harness.environments.environments import Package, environment
 
 # By package: version, upload day, requirement, yanked.
 INDEX = {
@@ -106,7 +106,7 @@ def settings(server, tmp_path, monkeypatch):
 
 
 def toy(version=None, **pins):
-    return environment("toy", Setup(engine=f"toy@{version or ''}", card=Card(), pins=pins))
+    return environment(Package("toy"), Setup(engine=f"toy@{version or ''}", card=Card(), pins=pins))
 
 
 def imported(found):
@@ -149,7 +149,10 @@ def test_the_date_moves_past_a_dependency_that_was_yanked():
 
 def test_no_version_means_the_installed_package_or_else_the_newest():
     assert imported(toy()) == ["1.0", "3"]
-    assert str(environment("pytest", Setup(engine="pytest", card=Card())).python) == sys.executable
+    assert (
+        str(environment(Package("pytest"), Setup(engine="pytest", card=Card())).python)
+        == sys.executable
+    )
 
 
 def test_an_index_without_dates_gives_the_newest_dependencies_and_says_so(server, monkeypatch):

@@ -13,6 +13,7 @@ from harness.checkpoints.twins import twin
 from harness.core.cards import Card
 from harness.core.engine import Setup
 from harness.core.generation import Probe
+from harness.engines.mlx_vlm.spec import PACKAGE
 from harness.environments.environments import environment
 from harness.stack import loader
 from tests.families.twins import REQUESTS, loaded
@@ -34,8 +35,8 @@ ASK = REQUESTS["two shapes"].sampled(max_tokens=8)
 @pytest.fixture(scope="module")
 def converted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("converted")
-    python = environment("mlx-vlm", Setup(engine="mlx-vlm@0.8.6", card=Card())).python
-    paths = [path for name in RECIPES for path in (twin(name, layout="mlx-vlm"), folder / name)]
+    python = environment(PACKAGE, Setup(engine="mlx-vlm@0.8.6", card=Card())).python
+    paths = [path for name in RECIPES for path in (twin(name, layout="original"), folder / name)]
     subprocess.run([python, "-c", CONVERT, *paths], check=True)
     return folder
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness.cases.codes import draw_code
-from harness.checkpoints.twins import MLX_VLM_RECIPES, RECIPES, twin
+from harness.checkpoints.twins import ORIGINAL_RECIPES, RECIPES, twin
 from harness.core.request import prompt
 from tests.families.reference import EVERYTHING, Reference
 from tests.families.twins import REQUESTS, loaded
@@ -42,9 +42,9 @@ def test_the_stack_equals_transformers(recipe, case):
     assert_equals_transformers(loaded(recipe), recipe, REQUESTS[case])
 
 
-@pytest.mark.parametrize("recipe", MLX_VLM_RECIPES)
+@pytest.mark.parametrize("recipe", ORIGINAL_RECIPES)
 def test_deepseeks_own_layout_equals_transformers_conversion(recipe):
-    assert_equals_transformers(loaded(recipe, "mlx-vlm"), recipe, REQUESTS["second turn"])
+    assert_equals_transformers(loaded(recipe, "original"), recipe, REQUESTS["second turn"])
 
 
 @pytest.mark.parametrize("size", [(9, 13), (57, 55), (700, 31), (113, 170)])

@@ -76,7 +76,7 @@ def test_llava_with_only_its_text_models_template_and_no_processor_settings(copy
 
 
 def test_deepseeks_own_files_have_no_template(copy):
-    folder = copy("deepseek-vl", "mlx-vlm")
+    folder = copy("deepseek-vl", "original")
     (folder / "chat_template.jinja").unlink()
     edit(folder / "tokenizer_config.json", chat_template=None)
     turns = (user(draw_code("A"), "What? "), assistant("A card."), user("Sure?"))

@@ -5,7 +5,7 @@ import pytest
 
 from harness.cases.codes import draw_code
 from harness.core.cards import find_card
-from harness.core.engine import RequestError, Setup
+from harness.core.engine import Setup
 from harness.core.errors import UsageError
 from harness.core.generation import Probe, Trace
 from harness.core.request import Image, prompt
@@ -127,9 +127,7 @@ def test_logprobs_are_those_of_the_stack(engine):
     ],
 )
 def test_what_it_cannot_do_is_no_crash(engine, asked, kind):
-    with pytest.raises(RequestError) as raised:
-        engine.generate(asked, PLAIN)
-    assert raised.value.failure.kind == kind
+    assert engine.attempt(asked, PLAIN).kind == kind
 
 
 def test_watching_finds_the_positions_that_qwen_keeps_on_its_model(engine):

@@ -181,7 +181,7 @@ def test_a_bisect_shows_its_timeline_and_both_sides(view):
 
 def test_one_case_among_ten_thousand_can_be_found(view):
     page = view(write_run, many_cases(10_000))
-    expect(page.locator(".top li")).to_have_count(9)
+    expect(page.locator(".top li")).to_have_count(1)  # they share a cause
     page.locator("#search").fill("page-09871")
     expect(page.locator("#matches")).to_have_text("1 matching")
     expect(page.locator(".check:not([hidden]) .name code")).to_have_text("ocr/page-09871")

@@ -1,25 +1,26 @@
 """Saving, replaying and running reproductions, on a scripted server and on real engines."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from harness.reproduce.ports import port_for
 from markdown_it import MarkdownIt
 
-from harness.claims.judge import show
+from harness.claims.text import quoted
 from harness.core.errors import UnavailableError, UsageError
+from harness.core.expectation import expect
 from harness.engines.driver import Driver
-from harness.engines.registry import find_setup
+from harness.engines.registry import find_recipe, find_setup
 from harness.reproduce.record import Reproduction
 from harness.reproduce.replay import reproduction_scenario
 from harness.reproduce.save import save_reproduction
 from harness.runs import record
 from harness.runs.store import load_run
 from harness.scenarios.inputs import image_request
-from harness.scenarios.scenario import Subject, broken, make_check
+from harness.scenarios.scenario import Subject, judged, make_check
 from tests.toy import Toy, subject_of
 
 SERVER = Path(__file__).parents[1] / "scripted_server.py"
@@ -47,7 +48,7 @@ def saved(command, monkeypatch):
 def test_a_reproduction_shows_its_fault_until_that_is_fixed(saved, command, script):
     status, printed = script(saved)
     assert status == 1
-    assert "FAULT: request 2 (image A) was answered" in printed
+    assert "FAULT: Request 2 (image A) said" in printed
     assert "\x1b" not in printed
     assert printed.count("Process ") == 2
     assert not any(b"very-secret" in f.read_bytes() for f in saved.rglob("*") if f.is_file())
@@ -145,32 +146,30 @@ def test_a_script_gets_the_answers_that_the_harness_gets(engine, model, tmp_path
         for request in (plain, image_request(subject, "C").sampled(repetition_penalty=3.0)):
             history.ask(request.replace(stream=request != plain))
         first, second = history.exchanges
-        finding = broken("Unequal on purpose", "same_text", second, first)
+        finding = judged(subject, "", expect("same_text", second, first))
         check = make_check(subject, "test", ("unequal", lambda: finding))
         tested = record.Tested(setup=driver.setup, info=driver.info)
     save_reproduction(Reproduction(tested=tested, check=check), tmp_path)
     python = sys.executable
     if "@" in engine:
-        from harness.engines.mlx_vlm.spec import prepare
-
-        python = prepare(driver.setup)[0].python
+        python = find_recipe(driver.setup).environment.python
     status, printed = script(tmp_path, python=[python])
     assert status == 1, printed
     for number, exchange in enumerate(history.exchanges, 1):
-        assert f'"request {number}" answered: {show(exchange.text, 300)}' in printed
-    assert engine == "mlx" or "harness." not in (tmp_path / "reproduce.py").read_text().replace(
-        "vlm-harness.", ""
-    )
+        assert f'"request {number}" answered: {quoted(exchange.text, 300)}' in printed
+    imports = re.findall(r"(?m)^ *(?:from|import) harness", (tmp_path / "reproduce.py").read_text())
+    assert not imports
 
 
-@pytest.mark.parametrize(
-    ("options", "caches"),
-    [
-        ({}, ["prompt_cache", "vision_cache"]),
-        ({"prefix_cache": True}, ["prefix_cache", "vision_cache"]),
-        ({"caches": False, "prompt_cache": True}, ["prompt_cache"]),
-    ],
-)
-def test_a_script_gives_mlx_vlm_the_caches_that_the_run_did(options, caches):
-    setup = find_setup("mlx-vlm", "tiny-llava", options=options)
-    assert port_for(record.Tested(setup=setup)).model(setup)["caches"] == caches
+def test_a_script_hides_a_key_that_the_server_echoes(saved, script):
+    faults("echoes-key")
+    status, printed = script(saved)
+    assert (status, "[hidden]" in printed, "very-secret" in printed) == (1, True, False)
+
+
+def test_the_issue_can_be_posted_as_it_is(saved):
+    text = (saved / "issue.md").read_text()
+    assert text.startswith("### ")
+    assert "python reproduce.py" in text
+    for private in (str(Path.home()), str(Path.cwd()), sys.executable, str(SERVER)):
+        assert private not in text

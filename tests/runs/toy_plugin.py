@@ -8,7 +8,9 @@ from pathlib import Path
 
 from harness.core.engine import EngineInfo, RequestError, unsupported
 from harness.core.errors import UsageError
+from harness.core.generation import Failure
 from harness.engines.workers.plugin import Plugin
+from tests.broken import BROKEN
 from tests.toy import Toy
 
 
@@ -47,3 +49,26 @@ class ToyPlugin(Plugin):
             return self.toy.generate(request, probe)
         except RequestError as error:
             raise UsageError(str(error)) from None
+
+
+class BrokenPlugin(Plugin):
+    """The engine that the check named in the file `broken` must fail, or else the healthy toy."""
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.toy = BROKEN.get(Path("broken").read_text(), [Toy])[0](setup)
+        self.info, self.ballast = self.toy.info, b""
+
+    def generate(self, request, probe):
+        [outcome] = self.translated([self.toy.attempt(request, probe)])
+        self.ballast = b"x" * (self.toy.memory() - Toy.memory(self.toy))
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def overlap(self, requests):
+        return self.translated(self.toy.overlap(requests))
+
+    def translated(self, outcomes):
+        errors = {"refused": UsageError, "crashed": RuntimeError}
+        return [errors[o.kind](o.message) if isinstance(o, Failure) else o for o in outcomes]

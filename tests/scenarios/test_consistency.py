@@ -2,6 +2,8 @@
 
 import itertools
 
+import pytest
+
 from tests.toy import Toy, check_of, checks_of, fail
 
 
@@ -71,20 +73,25 @@ def test_reordering_finds_a_stale_image_in_a_server_that_cannot_be_restarted():
     assert "Weaker" in check.evidence.facts["Evidence"]
 
 
-def test_a_second_call_that_crashes_names_the_attribute_that_the_first_changed():
+@pytest.mark.parametrize("culprit", ["newline", None])
+def test_a_changed_attribute_is_named_as_the_cause_only_if_restoring_it_is_a_cure(culprit):
     class Reshaping(Toy):
         info = Toy.info.replace(features=("watch_state",))
+        spoiled = False
 
         def generate(self, request, probe):
-            if self.calls:
+            if self.spoiled:
                 raise fail("crashed", "ValueError: shapes differ")
-            changes = ("newline: shape (4,) became (1, 4)",) if probe.watch_state else ()
-            return super().generate(request, probe).replace(state_changes=changes)
+            self.spoiled = culprit not in probe.restore
+            changes = ("deltas: None became 3", "newline: shape (4,) became (1, 4)")
+            answer = super().generate(request, probe)
+            return answer.replace(state_changes=changes * probe.watch_state)
 
     check = check_of(Reshaping, "repeat/same-request")
     assert check.status == "fail"
     assert check.reason.startswith("Request 2 (image A) crashed: ValueError: shapes differ")
-    assert "newline: shape (4,) became (1, 4)" in check.reason
+    assert ("newline: shape (4,) became (1, 4)" in check.reason) == bool(culprit)
+    assert "deltas" not in check.reason
     assert check.evidence.log == "the log's end"
 
 

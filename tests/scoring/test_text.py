@@ -1,14 +1,15 @@
 import math
 
 import pytest
-from harness.scoring.rules import check_rule
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rapidfuzz.distance import Levenshtein
 
+from harness.claims.judge import judge
+from harness.claims.text import normalise
 from harness.core.case import TextRule
 from harness.scoring.paired import interval
-from harness.scoring.text import align, combined, normalise, score
+from harness.scoring.text import align, combined, score
 
 TEXT = st.text(max_size=40) | st.text("abAB \n", max_size=40)
 quick = settings(max_examples=60, deadline=None)
@@ -76,6 +77,12 @@ def test_rules(fields, holds, reason):
     )
     assert verdict is holds
     assert reason in sentence
+
+
+def check_rule(rule, text):
+    claim = {"kind": "rule", "of": 0, "value": rule.model_dump()}
+    verdict = judge(claim, [{"label": "page", "text": text}])
+    return verdict.status == "pass", verdict.reason
 
 
 @quick

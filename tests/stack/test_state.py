@@ -99,13 +99,13 @@ def test_200_mixed_requests_leave_weights_and_memory_as_they_were(cold, warm):
             return None
 
     expected = [text(cold, request) for request in requests]
-    before, memory, order = attributes.snapshot(warm.network), [], random.Random(0)
+    changes, memory, order = attributes.watch(warm.network, ()), [], random.Random(0)
     for _ in range(4):
         for index in [*order.choices(range(7), k=43), *range(7)]:
             assert text(warm, requests[index]) == expected[index]
         gc.collect()
         memory.append(mx.get_active_memory())
-    assert attributes.changes(before, attributes.snapshot(warm.network)) == []
+    assert changes() == []
     assert max(memory) - min(memory) < 50_000  # one short prompt's keys and values
 
 

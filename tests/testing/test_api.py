@@ -24,7 +24,7 @@ def test_a_run_becomes_a_data_frame_and_loads_again(tmp_path, monkeypatch):
         against="none",
         out="out",
     )
-    assert run.verdict.outcome == "passed"
+    assert run.verdict.headline == "Most pages could not be read."
     assert (tmp_path / "out" / "index.html").exists()
     frame = harness.to_frame(harness.load_run("out"))
     pd.testing.assert_frame_equal(frame, harness.to_frame(run))

@@ -9,7 +9,7 @@ from typing import Literal
 from harness.core.errors import unknown_name
 from harness.core.files import cached
 
-Layout = Literal["transformers", "mlx-vlm"]
+Layout = Literal["transformers", "original"]
 
 # A recipe is a function from a seed to a `parts.Twin`, imported only when it must be built.
 RECIPES = {
@@ -24,8 +24,8 @@ RECIPES = {
     "deepseek-vl": "deepseek_vl:deepseek_vl",
     "deepseek-vl-hybrid": "deepseek_vl:deepseek_vl_hybrid",
 }
-# The same weights in DeepSeek's own layout, which mlx-vlm reads and transformers does not.
-MLX_VLM_RECIPES = {
+# The same weights in their makers' own layout, which some engines read and transformers does not.
+ORIGINAL_RECIPES = {
     "deepseek-vl": "multi_modality:multi_modality",
     "deepseek-vl-hybrid": "multi_modality:multi_modality_hybrid",
 }
@@ -34,7 +34,7 @@ MLX_VLM_RECIPES = {
 def twin(recipe: str, *, seed: int = 0, layout: Layout = "transformers") -> Path:
     if recipe not in RECIPES:
         raise unknown_name("twin", recipe, RECIPES)
-    recipes = RECIPES | MLX_VLM_RECIPES if layout == "mlx-vlm" else RECIPES
+    recipes = RECIPES | ORIGINAL_RECIPES if layout == "original" else RECIPES
     module, _, function = recipes[recipe].partition(":")
 
     def build(folder: Path) -> None:

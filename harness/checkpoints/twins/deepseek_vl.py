@@ -5,7 +5,7 @@ from typing import Any
 from harness.checkpoints.twins import parts
 from harness.checkpoints.twins.vocabulary import byte_level
 
-IMAGE, PATCH = 384, 96  # mlx-vlm resizes to 384 whatever the config says
+IMAGE, PATCH = 384, 96  # some engines resize to 384 whatever the config says
 MARKER = "<image_placeholder>"
 BOS, EOS = "<|begin_of_sentence|>", "<|end_of_sentence|>"
 # Windows that do not divide the 10x10 patches, and a grid that must be resized to 16x16.

@@ -103,7 +103,7 @@ def _files(
 ) -> dict[str, Any]:
     config = twin.files["config.json"]
     tokens = {"num_image_tokens": twin.files["processor_config.json"]["num_image_tokens"]}
-    # DeepSeek wrote "language_config"; mlx-vlm, which has no tiny SAM, reads "text_config".
+    # DeepSeek wrote "language_config"; MLX conversions have "text_config", and no tiny SAM.
     text_key = "language_config" if vision["cls"] == "HybridVisionTower" else "text_config"
     aligner = {"input_dim": parts.VISION_WIDTH, "n_embed": parts.WIDTH, "depth": 2}
     return twin.files | {

@@ -138,9 +138,10 @@ class Transport:
 
     def _connect(self, limit: float) -> tuple[http.client.HTTPConnection, str, dict[str, str]]:
         """An open connection, what a proxy needs before the path, and the request's headers."""
-        url, proxies = self.url, urllib.request.getproxies()
+        url = self.url
         direct = is_loopback(url.hostname or "") or urllib.request.proxy_bypass(url.netloc)
-        named = None if direct else proxies.get(url.scheme) or proxies.get("all")
+        proxies = {} if direct else urllib.request.getproxies()
+        named = proxies.get(url.scheme) or proxies.get("all")
         peer = urlsplit(named if "://" in named else f"http://{named}") if named else url
         host, login = peer.netloc.rpartition("@")[2], {}
         if peer.username:

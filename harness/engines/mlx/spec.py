@@ -45,8 +45,8 @@ def _server(setup: Setup) -> ServerRecipe:
     if setup.version or setup.pins:
         found = _other_copy(setup)
     else:
-        preload = (*STACK_PRELOAD, "harness.serve.app", "harness.serve.listen", "typer")
-        found = replace(environment(_PACKAGE, setup), preload=preload)
+        served = ("harness.serve.app", "harness.serve.listen", "harness.selftest.faults", "typer")
+        found = replace(environment(_PACKAGE, setup), preload=STACK_PRELOAD + served)
     defaults = {
         "model": "<weights>",
         "dtype": "float32",  # as for the mlx engine, so that one baseline holds on every platform

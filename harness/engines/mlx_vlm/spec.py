@@ -65,7 +65,7 @@ def prepare(setup: Setup, *, torch: bool = False) -> tuple[Environment, Path]:
 
     quicken = sys.platform == "linux" and not setup.options.get("as_installed")
     found = environment(PACKAGE, setup, torch=torch, blas=quicken)
-    published = checkpoint(setup.card, layout="mlx-vlm")
+    published = checkpoint(setup.card, layout="original")
     folder = as_float32(published) if quicken else published
     failure, libraries = _survey(setup, found, folder)
     if not torch and "torch" not in found.versions and _WANTS_TORCH.search(failure):

@@ -134,7 +134,8 @@ def serve(channel_fd: int, worker: str) -> None:
 
 
 if __name__ == "__main__":
-    del sys.path[0]  # this folder, whose modules must not shadow an engine's
+    if not sys.flags.safe_path:
+        del sys.path[0]  # this folder, whose modules must not shadow an engine's
     if OTHER_HARNESS not in os.environ:
         import_own_harness()
     if sys.argv[1] == "--serve":

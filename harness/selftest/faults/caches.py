@@ -30,9 +30,9 @@ class _PictureCache(Faulty):
     def key(self, image: Image) -> Hashable:
         raise NotImplementedError
 
-    def picture(self, image: Image, longest_edge: int | None) -> Picture:
-        picture = super().picture(image, longest_edge)
-        return self.pictures.setdefault((self.key(image), longest_edge), picture)
+    def picture(self, image: Image, edge: int | None) -> Picture:
+        picture = super().picture(image, edge)
+        return self.pictures.setdefault((self.key(image), edge), picture)
 
 
 @fault("cache-by-size", _CACHE, "swap")

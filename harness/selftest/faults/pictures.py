@@ -7,7 +7,7 @@ from dataclasses import replace
 import mlx.core as mx
 import PIL.Image
 
-from harness.cases.images import open_upright, upright
+from harness.cases.images import upright
 from harness.core.errors import UsageError
 from harness.core.request import Image
 from harness.selftest.faults.fault import Faulty, fault
@@ -41,8 +41,8 @@ class WrongResize(Faulty):
 class WrongNormalise(Faulty):
     """Pixels are left between 0 and 1, where the model wants them between -1 and 1."""
 
-    def picture(self, image: Image, longest_edge: int | None) -> Picture:
-        picture = super().picture(image, longest_edge)
+    def picture(self, image: Image, edge: int | None) -> Picture:
+        picture = super().picture(image, edge)
         return replace(picture, pixels=(picture.pixels / 2 + 0.5).astype(picture.pixels.dtype))
 
 
@@ -65,10 +65,9 @@ class _Decoder(Faulty):
     def decoded(self, image: PIL.Image.Image) -> PIL.Image.Image:
         raise NotImplementedError
 
-    def picture(self, image: Image, longest_edge: int | None) -> Picture:
-        open_upright(image.read())  # still refuses what is no image
-        pixels = self.decoded(PIL.Image.open(io.BytesIO(image.read())))
-        return self.processor.prepare(pixels, longest_edge)
+    def opened(self, image: Image) -> PIL.Image.Image:
+        super().opened(image)  # still refuses what is no image
+        return self.decoded(PIL.Image.open(io.BytesIO(image.read())))
 
 
 @fault("exif-ignored", "image decoding", "images")

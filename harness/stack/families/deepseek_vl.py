@@ -15,7 +15,6 @@ from harness.stack.family import (
     Network,
     Picture,
     Processor,
-    fixed_size,
     normalised,
 )
 from harness.stack.resample import bilinear, squared
@@ -45,8 +44,7 @@ class DeepseekVLProcessor(Processor):
         """The model's and the image processor's, in transformers' form."""
         return checkpoint.config, checkpoint.image_config
 
-    def prepare(self, image: PIL.Image.Image, longest_edge: int | None) -> Picture:
-        fixed_size(longest_edge, "DeepSeek-VL")
+    def prepare(self, image: PIL.Image.Image) -> Picture:
         detail = None
         if self.high:
             image = _square(image, self.high)

@@ -1,5 +1,6 @@
 """Idefics3 and SmolVLM: square tiles and an overview, SigLIP, and a pixel shuffle."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -30,9 +31,14 @@ class Idefics3Processor(Processor):
         patch = _VISION.updated(config["vision_config"]).patch_size
         self.view_tokens: int = (self.tile // patch // config.get("scale_factor", 2)) ** 2
 
-    def prepare(self, image: PIL.Image.Image, longest_edge: int | None) -> Picture:
+    def sized(self, edge: int) -> Processor:
+        other = copy.copy(self)
+        other.longest_edge = edge
+        return other
+
+    def prepare(self, image: PIL.Image.Image) -> Picture:
         if self.config.get("do_resize", True):
-            image = self.resize(image, _fitted(image.size, longest_edge or self.longest_edge))
+            image = self.resize(image, _fitted(image.size, self.longest_edge))
         tile, run = self.tile, self.image_token * self.view_tokens
         views, text = [], ""
         if self.config.get("do_image_splitting", True):

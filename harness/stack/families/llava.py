@@ -20,7 +20,6 @@ from harness.stack.family import (
     Picture,
     Processor,
     Weights,
-    fixed_size,
     normalised,
 )
 from harness.stack.kernels import ACTIVATIONS
@@ -67,8 +66,7 @@ class LlavaProcessor(Processor):
     def render(self, messages: Sequence[Message]) -> str:
         return self.tokenizer.render(messages, plain_marker=self.marker + "\n")
 
-    def prepare(self, image: PIL.Image.Image, longest_edge: int | None) -> Picture:
-        fixed_size(longest_edge, "LLaVA")
+    def prepare(self, image: PIL.Image.Image) -> Picture:
         kind = self.config.get("image_processor_type", "")
         if self.config.get("do_pad") and kind.startswith("Llava"):
             image = squared(image, self.config["image_mean"])

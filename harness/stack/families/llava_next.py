@@ -13,7 +13,7 @@ import PIL.Image
 
 from harness.stack.checkpoint import Checkpoint, Config, require
 from harness.stack.families.llava import Llava, LlavaProcessor
-from harness.stack.family import Family, Features, Picture, Pixels, fixed_size, normalised
+from harness.stack.family import Family, Features, Picture, Pixels, normalised
 from harness.stack.resample import centred
 from harness.stack.tokenizer import Tokenizer
 
@@ -23,8 +23,7 @@ class LlavaNextProcessor(LlavaProcessor):
         super().__init__(checkpoint, tokenizer)
         self.canvases = [(w, h) for h, w in checkpoint.config["image_grid_pinpoints"]]
 
-    def prepare(self, image: PIL.Image.Image, longest_edge: int | None) -> Picture:
-        fixed_size(longest_edge, "LLaVA-NeXT")
+    def prepare(self, image: PIL.Image.Image) -> Picture:
         side, resample = self.side, self.config["resample"]
         canvas = max(self.canvases, key=lambda canvas: _merit(image.size, canvas))
         padded = centred(image.resize(_fitted(image.size, canvas), resample), canvas, (0, 0, 0))

@@ -14,9 +14,9 @@ from harness.core.engine import Setup
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.generation import Observable, Probe, Trace
 from harness.core.request import Image, prompt, user
+from harness.engines import registry
 from harness.engines.base import StartError
 from harness.engines.driver import Driver
-from harness.engines.llama_cpp import spec as llama_cpp
 
 EVERYTHING = get_args(Observable)
 WIDE = prompt(draw_code("A", (1024, 512)), "What is this?", max_tokens=12).replace(
@@ -142,9 +142,9 @@ def test_a_bad_option_is_named(driver_of, options, error, message):
 
 
 def test_without_the_extra_it_gives_the_command_that_installs_it(monkeypatch):
-    monkeypatch.setattr(llama_cpp, "is_installed", lambda _: False)
+    monkeypatch.setattr(registry, "installed_version", lambda _: None)
     with pytest.raises(UnavailableError, match=r"pip install '\.\[llama-cpp\]'"):
-        llama_cpp.start(Setup(engine="llama-cpp", card=find_card("tiny-idefics3")))
+        registry.start_engine(Setup(engine="llama-cpp", card=find_card("tiny-idefics3")))
 
 
 @pytest.mark.parametrize("twin", ["llava", "llava-mistral", "llava-phi3"])

@@ -7,7 +7,7 @@ from harness.core.generation import Generation
 from harness.sweep.execute import Plan, run_sweep
 from harness.sweep.parameters import make_grid
 from harness.sweep.verdicts import judge
-from tests.diagnosis.pairs import bundled, scripted
+from tests.pairs import bundled, scripted
 
 PROSE = " ".join(bundled("dense").reference.split())
 START, REST = PROSE[:499] + "\n", PROSE[790:]

@@ -6,7 +6,7 @@ from harness.core.case import Case, TextRule
 from harness.core.engine import RequestError
 from harness.core.generation import Failure, Generation
 from harness.core.settings import Thresholds
-from tests.diagnosis.pairs import bundled, check, checks, driver, scripted
+from tests.pairs import bundled, check, checks, driver, scripted
 
 PAGE = "The ferry leaves at nine and returns before dark."
 LOOP = PAGE + " It is late again." * 20
@@ -29,8 +29,7 @@ def test_a_loop_that_the_reference_avoids_is_the_engines():
     found = ocr(CASE, saying(LOOP), saying(PAGE, "other"))
     assert found.status == "fail"
     assert '20 copies of "It is late again."' in found.reason
-    [claim] = found.evidence.claims
-    assert LOOP.count(claim.passage) > claim.value >= PAGE.count(claim.passage)
+    assert (found.code, [claim.kind for claim in found.evidence.claims]) == ("loop", ["no_loop"])
 
 
 @pytest.mark.parametrize(
@@ -43,7 +42,7 @@ def test_a_loop_that_the_reference_avoids_is_the_engines():
 )
 def test_any_other_loop_is_shown_and_left_to_the_baseline(reference, words):
     found = ocr(CASE, saying(LOOP, prompt_tokens=85), reference)
-    assert found.status == "pass"
+    assert found.status == ("pass" if words == "the model's doing" else "skip")
     assert words in found.reason
     assert found.score.repeats >= 19
 
@@ -65,7 +64,7 @@ def test_max_cer_fails_a_page_unless_the_reference_reads_it_as_badly():
 def test_the_cards_limit_holds_only_on_the_bundled_readable_pages():
     cases = (bundled("clean"), bundled("dense"), CASE)
     statuses = [ocr(case, saying("nothing", max_cer=0.1)).status for case in cases]
-    assert statuses == ["fail", "pass", "pass"]
+    assert statuses == ["fail", "skip", "skip"]
 
 
 def test_an_empty_answer_fails_where_the_reference_reads_the_page():

@@ -7,7 +7,7 @@ import pytest
 from harness.core.engine import unsupported
 from harness.core.generation import Generation
 from harness.crosscheck.comparison import STAGES
-from tests.diagnosis.pairs import Altered, bundled, check, driver, planted, scripted, text_only
+from tests.pairs import Altered, bundled, check, driver, planted, scripted, text_only
 
 WIDE = bundled("wide", max_tokens=32)
 ONE_TILE = bundled("one-tile", max_tokens=32)
@@ -59,7 +59,8 @@ def test_wrong_text_for_the_right_tokens_is_detokenising(reference):
     squeezed = altered(lambda answer: answer.replace(text=answer.text.replace(" ", "")))
     found = crosscheck(WIDE, driver(starter=squeezed), reference)
     assert found.evidence.stage == "detokenising"
-    assert found.evidence.claims[0].value not in found.evidence.exchanges[0].text
+    assert " " in found.evidence.expected
+    assert " " not in found.evidence.actual
 
 
 def test_a_healthy_text_only_engine_passes_and_its_unseen_stages_are_listed(reference):

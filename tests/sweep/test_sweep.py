@@ -12,7 +12,7 @@ from harness.core.stored import read_json
 from harness.sweep.execute import Plan, run_sweep
 from harness.sweep.parameters import make_grid
 from harness.sweep.record import Sweep
-from tests.diagnosis.pairs import TWIN, bundled, driver, planted, scripted, text_only
+from tests.pairs import TWIN, bundled, driver, planted, scripted, text_only
 
 CASES = [bundled("dense", max_tokens=32)]
 

@@ -3,7 +3,7 @@ import pytest
 from harness.core.check import Check, Evidence
 from harness.core.errors import UsageError
 from harness.core.score import Edits, Score
-from harness.core.settings import ONE_TILE
+from harness.engines.registry import reference_defect
 from harness.runs.baselines import accept
 from harness.runs.gate import gate
 from harness.runs.record import Run
@@ -125,10 +125,13 @@ def test_a_run_with_an_error_is_no_baseline(tmp_path):
         accept(Run(checks=[check(), check("ocr/b", "error")]), tmp_path / "baseline.json")
 
 
-def test_a_known_failure_does_not_cover_another_stage_or_reference():
-    def failing(stage):
-        return check("crosscheck/one-tile", "fail").replace(evidence=Evidence(stage=stage))
+def test_a_references_defect_covers_no_other_stage_count_or_reference():
+    def failing(stage, theirs=32):
+        reason = f"At that stage there are 16 on mlx and {theirs} on llama-cpp."
+        failed = check("crosscheck/one-tile", "fail")
+        return failed.replace(reason=reason, evidence=Evidence(stage=stage))
 
-    assert ONE_TILE.covers(failing("image tokens"), "llama-cpp@0.3.38")
-    assert not ONE_TILE.covers(failing("prompt"), "llama-cpp")
-    assert not ONE_TILE.covers(failing("image tokens"), "transformers")
+    assert reference_defect("llama-cpp@0.3.38", failing("image tokens"))
+    assert not reference_defect("llama-cpp", failing("image tokens", 48))
+    assert not reference_defect("llama-cpp", failing("prompt"))
+    assert not reference_defect("transformers", failing("image tokens"))

@@ -1,14 +1,20 @@
-from typing import get_args
-
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.claims.judge import error_rate, judge, judge_all, plain
-from harness.core.check import ClaimKind
+from harness.claims.judge import judge, judge_all
+from harness.claims.rule import RULES
+from harness.core.case import TextRule
 from harness.scoring.text import score
 
-FIRST = {"label": "first", "text": "one two", "prompt_tokens": 10, "memory": 100}
+FIRST = {
+    "label": "first",
+    "text": "one two",
+    "prompt_tokens": 10,
+    "memory": 100,
+    "finish_reason": "stop",
+}
 CRASH = {"failure": "crashed", "message": "boom"}
 
 # A claim about a second outcome, an outcome that keeps it and one that breaks it.
@@ -34,26 +40,52 @@ CASES = {
     ),
     "copies": ({"value": 2, "passage": "row 1 "}, {"text": "row 1 row 2"}, {"text": "row 7 " * 3}),
     "memory": ({"other": 0, "value": 50}, {"memory": 150}, {"memory": 151}),
+    "not_empty": ({}, {"text": "a"}, {"text": " "}),
+    "same_finish_reason": ({"other": 0}, {"finish_reason": "stop"}, {"finish_reason": "length"}),
+    "repeatable": ({"other": 0}, {"text": "one too"}, {"text": "two one"}),
+    "no_loop": ({}, {"text": "so on"}, {"text": "and so on, " * 30}),
+    "differs": ({"value": "a b"}, {"text": "a c"}, {"text": " a b"}),
+    "avoids": ({"value": "a b"}, {"text": "a c"}, {"text": "a b c"}),
+    "rule": (
+        {"value": TextRule(id="r", kind="present", text="ferry", max_diffs=1).model_dump()},
+        {"text": "the fery"},
+        {"text": "the fry"},
+    ),
+    "observed": (
+        {"field": "prompt_ids", "value": [1, 2]},
+        {"trace": {"prompt_ids": [1, 2]}},
+        {"trace": {"prompt_ids": [1, 1, 2]}},
+    ),
+    "close": (
+        {"field": "logits", "places": [[0, 1]], "value": [-0.693], "limit": 1e-4},
+        {"trace": {"logits": np.array([[3.0, 3.0]])}},
+        {"trace": {"logits": np.array([[3.0, 3.2]])}},
+    ),
 }
 
 
-@pytest.mark.parametrize("kind", get_args(ClaimKind))
+@pytest.mark.parametrize("kind", RULES)
 def test_every_kind_of_claim_can_hold_and_break(kind):
     fields, keeps, breaks = CASES[kind]
     claim = {"kind": kind, "of": 1, **fields}
-    assert judge(claim, [FIRST, {"label": "second", **keeps}]) == ("pass", "")
-    status, reason = judge(claim, [FIRST, {"label": "second", **breaks}])
-    assert (status, reason.split()[0]) == ("fail", "second")
+    second = {"label": "second", "text": "words"}
+    assert judge(claim, [FIRST, second | keeps]).status == "pass"
+    verdict = judge(claim, [FIRST, second | breaks])
+    assert verdict.status == "fail"
+    assert verdict.reason
+    assert verdict.code
 
 
 @pytest.mark.parametrize(("failure", "status"), [("unsupported", "skip"), ("unreachable", "error")])
 def test_a_request_that_never_ran_is_neither_a_fault_nor_a_pass(failure, status):
-    claims = [{"kind": "answers", "of": 0}, {"kind": "answers", "of": 1, "broken": True}]
+    claims = [{"kind": "answers", "of": 0}, {"kind": "answers", "of": 1}]
     lost = {"label": "second", "failure": failure, "message": ""}
     assert judge_all(claims, [FIRST, lost])[0] == status
 
 
 @settings(max_examples=60, database=None, deadline=None)
 @given(*[st.text("abÉé \n\u2019'\u2014\u00adﬁ", max_size=12)] * 2)
-def test_the_scripts_error_rate_is_the_scorers(text, reference):
-    assert error_rate(plain(text), plain(reference)) == pytest.approx(score(text, reference).cer)
+def test_the_judges_error_rate_is_the_scorers(text, reference):
+    claim = {"kind": "cer", "of": 0, "value": -1, "expected": reference}
+    verdict = judge(claim, [{"label": "page", "text": text}])
+    assert verdict.severity == pytest.approx(score(text, reference).cer)

@@ -9,7 +9,7 @@ from harness.core.request import Sampling
 from harness.decoding.penalties import NEUTRAL, Answer, Reach, threshold
 from harness.engines.registry import start_engine
 from harness.stack.sampler import Sampler
-from tests.diagnosis.pairs import bundled, check, driver, planted, scripted, text_only
+from tests.pairs import Altered, bundled, check, driver, planted, scripted, text_only
 
 penalty = partial(check, "penalty", bundled("dense", max_tokens=40))
 
@@ -75,3 +75,13 @@ def test_the_threshold_is_where_a_real_sampler_first_changes(seed, parameter, re
 def test_mlx_vlms_server_ignored_the_penalty_for_a_release(version, status):
     found = penalty(driver(f"mlx-vlm-server@{version}"))
     assert (found.status, "is ignored" in found.reason) == (status, status == "fail")
+
+
+def test_a_wrong_window_is_not_called_weaker():
+    class Forgetful(Altered):
+        def generate(self, request, probe):
+            return super().generate(request.sampled(penalty_window=2), probe)
+
+    found = penalty(driver(starter=partial(Forgetful, alter=lambda answer: answer)))
+    assert found.status == "fail"
+    assert "is applied, but over a window of about 2 tokens" in found.reason

@@ -10,7 +10,7 @@ from harness.core.precision import arithmetic
 from harness.core.request import Request
 from harness.scenarios.inputs import in_depth
 from harness.scenarios.scenario import Finding, Subject, judged
-from harness.scenarios.variation import again, known_to_vary, steps_to, varies_on
+from harness.scenarios.variation import again, is_erratic, known_to_vary, steps_to, varies_on
 
 CANDIDATES = 5
 _REPEATS_TO_TELL_APART = 5
@@ -58,6 +58,8 @@ def against_variation(subject: Subject, claim: Expectation) -> Finding | None:
     # Batching alone may move an answer, so the controls of an overlapped one are batched too.
     together = len(steps_to(subject, actual)[-1])
     if not varies_on(subject, expected.request, together):
+        if is_erratic(subject):
+            return None
         count = 4 if in_depth(subject) else 2
         answers = [again(subject, expected)[-1] for _ in range(count)]
         if len(steps_to(subject, expected)) == 1:

@@ -2,9 +2,10 @@
 
 import itertools
 import time
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from harness.core.generation import Exchange
+from harness.core.precision import arithmetic
 from harness.core.request import Request
 from harness.engines.driver import Driver
 from harness.scenarios.inputs import image_request, in_depth
@@ -13,8 +14,10 @@ from harness.scenarios.scenario import Subject
 # A server that varies in one answer of twenty gives this many equal ones once in 3,600 times.
 STEADY_ANSWERS, STEADY_SECONDS = 160, 20.0
 _SURVEY_ANSWERS, _SURVEY_SECONDS = 24, 3.0
+_LEAST_SHIFT = 0.1  # nats; a GPU may round float32 more coarsely than a CPU does
 _RUN_UP = 3  # the requests before an answer that count as its conditions
 _varies: WeakKeyDictionary[Driver, bool] = WeakKeyDictionary()
+_erratic: WeakSet[Driver] = WeakSet()
 
 
 def is_server(subject: Subject) -> bool:
@@ -43,8 +46,14 @@ def varies_on(subject: Subject, request: Request, together: int) -> bool:
     return found
 
 
+def is_erratic(subject: Subject) -> bool:
+    """Whether a survey saw equal requests' probabilities differ by more than rounding explains."""
+    return subject.driver in _erratic
+
+
 def _survey(subject: Subject, request: Request, together: int, count: int, seconds: float) -> bool:
     answers: list[Exchange] = []
+    request = request.replace(logprobs=1) if subject.offers("logprobs") else request
     with subject.driver.history() as history:
         # What differs only in a process's first calls is state, and not variation.
         for _ in range(2):
@@ -54,9 +63,24 @@ def _survey(subject: Subject, request: Request, together: int, count: int, secon
             answers += history.send([request] * together, ["measuring variation"] * together)
             if any(answer.failure for answer in answers):
                 return False
-            if len({answer.said for answer in answers}) > 1:
-                return True
+            if other := next((one for one in answers if one.said != answers[0].said), None):
+                rounding = max(4 * arithmetic(subject.driver.info.precision).tie, _LEAST_SHIFT)
+                if _largest_shift(answers[0], other) > rounding:
+                    _erratic.add(subject.driver)
+                return not is_erratic(subject)
     return False
+
+
+def _largest_shift(one: Exchange, other: Exchange) -> float:
+    """In nats, of the best token's log-probability, up to the step where the answers part."""
+    shifts = [0.0]
+    for ours, theirs in zip(one.answer.steps or (), other.answer.steps or (), strict=False):
+        shifts += [
+            abs(a.logprob - b.logprob) for a, b in zip(ours.top[:1], theirs.top, strict=False)
+        ]
+        if ours.chosen.text != theirs.chosen.text:
+            break
+    return max(shifts)
 
 
 def steps_to(subject: Subject, exchange: Exchange) -> list[list[Exchange]]:

@@ -52,3 +52,8 @@ def test_a_miss_or_a_false_alarm_fails_the_selftest(caught, raised, summary, mon
     result = invoke("--fault", "image-dropped")
     assert result.exit_code == 1
     assert summary in result.output
+
+
+def test_a_fault_that_comes_and_goes_is_not_taken_for_a_servers_variation(command):
+    status, printed = command("selftest", "--http", "--fault", "one-in-five")
+    assert (status, "by repeat/same-request" in printed) == (0, True)

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from harness.cases.chat_messages import ImageAccess, read_messages
+from harness.cases.routes import as_chat
 from harness.core.errors import UsageError, nearest
 from harness.core.request import Request, Sampling
 
@@ -18,8 +19,10 @@ MAX_TOP_LOGPROBS = 20
 _OTHER_NAMES = {
     "max_completion_tokens": "max_tokens",
     "max_new_tokens": "max_tokens",
+    "max_output_tokens": "max_tokens",
     "n_predict": "max_tokens",
     "num_predict": "max_tokens",
+    "stop_sequences": "stop",
     "repeat_penalty": "repetition_penalty",
     "repetition_context_size": "penalty_window",
     "repeat_last_n": "penalty_window",
@@ -68,13 +71,16 @@ def parse_body(
     return _Reader(lenient=False).request(body, access, default_max_tokens)
 
 
-def parse_pasted(body: object, *, folder: Path = Path()) -> tuple[Request, tuple[str, ...]]:
-    """A body meant for any engine, and a note for each field that had to be dropped.
+def parse_pasted(
+    body: object, *, folder: Path = Path(), url: str = ""
+) -> tuple[Request, tuple[str, ...]]:
+    """A body meant for any engine or route, and a note for each field that had to be dropped.
 
     Image paths are relative to `folder`. A line of a batch file gives the body inside it.
     """
-    if isinstance(body, dict) and "messages" not in body and "body" in body:
-        body = body["body"]
+    if isinstance(body, dict) and "messages" not in body:
+        body = body.get("body", body.get("params", body))
+    body = as_chat(body, url) if isinstance(body, dict) else body
     reader = _Reader(lenient=True)
     request = reader.request(body, ImageAccess(urls=True, folder=folder), DEFAULT_MAX_TOKENS)
     return request, tuple(reader.notes)

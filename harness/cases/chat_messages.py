@@ -1,5 +1,6 @@
 """The `messages` of a chat body. Image bytes are kept as they are."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,6 +15,7 @@ _ROLES: dict[str, Literal["system", "user", "assistant"]] = {
     "user": "user",
     "assistant": "assistant",
 }
+_THOUGHTS = ("thinking", "redacted_thinking")  # templates leave those of earlier turns out
 # How PNG, JPEG, GIF, WebP and TIFF files begin in base64.
 _BASE64_STARTS = ("iVBORw0KGg", "/9j/", "R0lGOD", "UklGR", "SUkqA", "TU0AK")
 
@@ -50,7 +52,7 @@ def inline_bytes(source: str) -> bytes:
 def _message(message: object, access: ImageAccess) -> Message:
     if not isinstance(message, dict):
         raise UsageError("A message is an object with a role and content.")
-    role, content = message.get("role"), message.get("content")
+    role, content = message.get("role"), message.get("content", message.get("images") and [])
     if not isinstance(role, str) or role not in _ROLES:
         raise UsageError(f"role = {role!r:.40} is not supported. Use system, user or assistant.")
     if message.get("tool_calls"):
@@ -61,6 +63,7 @@ def _message(message: object, access: ImageAccess) -> Message:
     if not isinstance(attached, list):
         raise UsageError("images must be a list of base64 strings.")
     parts = [content] if isinstance(content, str) else content
+    parts = [one for one in parts if not (isinstance(one, dict) and one.get("type") in _THOUGHTS)]
     return Message(
         role=_ROLES[role],
         parts=(*(_image(one, access) for one in attached), *(_part(one, access) for one in parts)),
@@ -71,8 +74,12 @@ def _part(part: object, access: ImageAccess) -> str | Image:
     if isinstance(part, dict):
         kind = part.get("type")
         if kind in ("image_url", "input_image", "image"):
-            source = part.get("image_url") or part.get("image") or part.get("url")
-            return _image(source.get("url") if isinstance(source, dict) else source, access)
+            source = next(
+                filter(None, map(part.get, ("image_url", "image", "url", "source"))), None
+            )
+            if isinstance(source, dict):
+                source = source.get("url") or source.get("data")
+            return _image(source, access)
         if kind not in ("text", "input_text", "output_text"):
             raise UsageError(
                 f"A part of type {kind!r:.40} is not supported. Use text or image_url."
@@ -90,7 +97,7 @@ def _part(part: object, access: ImageAccess) -> str | Image:
 def _image(source: object, access: ImageAccess) -> Image:
     if not isinstance(source, str) or not source:
         raise UsageError("An image part needs image_url.url: a data URI or a URL.")
-    if is_inline(source):
+    if is_inline(source) or re.fullmatch(r"[A-Za-z0-9+/=\s]{256,}", source):
         data = inline_bytes(source)
     elif images.is_url(source):
         if not access.urls:

@@ -1,7 +1,9 @@
 """Which column of a table holds what."""
 
+import ast
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from harness.core.errors import UsageError, nearest, unknown_name
 
@@ -52,7 +54,12 @@ class Columns:
                 raise UsageError(f"There is no column {header!r} for the {role}. {hint}")
 
     def all(self, role: str, row: Mapping[str, object]) -> list[str]:
-        return [header for header in self._headers(role) if header in row]
+        found = [header for header in self._headers(role) if header in row]
+        if role in self.named:
+            return found
+        if role == "name" and is_evalkit(row):
+            return ["index"]  # its rows refer to each other by it
+        return [header for header in found if role != "reference" or not is_class(header, row)]
 
     def find(self, role: str, row: Mapping[str, object]) -> str | None:
         found = self.all(role, row)
@@ -76,12 +83,31 @@ class Columns:
         return tuple(header for header in HEADERS[role] if header not in self.named.values())
 
 
+def is_evalkit(row: Mapping[str, object]) -> bool:
+    return row.keys() >= {"index", "question"}
+
+
+def is_class(header: str, row: Mapping[str, object]) -> bool:
+    """Hugging Face stores a class as its number, which is no text on the image."""
+    cell = row.get(header)
+    first = cell[0] if isinstance(cell, list) and cell else cell
+    return header == "label" and isinstance(first, int)
+
+
+def listed(cell: object) -> object:
+    """A cell that holds a Python or JSON list of strings, as that list."""
+    if isinstance(cell, str) and cell.startswith(("['", '["')) and cell.endswith("]"):
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError):
+            return ast.literal_eval(cell)
+    return cell
+
+
 def as_text(value: object, role: str) -> str:
     """A cell as text. Of a list of accepted answers, the first."""
     if isinstance(value, list):
         return as_text(value[0], role) if value else ""
     if isinstance(value, dict | bytes):
-        raise UsageError(f"The {role} is {value!r:.60}, not text. Use --column {role}=HEADER.")
+        raise UsageError(f"The {role} is {value!r:.60}, not text. Write it as plain text.")
     # JSON can hold half a surrogate pair, which no UTF-8 file can.
     return "" if value is None else str(value).encode(errors="replace").decode().strip()
 

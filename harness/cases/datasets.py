@@ -8,6 +8,7 @@ from pathlib import Path
 from harness.cases import limits, tables
 from harness.cases.columns import Columns
 from harness.cases.folder_cases import read_document, read_folder
+from harness.cases.labels import pages
 from harness.cases.problems import Problems
 from harness.cases.table_cases import read_table
 from harness.core.case import Case
@@ -42,6 +43,10 @@ def load_dataset(
     with problems.at(path):
         if path.is_dir():
             cases = read_folder(path, mapping, dpi, problems)
+        elif path.suffix.lower() == ".xml" and not pages.is_xml_page(path):
+            raise UsageError(f"It is neither PAGE XML nor ALTO. {pages.CONVERT}")
+        elif path.is_file() and (pages.is_xml_page(path) or pages.is_box_file(path)):
+            raise UsageError("It labels one image. Give the folder that holds it and its image.")
         elif path.suffix.lower() in (*tables.SUFFIXES, *tables.SPREADSHEETS, ".txt"):
             cases = read_table(path, mapping, dpi, problems)
         else:
@@ -62,11 +67,11 @@ def bundled_cases() -> list[Case]:
 @functools.cache
 def _bundled_cases() -> tuple[Case, ...]:
     folder = bundled("datasets")
-    pages = folder / "pages"
+    drawn = folder / "pages"
     return tuple(
         case.replace(
-            images=(Image.of((pages / f"{case.name}.png").read_bytes(), name=f"{case.name}.png"),),
-            reference=(pages / f"{case.name}.gt.txt").read_text(encoding="utf-8").strip(),
+            images=(Image.of((drawn / f"{case.name}.png").read_bytes(), name=f"{case.name}.png"),),
+            reference=(drawn / f"{case.name}.gt.txt").read_text(encoding="utf-8").strip(),
         )
         for case in read_toml(folder / "cases.toml", _Manifest, "dataset").cases
     )

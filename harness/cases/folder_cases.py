@@ -1,99 +1,174 @@
-"""Cases from images and PDFs, with the text files that lie beside them."""
+"""Cases from images and PDFs, with the text and label files that lie beside them."""
 
+import re
 from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.cases import documents, tables
 from harness.cases.columns import Columns
+from harness.cases.labels import matching, pages
 from harness.cases.paths import comparable, listing, stem, text_files
 from harness.cases.problems import Problems
 from harness.cases.table_cases import holds_cases, read_table
-from harness.cases.text_files import read_text
 from harness.core.case import Case
 from harness.core.errors import UsageError
+
+_LABEL_SUFFIXES = (
+    *(*pages.SUFFIXES, *tables.SUFFIXES, *tables.SPREADSHEETS),
+    *(".md", ".gt", ".box", ".hocr", ".html", ".mat", ".lab", ".label", ".labels", ".ann", ".tex"),
+)
+# PPOCRLabel's fileState.txt looks like a list of labels, and says only which images were checked.
+_NO_LABELS = re.compile(r"(?i)(readme|licen[cs]e|copying|changelog|mets|filestate)\b")
+_NAMED = 5
 
 
 def read_folder(folder: Path, columns: Columns, dpi: int, problems: Problems) -> list[Case]:
     """A folder's tables if it has any; or else its files, and then its subfolders."""
-    entries = listing(folder)
-    files = [path for path in entries if not path.is_dir()]
-    pictures = [path for path in files if path.suffix.lower() in documents.SUFFIXES]
-    if found := _tables(files, bool(pictures), columns):
-        return [
-            _under(path.stem, case) if len(found) > 1 else case
-            for path in found
-            for case in read_table(path, columns, dpi, problems)
-        ]
-    for path in files:
-        if path.suffix.lower() in (".csv", ".tsv", ".jsonl", *tables.SPREADSHEETS):
-            problems.note(path, "It is not read as a table of cases. Give its path to learn why.")
-    texts, cases = text_files(files), []
-    stems = Counter(comparable(stem(path.name)) for path in pictures)
-    for path in pictures:
-        with problems.at(path):
-            name = stem(path.name) if stems[comparable(stem(path.name))] == 1 else path.name
-            cases += _read_document(path, name, texts, dpi, problems)
-    named = stems.keys() | {comparable(case.name) for case in cases}
-    for name, path in texts.items():
-        if path.name.lower().endswith(".gt.txt") and name not in named:
-            problems.add(path, "No image beside it has this name. Add the image, or remove it.")
-    for path in entries:
-        if path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
-            with problems.at(path):
-                inside = read_folder(path, columns, dpi, problems)
-                cases += [_under(path.name, case) for case in inside]
-    return cases
+    tree = _Tree(folder, dpi, problems)
+    tree.walk(folder, "", columns)
+    return tree.cases()
 
 
 def read_document(path: Path, dpi: int, problems: Problems) -> list[Case]:
-    texts = text_files(listing(path.parent))
-    return _read_document(path, stem(path.name), texts, dpi, problems)
+    files = [one for one in listing(path.parent) if one.is_file()]
+    name = comparable(stem(path.name))
+    others = [one for one in files if comparable(matching.label_name(one)) == name]
+    picture = _Picture(path, stem(path.name), text_files(files))
+    return _Tree(path.parent, dpi, problems, [picture], dict.fromkeys(_labels(others))).cases()
 
 
-def _tables(files: list[Path], has_pictures: bool, columns: Columns) -> list[Path]:
+@dataclass(frozen=True)
+class _Picture:
+    path: Path
+    name: str
+    texts: dict[str, Path]  # the text files in its folder
+
+
+@dataclass
+class _Tree:
+    root: Path
+    dpi: int
+    problems: Problems
+    found: list[_Picture | Case] = field(default_factory=list)
+    unread: dict[Path, None] = field(default_factory=dict)  # files that look like labels
+    orphans: list[Path] = field(default_factory=list)  # NAME.gt.txt with no image called NAME
+
+    def walk(self, folder: Path, prefix: str, columns: Columns) -> None:
+        entries = listing(folder)
+        files = [path for path in entries if not path.is_dir()]
+        pictures = [path for path in files if path.suffix.lower() in documents.SUFFIXES]
+        stems = Counter(comparable(stem(path.name)) for path in pictures)
+        listed = _tables(_labels(files), stems, columns)
+        self.unread |= dict.fromkeys(path for path in _labels(files) if path not in listed)
+        for path in listed:
+            lead = f"{prefix}{stem(path.stem)}/" if len(listed) > 1 else prefix
+            cases = read_table(path, columns, self.dpi, self.problems)
+            self.found += [case.replace(name=lead + case.name) for case in cases]
+        if listed:
+            return
+        texts = text_files(files)
+        self.orphans += [
+            path
+            for name, path in texts.items()
+            if path.name.lower().endswith(".gt.txt") and name not in stems
+        ]
+        for path in pictures:
+            name = stem(path.name) if stems[comparable(stem(path.name))] == 1 else path.name
+            self.found.append(_Picture(path, prefix + name, texts))
+        for path in entries:
+            if path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
+                with self.problems.at(path):
+                    self.walk(path, f"{prefix}{stem(path.name)}/", columns)
+
+    def cases(self) -> list[Case]:
+        pictures = [one.path for one in self.found if isinstance(one, _Picture)]
+        labels = matching.match(pictures, list(self.unread), self.problems) if pictures else {}
+        cases: list[Case] = []
+        for one in self.found:
+            if isinstance(one, Case):
+                cases.append(one)
+                continue
+            with self.problems.at(one.path):
+                cases += self._read(one, labels.get(one.path))
+        for path in filter(self.unread.__contains__, self.orphans):
+            cause = "No image beside it has this name. Add the image, or remove it."
+            self.problems.add(path, cause)
+            del self.unread[path]
+        self._name_unread(cases)
+        return cases
+
+    def _read(self, picture: _Picture, label: Path | None) -> list[Case]:
+        base, name = stem(picture.path.name), picture.name
+        whole = self._text(picture.texts.get(comparable(base)))
+        whole = self._text(label) if whole is None else whole
+        document = documents.Document(picture.path, dpi=self.dpi)
+        if document.pages == 1:
+            image = document.page(1, name=base)
+            return [Case(name=name, images=(image,), reference=whole and whole.strip())]
+        # pdftotext ends each page with a form feed.
+        parts = [] if whole is None else whole.removesuffix("\f").split("\f")
+        if parts and len(parts) != document.pages:
+            raise UsageError(
+                f"It has {document.pages} pages, and its text file has {len(parts)}. Part the "
+                f"pages with form feeds, or give one file a page, such as {base}-p1.gt.txt."
+            )
+        cases = []
+        for number in range(1, document.pages + 1):
+            with self.problems.at(f"{picture.path}, page {number}"):
+                page = f"{base}-p{number}"
+                own = picture.texts.get(comparable(page))
+                text = parts[number - 1].strip() if parts else self._text(own)
+                image = document.page(number, name=page)
+                cases.append(Case(name=f"{name}-p{number}", images=(image,), reference=text))
+        return cases
+
+    def _text(self, path: Path | None) -> str | None:
+        if path is not None:
+            self.unread.pop(path, None)
+            with self.problems.at(path):
+                page = pages.read_page(path)
+                if page.layout != "unknown":
+                    return page.text.strip(" \t\n")
+                self.unread[path] = None
+        return None
+
+    def _name_unread(self, cases: list[Case]) -> None:
+        lacks_text = any(case.reference is None and not case.rules for case in cases)
+        if self.unread and (lacks_text or not cases):
+            names = [str(path.relative_to(self.root)) for path in self.unread]
+            more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+            self.problems.note(
+                self.root,
+                f"These files look like labels and were not read: {str(names[:_NAMED])[1:-1]}"
+                f"{more}. Their layout is unknown, or it is unclear which image is theirs. "
+                f"{pages.CONVERT} Give a table's path to learn why it is not read.",
+            )
+
+
+def _labels(files: list[Path]) -> list[Path]:
+    return [
+        path
+        for path in files
+        if path.suffix.lower() in _LABEL_SUFFIXES and not _NO_LABELS.match(path.name)
+    ]
+
+
+def _tables(files: list[Path], stems: Counter[str], columns: Columns) -> list[Path]:
     found = [path for path in files if path.suffix.lower() in tables.SUFFIXES]
     if metadata := [path for path in found if path.stem.lower() == "metadata"]:
         if len(metadata) > 1:
             names = " and ".join(path.name for path in metadata)
             raise UsageError(f"It has {names}. Give the path of the one to use.")
         return metadata
-    # Beside pictures, a JSON file is some tool's notes on one of them.
-    found = [path for path in found if not (has_pictures and path.suffix.lower() == ".json")]
+    # Text files, and JSON beside pictures, are mostly notes on one picture or an engine's output.
+    doubtful = (".txt", ".json") if stems else (".txt",)
+    has_own = any(comparable(path.stem) in stems for path in files if path.suffix == ".json")
+    has_texts = bool(stems.keys() & text_files(files).keys())
     return [
-        path for path in found if path.suffix.lower() == ".parquet" or holds_cases(path, columns)
+        path
+        for path in files
+        if (suffix := path.suffix.lower()) in (*tables.SUFFIXES, ".txt")
+        and not (suffix in doubtful and (has_texts or (has_own and suffix == ".json")))
+        and (suffix == ".parquet" or holds_cases(path, columns, surely=suffix in doubtful))
     ]
-
-
-def _read_document(
-    path: Path, name: str, texts: dict[str, Path], dpi: int, problems: Problems
-) -> list[Case]:
-    def text_of(base: str) -> str | None:
-        if file := texts.get(comparable(base)):
-            with problems.at(file):
-                return read_text(file).strip(" \t\n")
-        return None
-
-    whole = text_of(stem(path.name))
-    document = documents.Document(path, dpi=dpi)
-    if document.pages == 1:
-        image = document.page(1, name=stem(path.name))
-        return [Case(name=name, images=(image,), reference=whole and whole.strip())]
-    # pdftotext ends each page with a form feed.
-    parts = [] if whole is None else whole.removesuffix("\f").split("\f")
-    if parts and len(parts) != document.pages:
-        raise UsageError(
-            f"It has {document.pages} pages, and its text file has {len(parts)}. Part the pages "
-            f"with form feeds, or give each its own file, such as {name}-p1.gt.txt."
-        )
-    cases = []
-    for number in range(1, document.pages + 1):
-        with problems.at(f"{path}, page {number}"):
-            page = f"{stem(path.name)}-p{number}"
-            reference = parts[number - 1].strip() if parts else text_of(page)
-            image = document.page(number, name=page)
-            cases.append(Case(name=f"{name}-p{number}", images=(image,), reference=reference))
-    return cases
-
-
-def _under(folder: str, case: Case) -> Case:
-    return case.replace(name=f"{stem(folder)}/{case.name}")

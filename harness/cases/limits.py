@@ -6,6 +6,7 @@ MAX_PIXELS = 160_000_000  # an A3 page at 600 DPI has 70 million, and an A2 page
 MAX_IMAGE_BYTES = 1024 * 2**20  # that A3 page as an uncompressed 16-bit TIFF takes 400 MiB
 MAX_FILE_BYTES = 16 * 2**30  # a table or a PDF; both are read piece by piece
 MAX_TEXT_BYTES = 8 * 2**20  # one reference or hypothesis file
+MAX_XML_BYTES = 64 * 2**20  # a newspaper page with an outline for each glyph
 MAX_ALIGNED = 1_000_000  # characters in the shorter of two texts; alignment is quadratic
 MAX_PAGES = 5_000  # of one PDF or TIFF
 MAX_DPI = 1_200

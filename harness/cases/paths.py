@@ -7,6 +7,7 @@ from harness.cases import documents
 from harness.core.errors import UsageError
 
 TEXT_SUFFIXES = (".gt.txt", ".txt", ".md")  # the most telling first
+_XML = (".gt.page.xml", ".gt.alto.xml", ".page.xml", ".alto.xml", ".gt.xml", ".xml")
 _STAGES = (".bin", ".nrm", ".raw", ".dew")  # as in tesstrain's NAME.bin.png
 
 
@@ -18,13 +19,21 @@ def comparable(name: str) -> str:
 def stem(file_name: str) -> str:
     """A file's name without its folders and its image or text endings."""
     name = PurePosixPath(file_name.replace("\\", "/")).name
-    for endings in ((*TEXT_SUFFIXES, *documents.SUFFIXES), (*_STAGES, *documents.SUFFIXES)):
+    outer = (*TEXT_SUFFIXES, *_XML, *documents.SUFFIXES)
+    for endings in (outer, (*_STAGES, *documents.SUFFIXES)):
         ending = next((ending for ending in endings if name.lower().endswith(ending)), None)
         if ending is None or len(name) == len(ending):
             break
         name = name[: -len(ending)]
     # A name that is not UTF-8 could not be saved in a run.
     return unicodedata.normalize("NFC", name.encode(errors="replace").decode())
+
+
+def is_image_name(cell: object) -> bool:
+    """Whether a cell names an image file, or lists some."""
+    if isinstance(cell, list) and cell:
+        cell = cell[0]
+    return isinstance(cell, str) and cell.strip("\"'[] ").lower().endswith(documents.SUFFIXES)
 
 
 def listing(folder: Path) -> list[Path]:
@@ -50,6 +59,9 @@ class Finder:
     def __init__(self, table: Path) -> None:
         folder = table.parent
         self._folders = [folder, folder / "images", folder / "pdfs", folder / table.stem]
+        self._above = [comparable(part) for part in folder.resolve().parts]
+        # PPOCRLabel writes the name that the folder had at the time.
+        self._may_be_renamed = table.name == "Label.txt"
         self._listings: dict[Path, dict[str, list[Path]]] = {}
 
     def find(self, written: str) -> Path:
@@ -60,6 +72,13 @@ class Finder:
         if path.is_absolute() or written[1:2] == ":":
             # A full path from another machine: its end may still lie beside the table.
             tails += [path.parts[start:] for start in range(1, len(path.parts))]
+        # Paths are often written from a folder above the table's own.
+        tails += [
+            path.parts[start:]
+            for start in range(1, min(len(path.parts), len(self._above)))
+            if [*map(comparable, path.parts[:start])] == self._above[-start:]
+            or (start == 1 and self._may_be_renamed)
+        ]
         for parts in tails:
             for folder in self._folders:
                 if found := self._walk(folder, parts):

@@ -1,9 +1,9 @@
 """Cases from a table: plain, Hugging Face, VLMEvalKit, olmOCR-bench or OpenAI requests."""
 
-import ast
 import re
+import shlex
+import string
 from collections import Counter
-from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -11,28 +11,41 @@ from typing import Any
 from harness.cases import images
 from harness.cases.chat_body import parse_pasted
 from harness.cases.chat_messages import inline_bytes, is_inline
-from harness.cases.columns import Columns, as_count, as_text
+from harness.cases.columns import Columns, as_count, as_text, is_class, is_evalkit, listed
 from harness.cases.documents import Document, on_disk
-from harness.cases.paths import Finder, stem
+from harness.cases.labels.conversations import TURNS, Turn
+from harness.cases.labels.pages import CONVERT
+from harness.cases.paths import Finder, is_image_name, stem
 from harness.cases.problems import Problems
 from harness.cases.tables import Row, read_rows
 from harness.core.case import Case, TextRule
 from harness.core.errors import UsageError
-from harness.core.request import Image
+from harness.core.request import Image, Message, Sampling
 
 _LONGEST_INDEX = 64  # in VLMEvalKit, an image cell this short names another row
 
 
-def holds_cases(path: Path, columns: Columns) -> bool:
-    """Whether a table in a folder is a dataset, going by its first row."""
-    row = next(read_rows(path, columns, Problems()), None)
-    return row is not None and bool(columns.all("image", row.cells) or _is_request(row.cells))
+def holds_cases(path: Path, columns: Columns, *, surely: bool = False) -> bool:
+    """Whether a table in a folder is a dataset, going by its first row.
+
+    A file that is likely to be something else must `surely` be one: it names an image and its text.
+    """
+    problems = Problems()
+    row = next(read_rows(path, columns, problems), None)
+    if row is None:
+        return False
+    images = [row.cells[header] for header in columns.all("image", row.cells)]
+    if surely:
+        return any(map(is_image_name, images)) and bool(columns.all("reference", row.cells))
+    # COCO's `images` is a list of records, and LabelMe's `shapes` belong to one image.
+    is_other = row.cells.keys() & {"annotations", "shapes"} and path.suffix.lower() == ".json"
+    return bool(images and not is_other) or _is_request(row.cells) or TURNS in row.cells
 
 
 def read_table(path: Path, columns: Columns, dpi: int, problems: Problems) -> list[Case]:
     table = _Table(path, columns, dpi, problems)
     for row in read_rows(path, columns, problems):
-        if row.number == 1:
+        if not table.is_readable:
             with problems.at(path):
                 table.check_headers(row.cells)
             if not table.is_readable:
@@ -57,22 +70,34 @@ class _Table:
 
     def check_headers(self, cells: dict[str, Any]) -> None:
         """Refuse once what would be wrong with every row."""
-        if not _is_request(cells):
+        if not (_is_request(cells) or TURNS in cells):
             prompt = self._columns.find("prompt", cells)
             reference = self._columns.find("reference", cells)
             headers = ", ".join(cells)[:200]
-            if not self._columns.all("image", cells) and not (
-                prompt and "json" in self._path.suffix
-            ):
+            unknown = [header for header in cells if header not in self._columns.known]
+            images = [cells[header] for header in self._columns.all("image", cells)]
+            is_coco = images and isinstance(cells.get("annotations"), list | dict)
+            if is_coco and reference is None and not any(map(_is_image, images)):
+                raise UsageError(f"Its layout ({headers}) is not known. {CONVERT}")
+            if not images and not (prompt and "json" in self._path.suffix):
+                fitting = [header for header in cells if _is_image(cells[header])]
+                advice = f"Add {_option('image', fitting)}." if fitting else CONVERT
                 raise UsageError(
-                    f"None of its columns ({headers}) is known to hold images. "
-                    "Name one with --column image=HEADER."
+                    f"None of its columns ({headers}) is known to hold images. {advice}"
                 )
-            if reference is None and not _is_rule(cells) and set(cells) - self._columns.known:
+            if reference is None and is_class("label", cells):
+                self._problems.note(
+                    self._path,
+                    "Its 'label' is the number of a class, and is not taken as reference text. "
+                    "If the image does show that number, add --column reference=label.",
+                )
+            elif reference is None and not _is_rule(cells) and unknown:
+                fitting = [h for h in unknown if isinstance(cells[h], str) and cells[h]]
+                advice = f"If one does, name it, as in {_option('reference', fitting)}."
                 self._problems.note(
                     self._path,
                     f"No column ({headers}) is known to hold reference text. "
-                    "If one does, name it with --column reference=HEADER.",
+                    + (advice if fitting else CONVERT),
                 )
         self.is_readable = True
 
@@ -82,9 +107,12 @@ class _Table:
             return
         cells, value = row.cells, self._columns.value
         reference = value("reference", cells)
-        if _is_evalkit(cells):
-            reference = _listed(reference)
+        if is_evalkit(cells):
+            reference = listed(reference)
         case = Case(name="", reference=as_text(reference, "reference") or None)
+        if TURNS in cells:
+            self._keep(self._with_turns(case, row), row)
+            return
         if _is_request(cells):
             self._keep(self._with_request(case, row), row)
             return
@@ -97,14 +125,14 @@ class _Table:
         cell = next((cell for cell in filled if cell or cell == 0), None)
         if cell is None and not case.prompt:
             raise UsageError("It has no image. Fill that in, or remove the row.")
-        if _is_evalkit(cells) and re.fullmatch(
+        if is_evalkit(cells) and re.fullmatch(
             rf"[\w-]{{1,{_LONGEST_INDEX}}}", str(cells.get("image") or "")
         ):
             self._borrowed[self._keep(case, row)] = str(cell)
             return
         page = as_count(value("page", cells), "page", least=0)
-        listed = _listed(cell)
-        sources = listed if isinstance(listed, list) else [] if cell is None else [listed]
+        given = listed(cell)
+        sources = given if isinstance(given, list) else [] if cell is None else [given]
         self._keep(case.replace(images=tuple(self._image(one, page) for one in sources)), row)
 
     def cases(self) -> list[Case]:
@@ -118,6 +146,8 @@ class _Table:
 
     def _keep(self, case: Case, row: Row) -> str:
         name = as_text(self._columns.value("name", row.cells), "name")
+        if name in self._cases and TURNS in row.cells:
+            name = self._unused(name)  # LLaVA's id is the image's, which several rows ask about
         if name in self._cases:
             raise UsageError(
                 f"The name {name!r} is taken by {self._places[name]}. "
@@ -138,8 +168,9 @@ class _Table:
 
     def _prompt(self, cells: dict[str, Any]) -> str | None:
         lines = [as_text(self._columns.value("prompt", cells), "prompt")]
-        if _is_evalkit(cells):
-            options = [f"{one.upper()}. {cells[one]}" for one in "abcdefgh" if cells.get(one)]
+        if is_evalkit(cells):
+            given = ((one, as_text(cells.get(one), "option")) for one in string.ascii_lowercase)
+            options = [f"{letter.upper()}. {option}" for letter, option in given if option]
             lines = [as_text(cells.get("hint"), "hint"), *lines, *options]
         return "\n".join(line for line in lines if line) or None
 
@@ -188,6 +219,32 @@ class _Table:
         request = request.replace(messages=messages)
         return case.replace(body=request, images=request.images)
 
+    def _with_turns(self, case: Case, row: Row) -> Case:
+        turns: list[Turn] = row.cells[TURNS]
+        messages = tuple(
+            Message(
+                role=role,
+                parts=tuple(
+                    p if isinstance(p, str) else self._image(p.source, None) for p in parts
+                ),
+            )
+            for role, parts in turns
+        )
+        parts = [part for message in messages for part in message.parts]
+        case = case.replace(
+            images=tuple(part for part in parts if isinstance(part, Image)),
+            prompt=" ".join(p for p in messages[-1].parts if isinstance(p, str)).strip() or None,
+            max_tokens=as_count(self._columns.value("max_tokens", row.cells), "max_tokens"),
+        )
+        # A turn that is only an image takes the card's prompt.
+        if len(messages) > 1 or tuple(parts[: len(case.images)]) != case.images:
+            case = case.replace(turns=messages)
+        sampling = {name: row.cells[name] for name in Sampling.model_fields if name in row.cells}
+        if sampling.keys() - {"max_tokens"}:
+            request, _ = parse_pasted({"messages": [{"role": "user", "content": ""}], **sampling})
+            case = case.replace(body=request.replace(messages=messages))
+        return case
+
     def _add_rule(self, row: Row) -> None:
         rule, written = _rule(row), as_text(row.cells["pdf"], "pdf")
         page = as_count(row.cells.get("page"), "page") or 1
@@ -226,21 +283,27 @@ def _rule(row: Row) -> TextRule:
     )
 
 
-def _listed(cell: object) -> object:
-    """A cell that holds a Python or JSON list of strings, as that list."""
-    if isinstance(cell, str) and cell.startswith(("['", '["')) and cell.endswith("]"):
-        with suppress(ValueError, SyntaxError):
-            return ast.literal_eval(cell)
-    return cell
+def _is_image(cell: object) -> bool:
+    first = cell[0] if isinstance(cell, list) and cell else cell
+    if isinstance(first, dict):
+        return "bytes" in first or is_image_name(first.get("path") or first.get("url"))
+    is_data = isinstance(first, str) and (is_inline(first) or images.is_url(first))
+    return is_data or isinstance(first, bytes) or is_image_name(first)
+
+
+def _option(role: str, headers: list[str]) -> str:
+    return " or ".join(f"--column {shlex.quote(f'{role}={header}')}" for header in headers[:3])
 
 
 def _is_request(cells: dict[str, Any]) -> bool:
-    return "messages" in cells or isinstance(cells.get("body"), dict)
+    params, items = cells.get("params"), cells.get("input")
+    is_anthropic_batch = isinstance(params, dict) and "messages" in params
+    is_responses = isinstance(items, list) and any(
+        isinstance(i, dict) and "role" in i for i in items
+    )
+    is_chat = "messages" in cells or isinstance(cells.get("body"), dict)
+    return is_chat or is_anthropic_batch or is_responses
 
 
 def _is_rule(cells: dict[str, Any]) -> bool:
     return cells.keys() >= {"pdf", "type", "id"}
-
-
-def _is_evalkit(cells: dict[str, Any]) -> bool:
-    return cells.keys() >= {"index", "question"}

@@ -4,13 +4,17 @@ import csv
 import itertools
 import json
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
 from harness.cases import limits
-from harness.cases.columns import Columns, key
+from harness.cases.columns import Columns, key, listed
+from harness.cases.labels.pages import CONVERT
+from harness.cases.labels.rows import plain_row
+from harness.cases.paths import is_image_name
 from harness.cases.problems import Problems
 from harness.cases.text_files import open_text
 from harness.core.errors import UsageError
@@ -18,6 +22,9 @@ from harness.core.errors import UsageError
 SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet")
 SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _TITLE_LINES = 30
+_DELIMITERS = ",\t;|"
+# A line of a list with no header: PaddleOCR's "a.png<tab>text", or ICDAR's 'a.png, "text"'.
+_LABEL_LINE = re.compile(r'([^\t]+?)(?:\t(.*)|, "(.*)"\s*)')
 
 
 @dataclass(frozen=True)
@@ -38,12 +45,44 @@ def read_rows(path: Path, columns: Columns, problems: Problems) -> Iterator[Row]
             found = _parquet(path)
         elif "json" in suffix:
             found = _json(path, problems)
+        elif suffix != ".csv" and is_label_list(path):
+            found = _label_list(path, problems)
         else:
             found = _delimited(path, columns, problems)
         for number, (place, cells) in enumerate(found, 1):
-            if number == 1:
-                columns.check(cells)
-            yield Row(f"{path}, {place}", number, cells)
+            row = None
+            with problems.at(f"{path}, {place}"):
+                row = Row(f"{path}, {place}", number, plain_row(cells, columns))
+            if number == 1 and row:
+                columns.check(cells | row.cells)
+            if row:
+                yield row
+
+
+def is_label_list(path: Path) -> bool:
+    """Whether a file's first line is an image's name and its label, with no header above."""
+    with path.open("rb") as file:
+        head = file.read(2**12).replace(b"\0", b"").decode("ascii", errors="ignore")
+    first = next((line for line in head.splitlines() if line.strip()), "").rstrip("\t")
+    found = _LABEL_LINE.fullmatch(first if "\t" in first or '"' in first else first + "\t")
+    has_label = "\t" in head or '"' in first
+    return bool(found and has_label and is_image_name(found[1]) and first.count("\t") < 2)
+
+
+def _label_list(path: Path, problems: Problems) -> Iterator[tuple[str, dict[str, Any]]]:
+    with open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            if found := _LABEL_LINE.fullmatch(line.strip("\n\ufeff\x1a")):
+                # PaddleOCR lists several crops of one text together, and trains on any one.
+                images = listed(found[1].strip())
+                label = (found[2] or re.sub(r"\\(.)", r"\1", found[3] or "")).strip()
+                for image in images if isinstance(images, list) else [images]:
+                    yield f"line {number}", {"image": image, "text": "" if label == "[]" else label}
+            elif line.strip("\ufeff\x1a \t\n"):
+                cause = (
+                    "It has no tab between the image and its label. Add one, or remove the line."
+                )
+                problems.add(f"{path}, line {number}", cause)
 
 
 def _keyed(cells: dict[str, Any]) -> dict[str, Any]:
@@ -160,14 +199,13 @@ def _quotes_balance(file: TextIO, skipped: int) -> bool:
 
 def _header(lines: Iterable[str], columns: Columns) -> tuple[int, str, list[str]]:
     """The line and delimiter that give the most known headers. What is above is a title."""
-    known, best, top = columns.known, (0, 0), ""
+    known, best, lines = columns.known, (0, 0), list(lines)
     found: tuple[int, str, list[str]] | None = None
     for number, line in enumerate(lines, 1):
-        top = top or line.strip()
-        for delimiter in ",\t;|":
-            cells = next(
-                csv.reader([line[:20_000]], delimiter=delimiter, skipinitialspace=True), []
-            )
+        for delimiter in _DELIMITERS:
+            cells = _cells(line, delimiter)
+            if any(map(is_image_name, cells)):
+                continue  # a row of data, whose text may happen to be "Name" or "Page"
             headers = [key(cell) for cell in cells]
             merit = min(len(known.intersection(headers)), 2), min(sum(map(bool, headers)), 2)
             if merit[0] and merit > best:
@@ -175,11 +213,45 @@ def _header(lines: Iterable[str], columns: Columns) -> tuple[int, str, list[str]
         if best == (2, 2):
             break
     if found is None:
+        rows = [line.strip("\n") for line in lines if line.strip()] or [""]
         raise UsageError(
-            f"No header row was found; the file begins {top!r:.80}. Add one such as "
-            "'image,reference', or name your own with --column image=HEADER."
+            f"No header row was found; the file begins {rows[0]!r:.80}. {_header_advice(rows)}"
         )
     for header in known.intersection(found[2]):
         if found[2].count(header) > 1:
             raise UsageError(f"Line {found[0]} has two columns called {header!r}. Rename one.")
     return found
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line[:20_000]], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _header_advice(lines: list[str]) -> str:
+    """What would make this very file readable, going by where it first names an image."""
+    for number, line in enumerate(lines):
+        for delimiter in "\t,;|":
+            cells = _cells(line, delimiter)
+            at = next((at for at, cell in enumerate(cells) if is_image_name(cell)), None)
+            if at is None or len(cells) < 2:
+                continue
+            above = _cells(lines[number - 1], delimiter) if number else []
+            if len(above) == len(cells) and key(above[at]):
+                return f"If it has one, add --column {shlex.quote(f'image={above[at].strip()}')}."
+            # Of the other cells, the one with the most letters is likely to be the text.
+            text = max(set(range(len(cells))) - {at}, key=lambda n: sum(map(str.isalpha, cells[n])))
+            headers = [{at: "image", text: "reference"}.get(n, "other") for n in range(len(cells))]
+            if delimiter == "\t":
+                return f"Add a first line with the headers {', '.join(headers)}, parted by tabs."
+            return f"Add the first line '{delimiter.join(headers)}'."
+    return (
+        f"If it has one, name its columns with --column ROLE=HEADER. If not: {CONVERT}"
+        if _is_regular(lines)
+        else f"Its layout is not known. {CONVERT}"
+    )
+
+
+def _is_regular(lines: list[str]) -> bool:
+    """Whether the first line could be a header: several cells, and none of them a number."""
+    rows = (_cells(lines[0], delimiter) for delimiter in _DELIMITERS)
+    return any(len(row) > 1 and all(key(one)[:1].isalpha() for one in row) for row in rows)

@@ -1,17 +1,24 @@
 """Telling a loop from the repetition that ordinary documents have."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from harness.claims.tandem import Folded, boundaries, extent, letters, tandems
+from harness.claims.novelty import CELL, is_on_page, pieces, stale_stretch
+from harness.claims.tandem import Folded, boundaries, extent, letters, lower, tandems
+from harness.claims.text import quoted
 
 _SPACE = re.compile(r"\s{2,}|[^\S ]")
 _NUMBER = re.compile(r"\d+(?:[.:]\d+)*")
 _SPACE_OR_NUMBER = re.compile(f"{_SPACE.pattern}|{_NUMBER.pattern}")
 _FILLER = re.compile(r"(?:[\s.\-_=*~#|:+\u00b7\u2014\u2026\u2500-\u259f]|</?t[dhr]>)*")
-_CELL = re.compile(r"[|\t]|</?t[dh]\b")
+_BLANK_FIELD = re.compile(
+    r"<t[dh][^<>]{0,200}>(?:\s|&nbsp;|<br ?/?>)*</t[dh]>|<t[dh] ?/>|<ecel>"
+    r"|\|(?= *\|)|&(?= *[&\\])|\t(?=[\t\n])|[_.]{4,120}"
+)
+_ROWS_ON_A_PAGE = 60
 _LONGEST_RULE = 240  # characters; dotted leaders and ruled lines stop at the edge of the page
 _BLANKS = re.compile(rf"(?<!\s)\s{{{_LONGEST_RULE},}}")
 _PARAGRAPH = 200
@@ -23,13 +30,67 @@ class Loop(NamedTuple):
     end: int  # where the last copy ends
     period: int  # characters a copy
     copies: int
+    # Otherwise the text only reuses its words: `copies` is how often it uses each, on average,
+    # and `passage` is the first of that many equal parts.
+    periodic: bool = True
+
+
+def described(passage: str, copies: int, periodic: bool) -> str:
+    if periodic:
+        return f"{copies} copies of {quoted(passage)}"
+    return f"the same few words some {copies} times over, beginning {quoted(passage)}"
 
 
 def detect_loop(text: str, reference: str | None = None) -> tuple[Loop | None, int]:
     """The loop that adds most to the reference, and its copies beyond the reference's own."""
-    worst, repeats, most = None, 0, 0
     if text == reference:
         return None, 0
+    loop, repeats = _periodic(text, reference)
+    if loop:
+        return loop, repeats
+    loop = _one_character(text, reference) or _degenerate(text, reference)
+    return loop, loop.copies - 1 if loop else 0
+
+
+def _degenerate(text: str, reference: str | None) -> Loop | None:
+    if not (stretch := stale_stretch(text, reference)):
+        return None
+    onset, end, uses = stretch
+    # Where all numbers count as one piece, a line is the more telling unit.
+    lines = len(text[onset:end].strip().splitlines())
+    copies = min(uses, lines) if lines >= 5 else uses
+    return _loop(text, [onset, onset + (end - onset) // copies, end], copies)._replace(
+        periodic=False
+    )
+
+
+def _one_character(text: str, reference: str | None) -> Loop | None:
+    """An answer too short for the other measures: some servers cut such a loop off early."""
+    marks = Counter("".join(lower(text).split()))
+    for mark, count in marks.most_common(1):
+        is_rule = bool(_FILLER.fullmatch(mark))
+        if reference is None:
+            found = count == marks.total() >= 24 and not is_rule and mark != "\ufffd"
+        elif is_rule:
+            found = count == marks.total() >= 8 + 2 * reference.count(mark) and bool(
+                pieces(reference)
+            )
+        else:
+            found = count >= max(marks.total() * 0.75, 8 + 2 * _longest_use(mark, reference))
+        if found:
+            onset, end = lower(text).find(mark), lower(text).rfind(mark) + 1
+            return _loop(text, [onset, onset + 1, end], count)
+    return None
+
+
+def _longest_use(mark: str, reference: str) -> int:
+    """The most of this character in one run of the reference, across spaces and punctuation."""
+    kept = (one for one in lower(reference) if one == mark or one.isalnum())
+    return max((len(list(run)) for one, run in groupby(kept) if one == mark), default=0)
+
+
+def _periodic(text: str, reference: str | None) -> tuple[Loop | None, int]:
+    worst, repeats, most = None, 0, 0
     for pattern, find in ((_SPACE, _repeating), (_SPACE_OR_NUMBER, _counting)):
         if find is _counting and not _NUMBER.search(text):
             continue
@@ -39,9 +100,33 @@ def detect_loop(text: str, reference: str | None = None) -> tuple[Loop | None, i
             if loop.end - loop.onset <= most:
                 break
             extra = loop.copies - (1 if known is None else _copies_in(known, text, loop, pattern))
-            if (added := (loop.end - loop.onset) * extra // loop.copies) > most:
+            added = (loop.end - loop.onset) * extra // loop.copies
+            # Copies that were found in the reference as they are written have been counted.
+            is_counted = extra * 2 < loop.copies
+            if added > most and (is_counted or not _is_layout(text, loop, reference)):
                 worst, repeats, most = loop, extra, added
     return worst, repeats
+
+
+def _is_layout(text: str, loop: Loop, reference: str | None) -> bool:
+    """Whether the copies are the page's own rows, in other markup than the reference's."""
+    stretch = text[loop.onset : loop.end]
+    if reference is None:
+        # A column of one short code, such as a receipt's tax class, after which the page goes on.
+        is_column = len(loop.passage) < 8 and loop.copies - 1 <= stretch.count("\n") < 32
+        if is_column and letters(text[loop.end : loop.end + _PARAGRAPH]) >= 24:
+            return True
+        # Only a table of blank rows that fits on a page, and that was brought to its end.
+        rows = stretch.count("</tr>") or stretch.count("\n")
+        is_open = "</tr>" in stretch and text.find("</table>", loop.onset) < 0
+        is_blank = _BLANK_FIELD.search(stretch) and all(map(str.isdigit, pieces(stretch)))
+        return (
+            bool(is_blank and CELL.search(stretch) and not is_open) and 1 < rows <= _ROWS_ON_A_PAGE
+        )
+    if len(pieces(stretch)) > 2:
+        return is_on_page(stretch, reference)
+    ours, theirs = (len(_BLANK_FIELD.findall(one)) for one in (stretch, reference))
+    return 0 < ours <= theirs * 1.25
 
 
 def _repeating(text: str, folded: Folded) -> Iterator[Loop]:
@@ -52,7 +137,7 @@ def _repeating(text: str, folded: Folded) -> Iterator[Loop]:
         if varies and len(first) < _PARAGRAPH:
             figures = {tuple(_NUMBER.findall(copy)) for copy in copies}
             # Rows that differ, and lines that each have their own figures, are data.
-            is_table = _CELL.search(text[folded.offset(edges[0]) : folded.offset(edges[1])])
+            is_table = CELL.search(text[folded.offset(edges[0]) : folded.offset(edges[1])])
             if (
                 is_table
                 or len(figures) * 2 > len(copies)
@@ -91,7 +176,7 @@ def _copies_needed(passage: str) -> int:
     """Shorter passages repeat more often by right: a refrain, a receipt's line, a table's cell."""
     if _FILLER.fullmatch(passage):
         return max(24, _LONGEST_RULE // len(passage))
-    if _CELL.search(passage) and letters(passage) < 24:
+    if CELL.search(passage) and letters(passage) < 24:
         return 32
     if not letters(passage):
         return max(12, 48 // len(passage))
@@ -106,7 +191,7 @@ def _counts_needed(passage: str) -> int:
     if letters(passage) >= 24:
         return 5
     # A calendar counts to 31.
-    return 16 if letters(passage) and not _CELL.search(passage) else 32
+    return 16 if letters(passage) and not CELL.search(passage) else 32
 
 
 def _figures(passage: str) -> list[int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from harness.claims.edits import distance
-from harness.claims.loops import detect_loop
+from harness.claims.loops import described, detect_loop
 from harness.claims.rule import Json, Ruling, rule, text_of
 from harness.claims.text import normalise, quoted, quoted_at_parting, trimmed, without_thinking
 
@@ -36,7 +36,7 @@ def no_loop(claim: Json) -> Ruling:
     loop, repeats = detect_loop(_transcript(claim), claim.get("expected"))
     if loop is None:
         return Ruling(True)
-    detail = f"The answer loops, with {loop.copies} copies of {quoted(loop.passage)}"
+    detail = f"The answer loops, with {described(loop.passage, loop.copies, loop.periodic)}"
     return Ruling(False, detail, repeats, "loop")
 
 

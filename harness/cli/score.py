@@ -37,7 +37,8 @@ def score(
         line = f"{name:<{width}}  {one.cer:7.4f}  {one.wer:7.4f}  {one.repeats:7}"
         if loop := one.loop:
             passage = loop.passage if len(loop.passage) <= 40 else f"{loop.passage[:37]}..."
-            line += f"  {loop.copies} copies of {passage!r} from character {loop.onset}"
+            what = f"{loop.copies} copies of" if loop.periodic else "little that is new, as in"
+            line += f"  {what} {passage!r} from character {loop.onset}"
         print(line)
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from harness.core.record import Record
-from harness.core.request import Image, Request, Sampling, user
+from harness.core.request import Image, Message, Request, Sampling, user
 
 
 class TextRule(Record):
@@ -29,12 +29,13 @@ class Case(Record):
     rules: tuple[TextRule, ...] = ()
     longest_edge: int | None = Field(default=None, ge=1)
     max_tokens: int | None = Field(default=None, ge=1)
+    turns: tuple[Message, ...] = ()  # the conversation, where it is more than images and a prompt
     body: Request | None = None  # a ready-made request, sent as it is
     scenarios: tuple[str, ...] = ()  # the scenarios that it is meant for; empty is any
 
     def request(self, default_prompt: str, default_max_tokens: int) -> Request:
         return self.body or Request(
-            messages=(user(*self.images, self.prompt or default_prompt),),
+            messages=self.turns or (user(*self.images, self.prompt or default_prompt),),
             sampling=Sampling(max_tokens=self.max_tokens or default_max_tokens),
             longest_edge=self.longest_edge,
         )

@@ -1,5 +1,6 @@
 """How a text compares with its reference."""
 
+from harness.claims.loops import described
 from harness.core.record import Record
 
 
@@ -9,6 +10,10 @@ class Loop(Record):
     end: int  # where the last copy ends
     period: int  # characters a copy
     copies: int
+    periodic: bool = True  # otherwise `copies` is how often the stretch uses each of its words
+
+    def __str__(self) -> str:
+        return described(self.passage, self.copies, self.periodic)
 
 
 class Edits(Record):

@@ -8,6 +8,7 @@ from harness.core.request import Request
 
 _TWIN_TOKENS = 48  # a twin never ends its answer
 _UNKNOWN_PAGE_TOKENS = 1024
+_RULED_PAGE_TOKENS = 8000  # what olmOCR-bench allows; its rules reach to the foot of a page
 _MOST_TOKENS = 8192
 
 
@@ -24,7 +25,7 @@ def transcription(card: Card, case: Case) -> Request:
     if card.twin:
         return case_request(card, case, _TWIN_TOKENS)
     if case.reference is None:
-        return case_request(card, case, _UNKNOWN_PAGE_TOKENS)
+        return case_request(card, case, _RULED_PAGE_TOKENS if case.rules else _UNKNOWN_PAGE_TOKENS)
     # Prose takes a token for four bytes. Figures and markup can take one for each.
     figures = sum(not (letter.isalpha() or letter == " ") for letter in case.reference)
     needed = len(case.reference.encode()) // 2 + figures + 96

@@ -50,7 +50,7 @@ def _words(text: str) -> list[Piece]:
     def split(part: str) -> list[Piece]:
         return [Piece("same", word) for word in _WORD.findall(part)]
 
-    if not (loop := find_loop(text)):
+    if not ((loop := find_loop(text)) and loop.periodic):
         return split(text)
     note = f"{loop.copies - 1:,} more copies of the last {loop.period:,} characters"
     return [*split(text[: loop.onset + loop.period]), Piece("loop", note), *split(text[loop.end :])]

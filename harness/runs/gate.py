@@ -26,10 +26,16 @@ def gate(
         unpaired = [str(key) for key, found in paired.items() if not found]
         which = unpaired[0] if len(unpaired) == 1 else f"{len(unpaired)} of these models"
         note = f"The baseline has no results for {which}." if unpaired else ""
+    read = [check.score for check in run.checks if check.scenario == "ocr" and check.score]
+    has_rules = any(
+        check.scenario == "ocr" and not check.score for check in run.checks if check.inputs
+    )
+    if read and not has_rules and not any(score.characters for score in read):
+        note += " No case has a reference text, so only loops and empty answers were looked for."
     outcome, headline = _outcome(run, changes, any(map(is_scored, pairs)))
     verdict = Verdict(
         outcome=outcome,
-        headline=f"{headline} {note}".strip(),
+        headline=f"{headline} {note.strip()}".strip(),
         changes=tuple(changes),
         baseline=name if baseline else None,
     )

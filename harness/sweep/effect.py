@@ -241,7 +241,7 @@ def _period(study: Study) -> int | None:
     """In tokens. With no tokenizer, the answer's own characters per token give it."""
     control, tokens = study.outputs[0][1], study.tokens
     loop = control.score.loop if control.score else None
-    if loop is None:
+    if loop is None or not loop.periodic:
         return None
     if tokens:
         return max(1, round(len(tokens.encode(control.text[loop.onset : loop.end])) / loop.copies))

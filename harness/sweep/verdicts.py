@@ -7,7 +7,6 @@ from rapidfuzz.distance import LCSseq, Levenshtein
 
 from harness.claims.text import normalise
 from harness.core.score import Edits, Score
-from harness.core.text import quoted
 from harness.scoring import text as scoring
 from harness.sweep.record import (
     Output,
@@ -119,7 +118,7 @@ def _verdict(
 ) -> tuple[TextVerdict, str, bool]:
     """The verdict, its reason, and whether text is lost."""
     if loop := score.loop:
-        return "loops", f"{loop.copies} copies of {quoted(loop.passage)}.", False
+        return "loops", f"It has {loop}.", False
     got, source = normalise(text), "the reference"
     if reference is not None:
         wanted = normalise(reference)

@@ -36,7 +36,7 @@ def assert_cer(answer: Generation | str, reference: str, *, at_most: float) -> N
     if isinstance(answer, Generation) and answer.finish_reason == "length":
         lines.append("The answer was cut off at max_tokens.")
     if result.loop:
-        lines.append(f"It loops: {result.loop.copies} copies of {quoted(result.loop.passage)}.")
+        lines.append(f"It loops: {result.loop}.")
     evidence = Evidence(expected=reference, actual=text, facts=_differences(reference, text))
     raise AssertionError(explain(" ".join(lines), evidence))
 
@@ -47,9 +47,10 @@ def assert_no_loop(answer: Generation | str, reference: str | None = None) -> No
     text = _text(answer)
     loop, repeats = worst_loop(text, reference)
     if loop:
-        reason = (
-            f"The answer loops from character {loop.onset:,} of {len(text):,}: "
+        reason = f"The answer loops from character {loop.onset:,} of {len(text):,}: " + (
             f"{loop.copies} copies of one passage, {repeats} too many."
+            if loop.periodic
+            else f"{loop}."
         )
         facts = {
             "before it": quoted(text[max(0, loop.onset - 60) : loop.onset], 60),

@@ -1,0 +1,1 @@
+"""Ground truth in the layouts of annotation tools and public datasets."""

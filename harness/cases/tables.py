@@ -66,7 +66,9 @@ def is_label_list(path: Path) -> bool:
     first = next((line for line in head.splitlines() if line.strip()), "").rstrip("\t")
     found = _LABEL_LINE.fullmatch(first if "\t" in first or '"' in first else first + "\t")
     has_label = "\t" in head or '"' in first
-    return bool(found and has_label and is_image_name(found[1]) and first.count("\t") < 2)
+    return bool(
+        found and has_label and is_image_name(found[1].strip('"')) and first.count("\t") < 2
+    )
 
 
 def _label_list(path: Path, problems: Problems) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -74,8 +76,9 @@ def _label_list(path: Path, problems: Problems) -> Iterator[tuple[str, dict[str,
         for number, line in enumerate(file, 1):
             if found := _LABEL_LINE.fullmatch(line.strip("\n\ufeff\x1a")):
                 # PaddleOCR lists several crops of one text together, and trains on any one.
-                images = listed(found[1].strip())
-                label = (found[2] or re.sub(r"\\(.)", r"\1", found[3] or "")).strip()
+                name, label = _unquoted(found[1].strip(), (found[2] or "").strip())
+                images = listed(name)
+                label = label or re.sub(r"\\(.)", r"\1", found[3] or "").strip()
                 for image in images if isinstance(images, list) else [images]:
                     yield f"line {number}", {"image": image, "text": "" if label == "[]" else label}
             elif line.strip("\ufeff\x1a \t\n"):
@@ -83,6 +86,14 @@ def _label_list(path: Path, problems: Problems) -> Iterator[tuple[str, dict[str,
                     "It has no tab between the image and its label. Add one, or remove the line."
                 )
                 problems.add(f"{path}, line {number}", cause)
+
+
+def _unquoted(name: str, label: str) -> tuple[str, str]:
+    """Without a spreadsheet's quotes. A label that merely stands in quotes keeps them."""
+    inner = [re.fullmatch(r'"((?:[^"]|"")*)"', cell) for cell in (name, label)]
+    if inner[1] and (inner[0] or '""' in inner[1][1]):
+        label = inner[1][1].replace('""', '"')
+    return inner[0][1].replace('""', '"') if inner[0] else name, label
 
 
 def _keyed(cells: dict[str, Any]) -> dict[str, Any]:
@@ -214,6 +225,8 @@ def _header(lines: Iterable[str], columns: Columns) -> tuple[int, str, list[str]
             break
     if found is None:
         rows = [line.strip("\n") for line in lines if line.strip()] or [""]
+        if rows == [""]:
+            raise UsageError("It is empty. Save the labels again, or name another file.")
         raise UsageError(
             f"No header row was found; the file begins {rows[0]!r:.80}. {_header_advice(rows)}"
         )

@@ -1,5 +1,7 @@
 """Ground truth in annotation tools' layouts, and advice that works when it is followed."""
 
+import csv
+import io
 import json
 import re
 import shlex
@@ -93,6 +95,30 @@ def test_a_page_is_read_in_reading_order(layout, write, command):
         [labels] = LAYOUTS[layout]
         printed = command("score", "--reference", labels, "--hypothesis", "answer.txt", "--json")[1]
         assert json.loads(printed)["cer"] == 0
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize(
+    ("label", "text"), [(json.dumps(BOXES), "Ferry, at nine\nQuay 4"), ('A 5" nail', 'A 5" nail')]
+)
+def test_a_label_list_is_the_same_once_a_spreadsheet_has_saved_it(label, text, quoting, write):
+    saved = io.StringIO()
+    csv.writer(saved, delimiter="\t", quoting=quoting).writerow(["a.png", label])
+    write({"data/labels.txt": saved.getvalue()})
+    assert [case.reference for case in load_dataset("data/labels.txt")] == [text]
+
+
+def test_a_label_keeps_quotes_of_its_own(write):
+    write({"data/labels.txt": 'a.png\t"Stop"\n'})
+    assert load_dataset("data/labels.txt")[0].reference == '"Stop"'
+
+
+def test_an_empty_label_file_is_named(write, caplog):
+    write({"data/a.xml": "", "labels.txt": ""})
+    assert load_dataset("data")[0].reference is None
+    assert "a.xml" in caplog.text
+    with pytest.raises(UsageError, match=r"labels\.txt.*is empty"):
+        load_dataset("labels.txt")
 
 
 def test_a_table_of_figures_is_no_box_file(write):

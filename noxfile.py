@@ -14,9 +14,6 @@ nox.options.default_venv_backend = "venv"
 
 ROOT = Path(__file__).parent.resolve()
 PINS = ROOT / "constraints.txt"
-# The pinned torch has no torchvision to match, so the parity tests have a pair of their own.
-TORCH = "torch==2.13.0"
-TORCH_WITH_VISION = ("torch==2.14.1", "torchvision==0.29.1")
 
 
 def group(name: str) -> tuple[str, ...]:
@@ -56,7 +53,7 @@ def install_chromium(session: nox.Session) -> None:
 
 
 def install_everything(session: nox.Session) -> None:
-    install(session, TORCH, *group("test"), extras="all")
+    install(session, *group("test"), extras="all")
 
 
 @nox.session
@@ -88,10 +85,13 @@ def lint(session: nox.Session) -> None:
 
 
 @nox.session
-def parity(session: nox.Session) -> None:
-    """The comparisons with transformers whose processors need torchvision."""
-    install(session, *TORCH_WITH_VISION, *group("test"))
-    session.run("pytest", "-m", "torchvision", "tests/families", *session.posargs)
+def matrix(session: nox.Session) -> None:
+    """Every twin on one engine, against transformers. Arguments go to `harness run`."""
+    install_everything(session)
+    engine = () if "--engine" in session.posargs else ("--engine", "mlx-vlm@0.8.6")
+    scenarios = [f"--scenario={name}" for name in ("load", "repeat", "swap", "crosscheck")]
+    every = ("--model", "twin:*", "--against", "transformers", "--out", "reports/matrix")
+    session.run("harness", "run", *engine, *every, *scenarios, *session.posargs)
 
 
 @nox.session

@@ -26,6 +26,22 @@ settings.ftype = getattr(llama_cpp, "LLAMA_FTYPE_MOSTLY_" + kind)
 llama_cpp.llama_backend_init()
 sys.exit(llama_cpp.llama_model_quantize(source.encode(), target.encode(), ctypes.byref(settings)))
 """
+# The converter knows real tokenizers by a hash. A twin's stand-in splits text as GPT-2's does.
+# No twin has the layers of multi-token prediction, which transformers leaves out.
+_CONVERT_TWIN = """
+import contextlib, os, runpy, sys
+del sys.argv[0]
+sys.path[:1] = [folder := os.path.dirname(sys.argv[0]), folder + "/gguf-py"]
+with contextlib.suppress(ImportError):
+    from conversion.base import ModelBase, TextModel
+    ModelBase.no_mtp = True
+    def named(model, tokenizer, by_hash=TextModel.get_vocab_base_pre):
+        with contextlib.suppress(NotImplementedError):
+            return by_hash(model, tokenizer)
+        return "gpt-2"
+    TextModel.get_vocab_base_pre = named
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 class GgufFiles(NamedTuple):
@@ -68,6 +84,7 @@ def _exported(card: Card, precision: str) -> tuple[Path, Path]:
         if not script.is_file():
             raise UsageError(f"{script} does not exist. Name a llama.cpp checkout as `converter`.")
         command = [str(script), str(source.folder), "--outtype", precision]
+        command = ["-c", _CONVERT_TWIN, *command] if card.twin else command
         makers = _stamps([script, *script.parent.glob("conversion/*.py")])
 
         def text(path: Path) -> None:

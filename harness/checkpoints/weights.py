@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 
 from harness.checkpoints.twins import Layout, twin
-from harness.core.cards import Card
+from harness.checkpoints.twins.generic import generic_twin
+from harness.checkpoints.twins.generic.source import find_source
+from harness.core.cards import TWIN, Card, card_names
 from harness.core.download import download
-from harness.core.errors import UsageError
+from harness.core.errors import HarnessError, UsageError
 from harness.core.files import cached
 from harness.core.record import digest
 
@@ -19,7 +21,9 @@ def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
 
     `layout` matters only for the twins of architectures that were published in two.
     """
-    if card.twin:
+    if card.twin and card.twin.startswith(TWIN):
+        folder = generic_twin(card.twin, seed=card.seed, revision=card.revision)
+    elif card.twin:
         folder = twin(card.twin, seed=card.seed, layout=layout)
     elif card.weights is None:
         raise UsageError(
@@ -33,6 +37,19 @@ def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
     if not (folder / "config.json").is_file():
         raise UsageError(f"{folder} has no config.json. Name the folder that holds the model.")
     return _with_longest_edge(folder, card) if card.longest_edge else folder
+
+
+def architecture(card: Card) -> str | None:
+    """The model's `model_type`, without fetching weights. None for the bundled cards' own."""
+    if card.twin:
+        return find_source(card.twin, card.revision).model_type if TWIN in card.twin else None
+    try:
+        is_bundled = card.name in card_names()
+        return (
+            None if is_bundled else find_source(f"{TWIN}{card.weights}", card.revision).model_type
+        )
+    except HarnessError:  # the engine's start reports it
+        return None
 
 
 def _with_longest_edge(folder: Path, card: Card) -> Path:

@@ -26,6 +26,7 @@ COMMANDS = {
     "score": "Score saved text: CER, WER and repeats.",
     "generate": "Answer one prompt on the bundled MLX stack.",
     "serve": "Serve a model on the bundled MLX stack, with OpenAI's chat completions.",
+    "twin": "Write a tiny checkpoint of any architecture, with random weights.",
     "selftest": "Prove that the scenarios catch planted faults, and pass a healthy engine.",
     "doctor": "Show what is usable, how to get what is missing, and what the caches hold.",
     "init": "Write harness.toml, a nox session and a CI workflow, without overwriting any.",

@@ -13,7 +13,7 @@ from harness.core.stored import refuse_deep_nesting, too_deep
 from harness.core.text import printable
 
 ENGINE_HELP = "mlx, transformers, llama-cpp, mlx-vlm, a server, a URL or cmd:...; add @VERSION."
-MODEL_HELP = "A card's name or file, a hub id, a folder, or a GGUF file with --mmproj."
+MODEL_HELP = "A card's name or file, a hub id, a folder, twin:TYPE, or a GGUF file with --mmproj."
 
 EngineName = Annotated[str, Option("--engine", help=ENGINE_HELP)]
 ModelName = Annotated[str, Option("--model", help=MODEL_HELP)]

@@ -1,5 +1,6 @@
 """Model cards, and what `--model` may name."""
 
+import os
 import re
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from harness.core.request import Request
 from harness.core.stored import read_toml
 
 DEFAULT_MODEL = "smolvlm-500m"
+TWIN = "twin:"
 
 
 class GgufSource(Record):
@@ -30,7 +32,7 @@ class Card(Record):
     description: str = ""
     weights: str | None = None  # a hub id or a folder
     revision: str | None = None
-    twin: str | None = None  # the recipe of a random-weight checkpoint, in place of `weights`
+    twin: str | None = None  # random weights in place of `weights`: a recipe, or twin:SOURCE
     seed: int = 0  # of the twin's weights
     served: str | None = None  # the name that a server knows it by
     trust_remote_code: bool = False
@@ -66,7 +68,7 @@ def card_names() -> list[str]:
 
 
 def find_card(model: str, *, mmproj: Path | None = None, served: bool = False) -> Card:
-    """The card for a card's name or file, a folder, a GGUF file or a hub id.
+    """The card for a card's name or file, a twin, a folder, a GGUF file or a hub id.
 
     With `served`, any other name is taken to be a server's own name for its model.
     """
@@ -74,6 +76,8 @@ def find_card(model: str, *, mmproj: Path | None = None, served: bool = False) -
     is_gguf = path.suffix.lower() == ".gguf" and (path.is_file() or not served)
     if mmproj and not is_gguf:
         raise UsageError(f"--mmproj goes with a GGUF file, and --model {model!r} is not one.")
+    if model.startswith(TWIN):
+        return Card(name=model, twin=anchored_twin(model, Path()))
     if model in card_names():
         return read_card(bundled("models") / f"{model}.toml")
     if path.suffix.lower() == ".toml":
@@ -103,7 +107,31 @@ def read_card(path: Path) -> Card:
     gguf = card.gguf.replace(converter=beside(card.gguf.converter))
     if not gguf.repo:
         gguf = gguf.replace(model=beside(gguf.model), mmproj=beside(gguf.mmproj))
+    if card.twin and card.twin.startswith(TWIN):
+        card = card.replace(twin=anchored_twin(card.twin, path.parent))
     return card.replace(name=card.name or path.stem, weights=beside(card.weights), gguf=gguf)
+
+
+def split_twin(model: str, base: Path = Path()) -> tuple[str, tuple[str, ...]]:
+    """The source in `twin:SOURCE+VARIANT`, and its variants. A folder comes back as a full path.
+
+    A folder's own name may hold a plus. A bare word is a folder only if a config.json lies in it.
+    """
+    pieces = model.removeprefix(TWIN).split("+")
+    for count in range(len(pieces), 0, -1):
+        written = "+".join(pieces[:count])
+        folder = base / os.path.expanduser(written)  # noqa: PTH111 (Path's raises for ~nobody)
+        if written and os.path.exists(folder if "/" in written else folder / "config.json"):  # noqa: PTH110
+            return str(folder.resolve()), tuple(pieces[count:])
+    if "/" in pieces[0] and not _is_source(pieces[0]):
+        raise UsageError(f"The folder in {model!r} does not exist. Check the path.")
+    return pieces[0], tuple(pieces[1:])
+
+
+def anchored_twin(model: str, base: Path) -> str:
+    """The same twin, named so that it does not depend on the working folder."""
+    source, variants = split_twin(model, base)
+    return TWIN + "+".join([source, *variants])
 
 
 def _is_source(model: str) -> bool:

@@ -57,6 +57,8 @@ class Evidence(Record):
     tables: tuple[Table, ...] = ()
     tokens: tuple[TokenGap, ...] = ()
     stage: str | None = None  # the first stage at which two engines differ
+    # Those that differ even given the reference's input. None where that was not tried.
+    later_stages: tuple[str, ...] | None = None
     log: str = ""
 
 

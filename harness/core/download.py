@@ -2,13 +2,15 @@
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.text import first_line
 
 # Repositories often hold the same weights again as ONNX, GGUF or pickles, and in subfolders.
-NEEDED = ("*.json", "*.safetensors", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt")
+SETTINGS = ("*.json", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt")
+NEEDED = (*SETTINGS, "*.safetensors")
 
 
 def download(repo: str, *, revision: str | None = None, code: bool = False) -> Path:
@@ -16,6 +18,27 @@ def download(repo: str, *, revision: str | None = None, code: bool = False) -> P
 
     So an unpinned model does not change between a baseline and the runs compared with it.
     """
+    folder = _download(repo, revision, [*NEEDED, *["*.py"] * code], _is_whole)
+    if not _is_whole(folder):
+        raise UnavailableError(
+            f"{repo} has no config.json with whole safetensors weights, or its download was cut "
+            "short. Try again, or name a repository that has them."
+        )
+    return folder
+
+
+def download_settings(repo: str, *, revision: str | None = None) -> Path:
+    """The snapshot's config, tokenizer and processor files, without its weights."""
+
+    def has_settings(folder: Path) -> bool:
+        return all((folder / name).is_file() for name in ("config.json", "tokenizer_config.json"))
+
+    return _download(repo, revision, list(SETTINGS), has_settings)
+
+
+def _download(
+    repo: str, revision: str | None, patterns: list[str], is_whole: Callable[[Path], bool]
+) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import HFValidationError
 
@@ -23,33 +46,27 @@ def download(repo: str, *, revision: str | None = None, code: bool = False) -> P
         folder = snapshot_download(
             repo,
             revision=revision,
-            allow_patterns=[*NEEDED, "*.py"] if code else list(NEEDED),
+            allow_patterns=patterns,
             ignore_patterns=["*/*"],
             local_files_only=offline,
         )
         return Path(str(folder))
 
     try:
-        if _is_whole(folder := snapshot(offline=True)):
+        if is_whole(folder := snapshot(offline=True)):
             return folder
     except HFValidationError as error:
         raise UsageError(f"{repo!r} is neither a folder nor a hub id. Check it.") from error
     except OSError:
         pass  # not in the cache
     try:
-        folder = snapshot(offline=False)
+        return snapshot(offline=False)
     except Exception as error:  # the hub lets its HTTP client's own errors through
         reason = first_line(error) or type(error).__name__
         raise UnavailableError(
             f"Cannot download {repo}: {reason.rstrip('.')}. Check the name, the network and, "
             "for a gated model, `hf auth login`; or name a local folder."
         ) from error
-    if not _is_whole(folder):
-        raise UnavailableError(
-            f"{repo} has no config.json with whole safetensors weights, or its download was cut "
-            "short. Try again, or name a repository that has them."
-        )
-    return folder
 
 
 def _is_whole(folder: Path) -> bool:

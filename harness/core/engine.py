@@ -17,6 +17,7 @@ Feature = Literal[
     "sweep",  # one prompt under many samplings, sharing work
     "prefill_step",  # a request may set it
     "watch_state",
+    "modules",  # shows what enters and leaves each module of its network
     "refuses",  # tells a bad request from its own crash
 ]
 # What an engine takes unless it says otherwise. Never add to it: old plug-ins rely on it.

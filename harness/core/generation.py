@@ -42,6 +42,7 @@ class Probe:
     inject: Trace = field(default_factory=Trace)  # values to use in place of the engine's own
     watch_state: bool = False  # report model attributes that change during the call
     restore: tuple[str, ...] = ()  # watched attributes to put back after the call
+    modules: dict[str, Any] | None = None  # an order for `engines.workers.modules.recorded`
 
 
 class Candidate(Record):
@@ -70,6 +71,7 @@ class Generation(Record):
     notes: tuple[str, ...] = ()  # retries, and values that mean something else on this engine
     state_changes: tuple[str, ...] = ()  # "image_newline: shape (64,) became (1, 4, 64)"
     trace: Any = Field(default=Trace(), exclude=True, repr=False)  # a Trace
+    modules: Any = Field(default=None, exclude=True, repr=False)  # what that order recorded
 
 
 class Failure(Record):
@@ -125,7 +127,7 @@ class Exchange(Record):
     def without_trace(self) -> Exchange:
         if self.generation is None:
             return self
-        return self.replace(generation=self.generation.replace(trace=Trace()))
+        return self.replace(generation=self.generation.replace(trace=Trace(), modules=None))
 
 
 class NoAnswerError(Exception):

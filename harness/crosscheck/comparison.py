@@ -1,4 +1,4 @@
-"""Two engines on one request, stage by stage, up to the first that differs."""
+"""Two engines on one request, stage by stage."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -14,11 +14,12 @@ from harness.core.generation import Exchange, NoAnswerError, Observable
 from harness.core.precision import COARSEST, FLOOR, Noise, is_calibrated, tolerance
 from harness.core.request import Request, Sampling
 from harness.core.text import first_line, quoted
-from harness.crosscheck.confirm import confirm
+from harness.crosscheck.causes import Causes
 from harness.crosscheck.input_stages import Inputs, Outcome, compare_inputs
 from harness.crosscheck.logit_stages import Steps, compare_logits, margin_at_parting, parting
 from harness.crosscheck.output_stages import compare_detokenising, compare_sampler, compare_stopping
 from harness.crosscheck.sides import AUTHORITY, Difference, Side, same_text, score_under
+from harness.decoding.response import with_logits
 from harness.decoding.tokens import find_tokens
 from harness.scoring.loops import find_loop
 
@@ -119,11 +120,20 @@ class _Walk:
             self.ours, self.theirs, self.names, self.tokens, limit, cache(counts_tokens)
         )
         self.outcomes = compare_inputs(inputs)
-        for compare_next in (self._logits, self._sampler, self._stopping, self._detokenising):
-            if not self._differences():
+        if not self._differences():
+            self._logits()
+        explained = self._differences()[:1]
+        has_logits = self.steps is not None and self.steps.kl is not None
+        if self.steps and has_logits and explained:
+            causes = Causes(self.subject, self.reference, inputs, self.steps, self.limit)
+            explained = list(causes.independent(explained[0]))
+        for compare_next in (self._sampler, self._stopping, self._detokenising):
+            # With the engine's own ids and logits, these are judged whatever came before them.
+            if with_logits(self.ours) or not self._differences():
                 compare_next()
-        differences = self._differences()
-        return self._differs(differences) if differences else self._agrees()
+        explained += [one for one in self._differences() if one.stage in STAGES[-3:]]
+        explained = list({one.stage: one for one in explained}.values())
+        return self._differs(explained) if explained else self._agrees()
 
     def _score(self) -> tuple[Exchange, Steps | None]:
         observe, own = get_args(Observable), None
@@ -218,18 +228,15 @@ class _Walk:
         return Comparison(conclusion, reason, self._evidence(conclusion))
 
     def _differs(self, differences: list[Difference]) -> Comparison:
-        first, (ours, theirs) = differences[0], self.names
+        (first, *others), (ours, theirs) = differences, self.names
         clauses = [first.detail]
-        if self.steps and not self.swapped and not first.is_own:
-            cause = confirm(
-                first.stage, self.subject, self.reference, self.ours, self.steps, self.limit.kl
-            )
-            clauses += [cause] if cause else []
         clauses += [
             f"the image tokens differ too, as {later.detail}"
-            for later in differences[1:]
+            for later in self._differences()[1:]
             if later.stage == "image tokens"
         ]
+        clauses += [f"the {one.stage} stage differs by itself: {one.detail}" for one in others]
+        self.outcomes |= {one.stage: (True, one) for one in differences}
         if first.is_own or _is_authority(self.reference):
             opening = f"{ours} differs from {theirs}"
         elif _is_authority(self.subject):
@@ -244,7 +251,11 @@ class _Walk:
             shown.append(self._their_answer() if forced else self.theirs)
             expected = expected or shown[-1].text
         actual = first.actual or shown[0].text
-        evidence = self._evidence("differs").replace(
+        evidence = self._evidence("differs")
+        sources = {f"source of the {one.stage}": one.source for one in differences if one.source}
+        evidence = evidence.replace(
+            facts=evidence.facts | sources,
+            later_stages=[one.stage for one in others],
             exchanges=shown,
             stage=first.stage,
             expected=None if expected == actual else expected,

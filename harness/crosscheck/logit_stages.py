@@ -78,7 +78,8 @@ def compare_logits(
         claim = close_logits(ours, steps.scored.logits, limit.kl)
         if from_first:
             return Difference("first logits", detail, claim)
-        return Difference("decoding", f"{detail}, from token {int(beyond.argmax()) + 1} on", claim)
+        step = int(beyond.argmax())
+        return Difference("decoding", f"{detail}, from token {step + 1} on", claim, step=step)
     # The speaker's own logits have been judged, and what it made of them is the sampler's matter.
     judged = 0 if steps.kl is None else len(steps.kl)
     beyond = steps.gaps > limit.gap

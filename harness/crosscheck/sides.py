@@ -41,6 +41,8 @@ class Difference:
     expected: str | None = None
     actual: str | None = None
     is_own: bool = False  # the subject is wrong whatever the reference does
+    step: int = 0  # the first of the answer's tokens whose logits differ
+    source: str = ""  # the engine's file and lines where it begins
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 
 from harness.core.cards import Card, find_card
 from harness.core.check import Check
-from harness.core.engine import Setup, StartError, UnsupportedModelError, split_engine
-from harness.core.errors import UsageError, missing_extra, unknown_name
+from harness.core.engine import Setup, UnsupportedModelError, split_engine
+from harness.core.errors import UnavailableError, UsageError, missing_extra, unknown_name
 from harness.engines.base import Engine
 from harness.engines.http import command
 from harness.engines.http.credentials import refuse_credentials
@@ -63,7 +63,7 @@ def start_engine(setup: Setup) -> Engine:
         if isinstance(recipe, ServerRecipe):
             return LocalServer(setup, recipe)
         return start_worker(setup, recipe)
-    except (StartError, UsageError) as error:
+    except (UnavailableError, UsageError) as error:
         log, pattern = getattr(error, "log", ""), find_spec(setup).lacks_model
         if pattern and re.search(pattern, f"{error}\n{log}"):
             raise UnsupportedModelError(str(error), log) from None
@@ -74,7 +74,7 @@ def reference_defect(reference: str, check: Check) -> str | None:
     """The known defect of the reference engine that explains a failed check, in a sentence."""
     spec = specs().get(split_engine(reference)[0])
     for defect in spec.defects if spec and check.status == "fail" else ():
-        if defect.explains(check):
+        if defect.explains(check) and not check.evidence.later_stages:
             return f"This is a known defect of the reference, {reference}: {defect.description}"
     return None
 

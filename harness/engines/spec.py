@@ -78,6 +78,8 @@ class Spec:
     # Matches the error and log of a start that failed because it lacks the model's architecture.
     lacks_model: str = ""
     defects: tuple[Defect, ...] = ()
+    # Its vision architectures, each with the model types that it loads.
+    architectures: Callable[[Setup], dict[str, list[str]]] = lambda _: {}
 
 
 class Options(Record):

@@ -2,20 +2,25 @@
 
 import configparser
 import contextlib
+import io
 import os
 import re
 import subprocess
 import sys
+import tarfile
 import tomllib
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from pathlib import Path
+from urllib.parse import urljoin
 
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from harness.core.errors import UnavailableError, UsageError
+from harness.core.files import cached
+from harness.core.record import digest
 from harness.core.text import first_line
 
 
@@ -48,6 +53,27 @@ def find_release(package: str, version: str) -> Release:
         f"{package} has no release {version!r}. "
         f"The nearest are {', '.join(release.version for release in near)}."
     )
+
+
+def source_files(package: str, version: str, pattern: str) -> Path:
+    """A cached folder with those files of a release's source archive that match `pattern`."""
+    import httpx
+
+    def unpack(folder: Path) -> None:
+        files = _files(index_url(), package)
+        url = next((file[3] for file in files if file[0].endswith(f"-{version}.tar.gz")), "")
+        try:
+            data = httpx.get(url, follow_redirects=True, timeout=60).raise_for_status().content
+            with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+                wanted = [member for member in archive if re.search(pattern, member.name)]
+                archive.extractall(folder, wanted, filter="data")
+        except (httpx.HTTPError, tarfile.TarError) as error:
+            cause = without_credentials(first_line(error)).rstrip(".")
+            raise UnavailableError(
+                f"Cannot get the source of {package} {version}: {cause}. Check the network."
+            ) from error
+
+    return cached("environments", f"source-{package}-{version}-{digest(pattern)}", unpack)
 
 
 def uv() -> str:
@@ -129,7 +155,7 @@ def _default_index() -> str:
 @cache
 def _listed(index: str, package: str) -> list[Release]:
     files: dict[Version, list[tuple[datetime | None, bool]]] = {}
-    for name, uploaded, yanked in _files(index, package):
+    for name, uploaded, yanked, _ in _files(index, package):
         with contextlib.suppress(ValueError):  # eggs and installers
             parse = parse_wheel_filename if name.endswith(".whl") else parse_sdist_filename
             date = datetime.fromisoformat(uploaded) if uploaded else None
@@ -146,8 +172,8 @@ def _listed(index: str, package: str) -> list[Release]:
     ]
 
 
-def _files(index: str, package: str) -> list[tuple[str, str | None, bool]]:
-    """Each file's name, upload time and whether it is yanked."""
+def _files(index: str, package: str) -> list[tuple[str, str | None, bool, str]]:
+    """Each file's name, upload time, whether it is yanked, and its address."""
     import httpx
 
     try:
@@ -159,15 +185,23 @@ def _files(index: str, package: str) -> list[tuple[str, str | None, bool]]:
         )
         if reply.status_code == httpx.codes.NOT_FOUND:
             return []
-        reply.raise_for_status()
+        page = str(reply.raise_for_status().url)
         if "json" in reply.headers.get("content-type", ""):
             listed = reply.json()["files"]
-            return [(f["filename"], f.get("upload-time"), bool(f.get("yanked"))) for f in listed]
+            return [
+                (
+                    f["filename"],
+                    f.get("upload-time"),
+                    bool(f.get("yanked")),
+                    urljoin(page, f["url"]),
+                )
+                for f in listed
+            ]
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError) as error:
         reason = first_line(error).rstrip(".")
         raise UnavailableError(
             without_credentials(f"Cannot list the releases of {package} at {index}: {reason}. ")
             + "Check the network, or set UV_DEFAULT_INDEX to an index that you can reach."
         ) from error
-    links = re.findall(r"<a\b([^>]*)>\s*([^<\s]+)", reply.text)
-    return [(name, None, "data-yanked" in attributes) for attributes, name in links]
+    links = re.findall(r"<a\b(?=[^>]*href=.([^\"'#]*)|)([^>]*)>\s*([^<\s]+)", reply.text)
+    return [(name, None, "data-yanked" in rest, urljoin(page, url)) for url, rest, name in links]

@@ -147,6 +147,12 @@ class Outline:
                 found.setdefault((entry.target, entry.scenario), entry)
         return {key: [found.get((key, name)) for name in self.scenarios] for key in self.targets}
 
+    def without_twin(self) -> list[str]:
+        return [
+            f"{counted(len(names), 'architecture')} of {engine} had no twin: {', '.join(names)}."
+            for engine, names in self.run.without_twin.items()
+        ]
+
     def counts(self) -> str:
         words = {"known": "known to fail"}
         return ", ".join(

@@ -22,6 +22,7 @@ def summary_markdown(outline: Outline) -> str:
     news = [_item(c.kind, c.check or "all cases", c.reason) for c in outline.news()]
     if known or news:
         blocks += ["### Not blocking", _list(known + news)]
+    blocks += map(text, outline.without_twin())
     facts = [
         f"Checks: {outline.counts() or 'none'}",
         f"Tested: {text(tested) or 'nothing'}",

@@ -120,6 +120,8 @@ def _print_matrix(screen: Screen, outline: Outline) -> None:
         for key, cells in outline.matrix().items()
     ]
     screen.table([outline.targets[0].engine if one_engine else "", *outline.scenarios], rows)
+    for sentence in outline.without_twin():
+        screen.line(sentence)
     screen.line()
 
 

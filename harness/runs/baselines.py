@@ -115,7 +115,8 @@ def _for_the_gate(run: Run) -> Run:
     def evidence(check: Check) -> Evidence:
         facts = {"symptom": symptom(check)} if check.status in ("fail", "known") else {}
         actual = check.evidence.actual if check.score else None
-        return Evidence(actual=actual, stage=check.evidence.stage, facts=facts)
+        stages = check.evidence.model_dump(include={"stage", "later_stages"})
+        return Evidence(actual=actual, facts=facts, **stages)
 
     return Run(
         has_codes=run.has_codes,

@@ -47,6 +47,7 @@ def begin(plan: Plan, out: Path, shard: tuple[int, int] = (1, 1), resume: bool =
         narrowed=plan.choices.narrowed,
         whole=plan.choices.whole,
         ad_hoc=plan.choices.ad_hoc,
+        without_twin=plan.without_twin(),
         shards=(shard[0],),
         shard_count=shard[1],
         thresholds=plan.choices.settings.thresholds,

@@ -28,6 +28,8 @@ def how_it_changed(check: Check, before: Check) -> str | None:
         same_stage = check.evidence.stage == before.evidence.stage
     else:
         same_stage = (check.evidence.stage or "") in before.reason
+    if (known := before.evidence.later_stages) is not None:
+        same_stage &= set(check.evidence.later_stages or ()) <= set(known)
     same_code = not before.code or check.code == before.code
     unrecorded = not before.code and check.reason == before.reason
     if not (same_code and same_stage and (unrecorded or symptom(check) == symptom(before))):

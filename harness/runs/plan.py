@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -9,14 +10,17 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from harness.cases.datasets import bundled_cases, load_dataset
-from harness.core.cards import DEFAULT_MODEL
+from harness.checkpoints.twins.generic import expand, twin_names
+from harness.checkpoints.weights import architecture
+from harness.core.cards import DEFAULT_MODEL, TWIN
 from harness.core.case import Case
 from harness.core.engine import Setup
 from harness.core.errors import HarnessError, UsageError
 from harness.core.record import digest
 from harness.core.settings import Matrix, Settings
+from harness.crosscheck.sides import AUTHORITY
 from harness.engines.base import StartRefusedError
-from harness.engines.registry import DEFAULT_ENGINE, check_name, find_setup
+from harness.engines.registry import DEFAULT_ENGINE, check_name, find_setup, find_spec
 from harness.runs.record import Run, TargetKey, target_of
 from harness.scenarios import DEFAULT, find_scenarios
 from harness.scenarios.scenario import Scenario
@@ -45,6 +49,7 @@ class Choices:
     whole: bool = False  # the settings' matrix as it is written
     ad_hoc: bool = False  # another engine or model than the matrix names
     keep_going: bool = False  # an engine that rejects its model or options does not end the run
+    every_twin: bool = False
 
     def selects(self, check_id: str) -> bool:
         return any(_matches(check_id, pattern) for pattern in self.checks or ("*",))
@@ -90,6 +95,16 @@ class Plan:
 
     def targets(self) -> list[Target]:
         return list({id(unit.target): unit.target for unit in self.units}.values())
+
+    def without_twin(self) -> dict[str, tuple[str, ...]]:
+        """By engine, the architectures that a run of every twin still leaves untested."""
+        setups = {t.setup.engine: t.setup for t in self.targets() if self.choices.every_twin}
+        found = {}
+        for engine, setup in setups.items():
+            with suppress(HarnessError):  # its checks say why it cannot be installed
+                offered, twins = find_spec(setup).architectures(setup), set(twin_names())
+                found[engine] = tuple(n for n, types in offered.items() if not twins & {*types})
+        return {engine: names for engine, names in found.items() if names}
 
     def digest(self) -> str:
         """Equal on every machine that is asked for the same work."""
@@ -137,7 +152,8 @@ def make_plan(
     # A target's units stand together, so that they share its fresh answers.
     targets = {target_of(target.setup): target for _, listed in found for target in listed}
     units: dict[TargetKey, dict[object, Unit]] = {key: {} for key in targets}
-    choices = replace(choices, keep_going=len(targets) > 1)
+    every_twin = any(f"{TWIN}*" in row.models for row in rows)
+    choices = replace(choices, keep_going=len(targets) > 1, every_twin=every_twin)
     for row, listed in found:
         scenarios = find_scenarios(row.scenarios or (("all",) if choices.checks else DEFAULT))
         cases = _cases(row, base)
@@ -178,7 +194,7 @@ def setups(row: Matrix, base: Path, time_limit: float) -> Iterator[Setup]:
     """Each engine of a matrix entry with each of its models."""
     mmproj = base / row.mmproj if row.mmproj else None
     for engine in row.engines or [DEFAULT_ENGINE]:
-        for model in row.models or [DEFAULT_MODEL]:
+        for model in (one for name in row.models or [DEFAULT_MODEL] for one in expand(name, base)):
             named = str(base / model) if base != Path() and (base / model).exists() else model
             setup = find_setup(engine, named, mmproj=mmproj, options=row.options)
             yield setup.replace(time_limit=time_limit)
@@ -207,11 +223,15 @@ def _targets(row: Matrix, base: Path, time_limit: float) -> list[Target]:
 
 
 def _usual_reference(setup: Setup) -> str:
-    if setup.name == DEFAULT_ENGINE:
-        return "llama-cpp"
     # A server's model may be far larger than this machine should download unasked.
-    has_weights = setup.card.twin or (setup.card.weights and not setup.card.served)
-    return DEFAULT_ENGINE if has_weights else NO_REFERENCE
+    if not (setup.card.twin or (setup.card.weights and not setup.card.served)):
+        return "llama-cpp" if setup.name == DEFAULT_ENGINE else NO_REFERENCE
+    if model_type := architecture(setup.card):
+        from harness.stack.families import MODULES
+
+        if model_type not in MODULES:
+            return AUTHORITY
+    return "llama-cpp" if setup.name == DEFAULT_ENGINE else DEFAULT_ENGINE
 
 
 def _cases(row: Matrix, base: Path) -> list[Case] | None:
@@ -231,8 +251,6 @@ def _cases(row: Matrix, base: Path) -> list[Case] | None:
 
 
 def _cases_for(scenario: Scenario, cases: Sequence[Case] | None) -> Iterator[Case | None]:
-    if scenario.plan:
-        yield None
     if scenario.plan_case:
         suited = (
             case
@@ -240,6 +258,8 @@ def _cases_for(scenario: Scenario, cases: Sequence[Case] | None) -> Iterator[Cas
             if not case.scenarios or scenario.name in case.scenarios
         )
         yield from itertools.islice(suited, scenario.max_cases if cases else None)
+    if scenario.plan and not (cases and scenario.plan_case):
+        yield None
 
 
 def _key(unit: Unit) -> tuple[TargetKey, str, str]:

@@ -126,6 +126,7 @@ class Run(Record):
     engine_seconds: float = 0.0  # of those, spent on engine starts and inference
     thresholds: Thresholds = Thresholds()
     tested: tuple[Tested, ...] = ()
+    without_twin: dict[str, tuple[str, ...]] = {}  # by engine, after `--model 'twin:*'`
     verdict: Verdict | None = None
     checks: tuple[Check, ...] = ()
     thumbnails: dict[str, str] = {}  # data URIs by image digest, for the checks that did not pass

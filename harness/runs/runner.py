@@ -92,7 +92,7 @@ class Runner:
                 yield _unmade(subject, scenario, name, status, code, first_line(error), log)
                 log = ""
             return
-        if unit.case and not unit.target.reference_required:
+        if unit.scenario.plan_case and not unit.target.reference_required:
             subject = _without_missing_reference(subject)
         for planned in self._selected(subject, unit):
             try:

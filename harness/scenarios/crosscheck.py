@@ -6,15 +6,18 @@ from functools import partial
 
 from harness.core.case import Case
 from harness.core.check import Evidence, Status
+from harness.core.request import Request, Sampling, assistant, user
 from harness.core.text import first_line
-from harness.crosscheck.comparison import Conclusion, compare
+from harness.crosscheck.comparison import PREFILL_STEP, Conclusion, compare
 from harness.crosscheck.sides import Side, reference_side
 from harness.decoding.case_requests import case_request
 from harness.engines.base import StartError
+from harness.scenarios.inputs import TEXT_ONLY, code_image
 from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged, skipped
 from harness.scenarios.usage import trusted
 
 BUNDLED_TOKENS, USER_TOKENS = 96, 256
+SHAPE_TOKENS, TWIN_TOKENS = 12, 40  # a twin's answer is longer than its attention windows
 MOST_TOKENS = 1024  # each step holds a whole vocabulary of logits, twice
 
 _UNJUDGED: dict[Conclusion, tuple[Status, str]] = {
@@ -23,17 +26,35 @@ _UNJUDGED: dict[Conclusion, tuple[Status, str]] = {
 }
 
 
+def _plan(subject: Subject) -> Iterator[Planned]:
+    """The shapes of request that a page and its prompt do not have."""
+    asked, wide, tall = subject.card.prompt, code_image(subject, "C"), code_image(subject, "E")
+    filler = f"{TEXT_ONLY} " * (2 * PREFILL_STEP // len(TEXT_ONLY.split()))
+    conversations = {
+        "two-images": [user(wide, tall, asked)],
+        "several-turns": [user(wide, asked), assistant("It shows a code."), user("Spell it out.")],
+        "text-only": [user(TEXT_ONLY)],
+        "long-prompt": [user(wide, filler + asked)],
+    }
+    sampling = Sampling(max_tokens=TWIN_TOKENS if subject.card.twin else SHAPE_TOKENS)
+    for name, messages in conversations.items():
+        yield name, partial(_crosscheck, subject, Request(messages=messages, sampling=sampling))
+
+
 def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
-    yield case.name, lambda: _crosscheck(subject, case)
+    def find() -> Finding:
+        short = case.scenarios or subject.card.twin
+        request = case_request(subject.card, case, BUNDLED_TOKENS if short else USER_TOKENS)
+        limit = min(request.sampling.max_tokens, MOST_TOKENS)
+        return _crosscheck(subject, request.sampled(max_tokens=limit))
+
+    yield case.name, find
 
 
-def _crosscheck(subject: Subject, case: Case) -> Finding:
+def _crosscheck(subject: Subject, request: Request) -> Finding:
     driver, reference = subject.driver, subject.reference
     if reference is None:
         return skipped(subject.no_reference, "no-reference")
-    short = case.scenarios or subject.card.twin
-    request = case_request(subject.card, case, BUNDLED_TOKENS if short else USER_TOKENS)
-    request = request.sampled(max_tokens=min(request.sampling.max_tokens, MOST_TOKENS))
     ours, theirs = driver.setup.engine, reference.setup.engine
     try:
         judge = reference_side(reference, "the reference" if theirs == ours else theirs)
@@ -55,4 +76,4 @@ def _crosscheck(subject: Subject, case: Case) -> Finding:
     return replace(finding, inputs=request.fingerprint())
 
 
-SCENARIO = Scenario("crosscheck", plan_case=_plan_case, max_cases=8)
+SCENARIO = Scenario("crosscheck", _plan, _plan_case, max_cases=8)

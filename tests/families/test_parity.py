@@ -11,11 +11,6 @@ from harness.core.request import prompt
 from tests.families.reference import EVERYTHING, Reference
 from tests.families.twins import REQUESTS, loaded
 
-# Their processors have a video part, which needs torchvision.
-EACH = [
-    pytest.param(recipe, marks=[pytest.mark.torchvision] * (recipe in ("qwen3-vl", "glm-ocr")))
-    for recipe in RECIPES
-]
 TOLERANCE = 1e-4
 
 
@@ -37,7 +32,7 @@ def assert_equals_transformers(model, recipe, request):
 
 
 @pytest.mark.parametrize("case", REQUESTS)
-@pytest.mark.parametrize("recipe", EACH)
+@pytest.mark.parametrize("recipe", RECIPES)
 def test_the_stack_equals_transformers(recipe, case):
     assert_equals_transformers(loaded(recipe), recipe, REQUESTS[case])
 
@@ -49,7 +44,7 @@ def test_deepseeks_own_layout_equals_transformers_conversion(recipe):
 
 @pytest.mark.parametrize("size", [(9, 13), (57, 55), (700, 31), (113, 170)])
 @pytest.mark.parametrize(
-    "recipe", [each for each in EACH if each.values[0] not in ("llava-mistral", "llava-phi3")]
+    "recipe", [each for each in RECIPES if each.values[0] not in ("llava-mistral", "llava-phi3")]
 )
 def test_odd_sizes_are_cut_as_transformers_cuts_them(recipe, size):
     request = prompt(draw_code("D", size), "Read.", max_tokens=1)

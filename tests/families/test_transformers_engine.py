@@ -42,7 +42,7 @@ def assert_same(actual, expected):
 
 
 @pytest.mark.parametrize("recipe", ["qwen3-vl", "glm-ocr", "llava-next", "deepseek-vl"])
-def test_it_shows_every_stage_of_a_family_with_or_without_torchvision(recipe):
+def test_it_shows_every_stage_of_a_family(recipe):
     engine, request = started(recipe), REQUESTS["second turn"]
     try:
         expected = loaded(recipe).generate(request, Probe(observe=ALL))

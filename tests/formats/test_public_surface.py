@@ -34,6 +34,7 @@ FLAGS = {
     "no-prompt-cache",
     "selftest": "fault quick healthy every-scenario model against seed",
     "doctor": "clear",
+    "twin": "out seed list",
     "init": "engine model source",
 }
 NAMES = {

@@ -225,11 +225,12 @@ def pixel_settings(
     }
 
 
-def content_template(image: str) -> str:
-    """Jinja for one message's parts in their order, with `image` standing for each image."""
+def content_template(image: str, *, images_first: bool = False) -> str:
+    """Jinja for one message's parts, with `image` standing for each image."""
+    order = " | sort(attribute='type')" if images_first else ""
     return (
         "{% if message['content'] is string %}{{ message['content'] }}{% else %}"
-        "{% for part in message['content'] %}"
+        "{% for part in message['content']" + order + " %}"
         "{% if part['type'] == 'text' %}{{ part['text'] }}"
         "{% elif part['type'] in ('image', 'image_url') %}{{ '" + image + "' }}{% endif %}"
         "{% endfor %}{% endif %}"

@@ -41,22 +41,24 @@ class Vocabulary:
         }
 
 
-def byte_level(special: list[str], *, bos: str | None = None) -> Vocabulary:
-    """GPT-2's kind. With `bos`, encoding puts that token first."""
+def byte_level(special: list[str], *, bos: str | None = None, pad: str = "") -> Vocabulary:
+    """GPT-2's kind. With `bos`, encoding puts that token first. `pad` gets the id 0."""
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
     others = [byte for byte in range(256) if byte not in printable]
     alphabet = [chr(b) if b in printable else chr(256 + others.index(b)) for b in range(256)]
     space, newline = alphabet[ord(" ")], alphabet[ord("\n")]
     # llama.cpp looks up the blank line that follows an image's tiles as one token.
     merges = [*_word_merges(space), (newline, newline)]
-    ids = _numbered([*alphabet, *(left + right for left, right in merges)])
+    ids = _numbered([*pad.split(), *alphabet, *(left + right for left, right in merges)])
     tokenizer = Tokenizer(models.BPE(ids, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(special)
     if bos:
         tokenizer.post_processor = _starting_with(bos, tokenizer)
-    return Vocabulary(tokenizer, list(range(256)), [ids[space + word] for word in WORDS.split()])
+    return Vocabulary(
+        tokenizer, [ids[b] for b in alphabet], [ids[space + word] for word in WORDS.split()]
+    )
 
 
 def sentencepiece(special: list[str]) -> Vocabulary:

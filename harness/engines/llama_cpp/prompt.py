@@ -18,6 +18,8 @@ Json = dict[str, Any]
 MARKERS = {
     "<|vision_start|><|image_pad|><|vision_end|>": "<|image_pad|>",
     "<|begin_of_image|><|image|><|end_of_image|>": "<|image|>",
+    "<|image|>": "<|patch|>",
+    "<|patch|>": "<|patch|>",
     "<start_of_image>": "<image_soft_token>",
     "[IMG]": "[IMG]",
     "<image>": "<image>",

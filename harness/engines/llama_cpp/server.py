@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
-from harness.checkpoints.gguf import gguf_files
 from harness.core.engine import Setup
 from harness.core.errors import UnavailableError, UsageError, unknown_name
 from harness.core.request import DEFAULT_PENALTY_WINDOW, MAX_OUTPUT_TOKENS
 from harness.engines.http.client import IMAGE_MARKER
 from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, Pages
 from harness.engines.http.flags import ADDRESS, flags, spelled
+from harness.engines.llama_cpp.files import model_files
 from harness.engines.llama_cpp.spec import DOUBLED_TILE, LACKS_MODEL, PACKAGE
 from harness.engines.spec import ServerRecipe, Spec
 from harness.environments.environments import environment, named_path
@@ -78,7 +78,7 @@ def recipe(setup: Setup) -> ServerRecipe:
     binary = _binary(setup)
     defaults = {"model": "<gguf>", "mmproj": "<mmproj>", "ctx-size": CONTEXT, "threads": _threads()}
     chosen = flags(setup, dict(defaults))
-    files = gguf_files(setup.card, str(chosen.pop("precision", "f16")))
+    files = model_files(setup.card, str(chosen.pop("precision", "f16")))
     return ServerRecipe([binary, *spelled(chosen | ADDRESS)], NATIVE, files=files._asdict())
 
 
@@ -99,7 +99,7 @@ def _python_recipe(setup: Setup) -> ServerRecipe:
             raise unknown_name("chat handler", handler, _CHAT_FORMATS)
         chosen["chat_format"] = _CHAT_FORMATS[handler]
     found = environment(PACKAGE, setup)
-    files = gguf_files(setup.card, str(chosen.pop("precision", "f16")), python=found.python)
+    files = model_files(setup.card, str(chosen.pop("precision", "f16")), python=found.python)
     sizes = {name: v for name, v in chosen.items() if isinstance(v, int) and v > 0}
     words = {"model": "<gguf>", "clip_model_path": "<mmproj>"} | chosen | ADDRESS
     return ServerRecipe(

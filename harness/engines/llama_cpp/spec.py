@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from harness.checkpoints.gguf import gguf_files
 from harness.core.check import Check
 from harness.core.engine import Setup
 from harness.core.errors import unknown_name
+from harness.engines.llama_cpp.files import model_files
 from harness.engines.spec import Defect, Options, Spec, WorkerRecipe, read_options
 from harness.environments.environments import Package, environment
 
@@ -21,7 +21,10 @@ PACKAGE = Package(
     build={"SKBUILD_CMAKE_DEFINE": f"CMAKE_PROJECT_llama.cpp_INCLUDE={_QUICK_BUILD}"},
     recorded=("numpy",),
 )
-LACKS_MODEL = "GGUF export does not handle|unknown (model architecture|projector type)"
+LACKS_MODEL = (
+    r"GGUF export does not handle|unknown (model architecture|projector type)"
+    r"|converter failed: .*Model \S+ is not supported"
+)
 _WORKER = "harness.engines.llama_cpp.worker:LlamaCpp"
 # ggml's numbers for the types that a KV cache can have.
 _CACHE_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8}
@@ -70,7 +73,7 @@ def _recipe(setup: Setup) -> WorkerRecipe:
                 raise unknown_name(name, named, _CACHE_TYPES)
             constructor[name] = _CACHE_TYPES[named]
     found = environment(PACKAGE, setup)
-    files = gguf_files(setup.card, options.precision, python=found.python)._asdict()
+    files = model_files(setup.card, options.precision, python=found.python)._asdict()
     settings = {
         "exact": setup.exact,
         "twin": bool(setup.card.twin),

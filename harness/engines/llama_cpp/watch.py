@@ -122,8 +122,10 @@ class Watch:
 
     def _saw_image(self, features: Any, positions: int) -> None:
         self._prompt_ids += [_IMAGE] * positions
-        shape = (positions, self._llama.n_embd())
-        self._features.append(np.ctypeslib.as_array(features, shape).copy())
+        # With deepstack, each row goes on with the features for deeper layers.
+        width, whole = self._llama.n_embd(), getattr(llama_cpp, "llama_model_n_embd_inp", None)
+        shape = (positions, whole(self._llama.model) if whole else width)
+        self._features.append(np.ctypeslib.as_array(features, shape)[:, :width].copy())
 
     def _prefill_again(self, ids: list[int] | None, features: Any) -> list[int]:
         """Replace what the handler evaluated, keeping whichever of its values is not given."""

@@ -10,7 +10,7 @@ from harness.core.errors import UsageError
 from harness.core.generation import Generation, Observable, Probe
 from harness.core.request import Request, Sampling
 from harness.engines.spec import Options, read_options
-from harness.engines.workers import attributes
+from harness.engines.workers import attributes, modules
 from harness.engines.workers.plugin import Plugin
 from harness.stack import blas
 from harness.stack.answer import Reader
@@ -52,10 +52,10 @@ class Bundled(Plugin):
         return Model(parts, prompt_cache)
 
     def generate(self, request: Request, probe: Probe) -> Generation:
-        if not probe.watch_state:
-            return self.model.generate(request, probe)
-        changes = attributes.watch(self.model.network, probe.restore)
-        return self.model.generate(request, probe).replace(state_changes=changes())
+        changes = probe.watch_state and attributes.watch(self.model.network, probe.restore)
+        with modules.recorded(self.model.network, probe.modules) as record:
+            generation = self.model.generate(request, probe)
+        return generation.replace(state_changes=changes() if changes else (), modules=record)
 
     def overlap(self, requests: Sequence[Request]) -> Sequence[Generation | Exception]:
         readers = [Reader(request, self.model.stream(request)) for request in requests]

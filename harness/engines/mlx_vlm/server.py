@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.core.engine import Setup
 from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, same
 from harness.engines.http.flags import ADDRESS, flags, spelled
-from harness.engines.mlx_vlm.spec import PACKAGE, prepare
+from harness.engines.mlx_vlm.spec import PACKAGE, architectures, prepare
 from harness.engines.spec import ServerRecipe, Spec
 
 _WINDOWS = tuple(f"{kind}_context_size" for kind in ("repetition", "frequency", "presence"))
@@ -66,5 +66,8 @@ def _precision(folder: Path, kv_bits: object) -> str | None:
     return next((name for code, name in _TYPES.items() if code in stored), None)
 
 
-ENGINES = [Spec("mlx-vlm-server", _recipe, PACKAGE, lacks_model=r"Model type \S+ not supported")]
+_LACKS = r"Model type \S+ not supported"
+ENGINES = [
+    Spec("mlx-vlm-server", _recipe, PACKAGE, lacks_model=_LACKS, architectures=architectures)
+]
 DIALECTS = [DIALECT]

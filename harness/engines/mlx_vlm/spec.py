@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from harness.checkpoints.weights import checkpoint
-from harness.core.engine import Setup, StartError
+from harness.checkpoints.weights import architecture, checkpoint
+from harness.core.engine import Setup, StartError, UnsupportedModelError
 from harness.core.files import cached
 from harness.core.record import digest
 from harness.engines.spec import Options, Spec, WorkerRecipe, read_options
@@ -19,6 +19,7 @@ from harness.environments.environments import Environment, Package, environment
 # It declares MLX without a backend.
 PACKAGE = Package("mlx-vlm", undeclared=("mlx[cpu]",) if sys.platform == "linux" else ())
 _SURVEY = Path(__file__).with_name("survey.py")
+_VENDOR_LAYOUT = ("hunyuan_vl", "kimi_k25", "molmo2", "step3p7", "unlimited_ocr")
 _CACHES = ("prompt_cache", "prefix_cache", "vision_cache")
 # Some releases of transformers do not recognise an image processor that needs torchvision.
 _WANTS_TORCH = re.compile(r"torch|Unrecognized image processor", re.IGNORECASE)
@@ -63,6 +64,10 @@ def prepare(setup: Setup, *, torch: bool = False) -> tuple[Environment, Path]:
     """Where mlx-vlm runs, and the folder that it loads. Honours the option `as_installed`."""
     from harness.checkpoints.float32 import as_float32
 
+    if setup.card.twin and (model_type := architecture(setup.card)) in _VENDOR_LAYOUT:
+        raise UnsupportedModelError(
+            f"mlx-vlm reads {model_type} only in its vendor's layout, and a twin has transformers'"
+        )
     quicken = sys.platform == "linux" and not setup.options.get("as_installed")
     found = environment(PACKAGE, setup, torch=torch, blas=quicken)
     published = checkpoint(setup.card, layout="original")
@@ -97,4 +102,11 @@ def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[
     return survey["failure"], tuple(survey["libraries"])
 
 
-ENGINES = [Spec("mlx-vlm", _recipe, PACKAGE)]
+def architectures(setup: Setup) -> dict[str, list[str]]:
+    found = environment(PACKAGE, setup)
+    command = [str(found.python), str(_SURVEY)]
+    output = installer.run(command, f"list the models of {setup.engine}", found.env)
+    return dict(json.loads(output.splitlines()[-1]))
+
+
+ENGINES = [Spec("mlx-vlm", _recipe, PACKAGE, architectures=architectures)]

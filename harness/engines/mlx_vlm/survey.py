@@ -1,11 +1,14 @@
 """Prints what an mlx-vlm release needs in order to prepare a model's inputs, as a line of JSON.
 
 python survey.py FOLDER TRUST_REMOTE_CODE
+
+With no arguments it prints the release's vision architectures, each with its model types.
 """
 
 import json
 import sys
 import traceback
+from pathlib import Path
 
 
 def survey(folder: str, trust_remote_code: bool) -> dict[str, object]:
@@ -34,6 +37,17 @@ def survey(folder: str, trust_remote_code: bool) -> dict[str, object]:
     return {"failure": failure, "libraries": libraries}
 
 
+def architectures() -> dict[str, list[str]]:
+    from mlx_vlm import utils
+
+    towers = Path(utils.__file__).parent.glob("models/*/vision.py")
+    return {
+        name: [name, *(other for other, same in utils.MODEL_REMAPPING.items() if same == name)]
+        for name in sorted(path.parent.name for path in towers)
+    }
+
+
 if __name__ == "__main__":
     del sys.path[0]  # this folder, whose modules must not shadow a library
-    print("\n" + json.dumps(survey(sys.argv[1], sys.argv[2] == "True")))
+    found = survey(sys.argv[1], sys.argv[2] == "True") if sys.argv[1:] else architectures()
+    print("\n" + json.dumps(found))

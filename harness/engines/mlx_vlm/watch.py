@@ -17,6 +17,8 @@ Json = dict[str, Any]
 
 # The module in which `stream_generate` looks up `generate_step`. It has moved between releases.
 GENERATION = sys.modules[mlx_vlm.stream_generate.__module__]
+# These divide image features by the root of their width, for the text model to multiply back.
+_SCALED_LATER = ("gemma3", "paligemma")
 
 
 def as_numpy(array: Any) -> Any:
@@ -107,10 +109,12 @@ class Watch:
         if given is not None and _rows(result).shape[1] != len(is_image):
             result = original(model, ids, None, *args, **kwargs)
         rows = _rows(result)
+        scale = rows.shape[-1] ** 0.5 if model.config.model_type in _SCALED_LATER else 1
         if given is not None:
+            given = given / scale
             rows[0, mx.array(np.flatnonzero(is_image))] = mx.array(given).astype(rows.dtype)
         if is_image.any():
-            self._see_features(as_numpy(rows[0]), is_image)
+            self._see_features(as_numpy(rows[0]) * scale, is_image)
         return result
 
     def _see_features(self, rows: Any, is_image: Any) -> None:

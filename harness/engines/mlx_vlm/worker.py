@@ -17,7 +17,7 @@ import mlx_vlm
 from mlx.utils import tree_flatten
 
 from harness.engines.mlx_vlm.watch import GENERATION, Watch
-from harness.engines.workers import attributes, observing, protocol, requests
+from harness.engines.workers import attributes, modules, observing, protocol, requests
 
 Json = dict[str, Any]
 
@@ -51,7 +51,7 @@ class MlxVlm(protocol.Worker):
         step = self._known.get("prefill_step_size")
         text_config = getattr(self._model.config, "text_config", None)
         self.info = {
-            "features": ["stream", "logprobs", "force", "watch_state"]
+            "features": ["stream", "logprobs", "force", "watch_state", "modules"]
             + ["prefill_step"] * bool(step),
             "sampling": [*_ALWAYS, *(name for name in _IN_SOME_RELEASES if name in self._known)],
             "shows": ["prompt", "prompt_ids", "image_tokens", "pixels", "features", "logits"],
@@ -82,7 +82,8 @@ class MlxVlm(protocol.Worker):
                 watch.seen["prompt"] = prompt.replace(_MARKER, spelled)
             caches = {} if watch.looks_inside else self._caches
             mx.random.seed(request["sampling"]["seed"])
-            fields, last = self._answer(request, prompt, paths, {**sent, **caches})
+            with modules.recorded(self._model, probe["modules"]) as record:
+                fields, last = self._answer(request, prompt, paths, {**sent, **caches})
         ids = watch.token_ids
         if request["logprobs"]:
             count, spell = request["logprobs"], lambda token: self._tokenizer.decode([token])
@@ -99,6 +100,7 @@ class MlxVlm(protocol.Worker):
             "token_ids": ids,
             "sent": {**sent, "mx.random.seed": request["sampling"]["seed"]},
             "trace": watch.trace(),
+            "modules": record,
             **fields,
         }
 
@@ -144,7 +146,8 @@ class MlxVlm(protocol.Worker):
             request, lambda _: {"type": "image", "image": next(remaining)}
         )
         if self._exact:
-            return self._processor.apply_chat_template(
+            has_template = getattr(self._processor, "chat_template", None)
+            return (self._processor if has_template else self._tokenizer).apply_chat_template(
                 messages, add_generation_prompt=True, tokenize=False
             )
         conversation: Any = messages

@@ -105,8 +105,14 @@ def with_ids(inputs: Json, ids: list[int], image_id: int) -> Json:
     """These inputs with other token ids, and all that goes with them."""
     tokens = torch.tensor([ids])
     changed = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-    if "mm_token_type_ids" in inputs:
-        changed["mm_token_type_ids"] = (tokens == image_id).long()
+    own = inputs["input_ids"]
+    is_longer = ids[: own.shape[1]] == own[0].tolist()
+    for name, value in inputs.items():
+        if name.endswith("token_type_ids"):
+            padded = torch.nn.functional.pad(value, (0, len(ids) - own.shape[1]))
+            changed[name] = padded if is_longer else (tokens == image_id).long()
+        elif name == "cross_attention_mask":  # an answer sees the images that the prompt's end saw
+            changed[name] = value[:, torch.arange(len(ids)).clamp(max=value.shape[1] - 1)]
     return {**inputs, **changed}
 
 

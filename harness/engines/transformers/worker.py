@@ -21,7 +21,7 @@ from transformers import (
 )
 
 from harness.engines.transformers import inputs as transformers_inputs
-from harness.engines.workers import attributes, observing, protocol
+from harness.engines.workers import attributes, modules, observing, protocol
 
 Json = protocol.Json
 
@@ -37,25 +37,28 @@ class Worker(protocol.Worker):
         transformers.logging.disable_progress_bar()
         folder, dtype = Path(setup["weights"]), setup["dtype"]
         trust = {"trust_remote_code": setup["trust_remote_code"]}
-        self.model: PreTrainedModel = AutoModelForImageTextToText.from_pretrained(
+        whole = _model_class(folder, trust).from_pretrained(
             folder, attn_implementation=setup["attn_implementation"], **trust, **_dtype(dtype)
-        ).to(setup["device"])
+        )
+        # An omni model's other half only turns the answer into speech.
+        self.model: PreTrainedModel = getattr(whole, "thinker", whole).to(setup["device"])
         backend = _backend(setup["image_backend"])
         notes: list[str] = []
         self.processor = transformers_inputs.load_processor(folder, trust, backend, notes)
         config = self.model.config
         transformers_inputs.complete_llava(self.processor, config, notes)
         self.tokenizer = self.processor.tokenizer
-        self.image_id: int = getattr(config, "image_token_id", None) or config.image_token_index
-        ends = self.model.generation_config.eos_token_id
+        names = ("image_token_id", "image_token_index", "image_patch_id")
+        self.image_id: int = next(filter(None, (getattr(config, n, None) for n in names)))
+        ends = self.model.generation_config.eos_token_id = whole.generation_config.eos_token_id
         self.end_ids = set(ends if isinstance(ends, list) else [ends])
         self.info = {
-            "features": ["stream", "logprobs", "force", "watch_state"],
+            "features": ["stream", "logprobs", "force", "watch_state", "modules"],
             "sampling": [*_WHEN_SAMPLED, *_TRANSLATED],
             "shows": ["prompt", "prompt_ids", "image_tokens", "pixels", "features", "logits"],
             "accepts": ["prompt", "prompt_ids", "pixels", "features"],
             "precision": dtype,
-            "context": config.get_text_config().max_position_embeddings,
+            "context": getattr(config.get_text_config(), "max_position_embeddings", None),
             "notes": [
                 f"Images go through {type(self.processor.image_processor).__name__}.",
                 *notes,
@@ -76,7 +79,11 @@ class Worker(protocol.Worker):
         if "pixel_values" in inputs:
             trace["pixels"] = inputs["pixel_values"].float().numpy()
         wants_logits = bool(request["logprobs"]) or "logits" in probe["observe"]
-        with torch.inference_mode(), self._tapped(ids, inject.get("features"), trace):
+        with (
+            torch.inference_mode(),
+            self._tapped(ids, inject.get("features"), trace),
+            modules.recorded(self.model, probe["modules"]) as record,
+        ):
             if force and probe["one_pass"]:
                 generation, logits = self._score(inputs, force)
             else:
@@ -95,6 +102,7 @@ class Worker(protocol.Worker):
             "prompt_tokens": len(ids),
             "completion_tokens": len(tokens),
             "trace": {name: trace.get(name) for name in probe["observe"]},
+            "modules": record,
             **generation,
         }
 
@@ -173,7 +181,7 @@ class Worker(protocol.Worker):
         slots = [index for index, token in enumerate(ids) if token == self.image_id]
 
         def tap(module: Any, args: Any, keywords: Json) -> None:
-            if slots and "features" not in trace:
+            if slots and "features" not in trace and keywords.get("inputs_embeds") is not None:
                 embeddings = keywords["inputs_embeds"][0]
                 if features is not None:
                     embeddings[slots] = torch.from_numpy(features).to(embeddings)
@@ -181,6 +189,13 @@ class Worker(protocol.Worker):
 
         with self.model.get_decoder().register_forward_pre_hook(tap, with_kwargs=True):
             yield
+
+
+def _model_class(folder: Path, trust: Json) -> Any:
+    usual = AutoModelForImageTextToText
+    config = transformers.AutoConfig.from_pretrained(folder, **trust)
+    omni = getattr(transformers, "AutoModelForMultimodalLM", usual)
+    return omni if hasattr(config, "thinker_config") else usual
 
 
 def _translate(sampling: Json, prompt_length: int) -> tuple[Json, list[Any], list[str]]:

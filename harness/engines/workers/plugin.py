@@ -59,6 +59,7 @@ class PluginWorker(protocol.Worker):
             inject=Trace(**probe["inject"]),
             watch_state=probe["watch_state"],
             restore=tuple(probe["restore"]),
+            modules=probe["modules"],
         )
         with _translated():
             return _dump(self._plugin.generate(Request.model_validate(request), asked))
@@ -76,7 +77,11 @@ class PluginWorker(protocol.Worker):
 
 
 def _dump(generation: Generation) -> Json:
-    return {**generation.model_dump(), "trace": vars(generation.trace)}
+    return {
+        **generation.model_dump(),
+        "trace": vars(generation.trace),
+        "modules": generation.modules,
+    }
 
 
 def _translate(error: Exception) -> Exception:

@@ -1,9 +1,12 @@
 """Model families. Each module defines `FAMILY`."""
 
 import importlib
+from typing import TYPE_CHECKING
 
 from harness.stack.checkpoint import not_implemented
-from harness.stack.family import Family
+
+if TYPE_CHECKING:  # it imports MLX, which a process that only plans a run must not
+    from harness.stack.family import Family
 
 # A config's `model_type`, and the module that implements it.
 MODULES = {
@@ -19,7 +22,7 @@ MODULES = {
 }
 
 
-def find_family(model_type: str) -> Family:
+def find_family(model_type: str) -> "Family":
     if model_type not in MODULES:
         raise not_implemented("model_type", model_type, MODULES)
     family: Family = importlib.import_module(f"{__name__}.{MODULES[model_type]}").FAMILY

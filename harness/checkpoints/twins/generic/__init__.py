@@ -1,0 +1,148 @@
+"""A twin of any architecture that transformers defines, or of any real checkpoint's settings."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cache
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+from harness.checkpoints.twins.generic import table
+from harness.checkpoints.twins.generic.source import RECORD, Source, find_source
+from harness.checkpoints.twins.generic.table import Json
+from harness.core.cards import TWIN, anchored_twin, split_twin
+from harness.core.errors import UnavailableError, UsageError, missing_extra, unknown_name
+from harness.core.files import cached
+from harness.core.record import digest
+
+_turn = threading.Lock()
+
+
+class TwinError(UnavailableError):
+    """A twin could not be made, or failed its proof. The engine under test is not at fault."""
+
+
+def twin_names() -> list[str]:
+    """Each type of the installed transformers that has a twin, followed by its variants."""
+    return [
+        model_type + variant
+        for model_type in installed_types()
+        if model_type not in table.reasons()
+        for variant in ("", *(f"+{name}" for name in table.row(model_type).variants))
+    ]
+
+
+def installed_types() -> list[str]:
+    def build(folder: Path) -> None:
+        (folder / "types.txt").write_text("\n".join(_ask({})["types"]))
+
+    folder = cached("twins", f"types-{version('transformers')}", build)
+    return (folder / "types.txt").read_text().split()
+
+
+def expand(model: str, base: Path = Path()) -> list[str]:
+    """The models that `--model` names: for a pattern such as `twin:qwen*`, every twin that fits.
+
+    Any other name comes back alone. A twin that is misspelt is refused here.
+    """
+    if not model.startswith(TWIN):
+        return [model]
+    origin, _ = split_twin(model, base)
+    if base != Path() and Path(origin).is_absolute():
+        model = anchored_twin(model, base)
+    if "/" in origin or not set("*?[") & set(model.partition("=")[0]):
+        if "/" not in origin or Path(origin).is_absolute():
+            _check(find_source(model))
+        return [model]
+    if found := [TWIN + name for name in twin_names() if fnmatchcase(TWIN + name, model)]:
+        return found
+    raise UsageError(f"No twin matches {model!r}. `harness twin --list` prints the types.")
+
+
+def generic_twin(name: str, *, seed: int = 0, revision: str | None = None) -> Path:
+    """The folder of a twin that has proved itself, made on first use."""
+    source = find_source(name, revision)
+    _check(source)
+
+    def build(folder: Path) -> None:
+        job = {
+            "name": name,
+            "type": source.model_type,
+            "source": str(source.folder or ""),
+            "variants": source.variants,
+        }
+        reply = _ask({**job, "seed": seed, "folder": str(folder)})
+        if "usage" in reply:
+            raise UsageError(reply["usage"])
+        if "failure" in reply:
+            raise TwinError(
+                f"The harness cannot make a sound {name}: {reply['failure'].rstrip('.')}. "
+                "That says nothing about any engine. Leave it out, or see docs/twins.md."
+            )
+        for note in json.loads((folder / RECORD).read_text())["notes"]:
+            print(f"{name}: {note}", file=sys.stderr)
+
+    stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in source.files()]
+    key = digest([source.variants, stamps, repr(table.row(source.model_type)), _maker_digest()])
+    return cached("twins", f"{source.model_type}-{seed}-{key}", build)
+
+
+def _check(source: Source) -> None:
+    model_type = source.model_type
+    if reason := table.reasons().get(model_type):
+        raise UsageError(f"{model_type} has no twin: {reason}. `harness twin --list` has the rest.")
+    if model_type not in installed_types():
+        if not source.folder:
+            raise unknown_name("twin", model_type, twin_names())
+        raise UsageError(
+            f"transformers {version('transformers')} has no image-text model of the type "
+            f"{model_type!r}, which {source.name} names. Upgrade it, or name another model."
+        )
+    for variant in source.variants:
+        table.changes(variant, model_type)
+
+
+@cache
+def _maker_digest() -> str:
+    here = Path(__file__).parent
+    sources = [*sorted(here.glob("*.py")), here.parent / "vocabulary.py", here.parent / "parts.py"]
+    return digest([version("transformers"), *(path.read_text("utf-8") for path in sources)])
+
+
+def _ask(job: Json) -> Json:
+    with _turn:
+        maker = _maker(os.getpid())
+        assert maker.stdin
+        assert maker.stdout
+        line = ""
+        try:
+            with suppress(BrokenPipeError):
+                print(json.dumps(job), file=maker.stdin, flush=True)
+            line = maker.stdout.readline()
+        finally:
+            if not line:  # it died, or we were interrupted and its reply would go to the next job
+                _maker.cache_clear()
+                maker.kill()
+        if not line:
+            raise TwinError(
+                f"The process that makes twins ended with status {maker.wait()}. "
+                "Check that there is free memory, and that `import torchvision` works."
+            )
+        return dict(json.loads(line))
+
+
+@cache
+def _maker(parent: int) -> subprocess.Popen[str]:
+    """One process makes all of a parent's twins, since its imports cost more than a twin does.
+
+    It keeps torch out of the parent, and ends when the parent does.
+    """
+    if not (find_spec("torch") and find_spec("torchvision")):
+        raise missing_extra("reference", "Making this twin")
+    command = [sys.executable, "-P", "-m", __name__]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)

@@ -1,0 +1,53 @@
+"""What follows `twin:`: a model type, a hub id or a folder, and then any variants."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.checkpoints.twins.generic.table import Json
+from harness.core.cards import TWIN, split_twin
+from harness.core.download import SETTINGS, download_settings
+from harness.core.errors import UsageError
+
+RECORD = "twin.json"  # in a twin's folder: its source, its stand-ins and what its proof measured
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    model_type: str
+    folder: Path | None = None
+    variants: tuple[str, ...] = ()
+
+    def files(self) -> list[Path]:
+        """All but the weights and their index."""
+        found = (
+            {path for kind in SETTINGS for path in self.folder.glob(kind)} if self.folder else ()
+        )
+        return sorted(p for p in found if p.name != RECORD and not p.name.endswith(".index.json"))
+
+    def read(self, name: str) -> Json:
+        """A JSON file's settings; none if it is absent."""
+        if not (self.folder and (path := self.folder / name).is_file()):
+            return {}
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            raise UsageError(
+                f"Cannot read {path} as JSON settings ({error}). Restore it."
+            ) from error
+
+
+def find_source(name: str, revision: str | None = None) -> Source:
+    origin, variants = split_twin(name)
+    if "/" not in origin:
+        return Source(name, origin, None, variants)
+    is_folder = Path(origin).is_absolute()
+    folder = Path(origin) if is_folder else download_settings(origin, revision=revision)
+    model_type = Source(name, "", folder).read("config.json").get("model_type")
+    if not isinstance(model_type, str):
+        raise UsageError(
+            f"{origin} has no config.json with a model_type. After {TWIN} name a model type, "
+            "a hub id, or a folder that holds a model's config."
+        )
+    return Source(name, model_type, folder, variants)

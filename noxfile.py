@@ -12,6 +12,9 @@ nox.options.sessions = ["lint", "tests", "regress"]
 nox.options.reuse_venv = "yes"
 nox.options.default_venv_backend = "venv"
 
+# Packages are installed uncompiled, so with this set each process would compile torch anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 ROOT = Path(__file__).parent.resolve()
 PINS = ROOT / "constraints.txt"
 

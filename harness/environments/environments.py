@@ -22,6 +22,8 @@ from harness.environments import checkouts, installer
 from harness.environments.releases import find_release, releases
 
 _AS_OF = "as-of"  # a file in an environment, holding the date of its dependencies
+# An environment of ours is installed uncompiled, so it may always keep its bytecode.
+_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 _VERSIONS = """
 import importlib.metadata as metadata, json, platform, sys
 found = {"python": platform.python_version()}
@@ -186,7 +188,7 @@ def _built(
             installer.share_torch(python)
         # A checkout's process writes no bytecode, so write that of the slowest import now.
         warm = "from transformers import AutoProcessor, AutoTokenizer"
-        subprocess.run([python, "-c", warm], capture_output=True)
+        subprocess.run([python, "-c", warm], capture_output=True, env=os.environ | _BYTECODE)
 
     if not (cache_root() / installer.SECTION / f"{name}-{installer.PYTHON}").exists():
         as_of()  # before any folder is made for a mistyped release
@@ -199,7 +201,7 @@ def _built(
     ]
     if torch:
         notes.append("torch and torchvision were added, which the engine does not declare.")
-    return Environment(python, notes=tuple(notes))
+    return Environment(python, _BYTECODE, notes=tuple(notes))
 
 
 def _with_path(found: Environment, folder: Path) -> Environment:

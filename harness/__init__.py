@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from harness.api import load_run, run, to_frame
     from harness.cases.images import image
-    from harness.core.engine import EngineInfo, Setup, unsupported
+    from harness.core.engine import EngineInfo, Mode, Setup, unsupported
     from harness.core.errors import HarnessError, UsageError
     from harness.core.generation import Generation, Probe
     from harness.core.request import Request, prompt
@@ -24,6 +24,7 @@ __all__ = [
     "EngineInfo",
     "Generation",
     "HarnessError",
+    "Mode",
     "Plugin",
     "Probe",
     "Request",
@@ -47,7 +48,7 @@ __path__.append(f"{__path__[0]}/_forwarders")
 _HOMES = {
     "api": ("load_run", "run", "to_frame"),
     "cases.images": ("image",),
-    "core.engine": ("EngineInfo", "Setup", "unsupported"),
+    "core.engine": ("EngineInfo", "Mode", "Setup", "unsupported"),
     "core.errors": ("HarnessError", "UsageError"),
     "core.generation": ("Generation", "Probe"),
     "core.request": ("Request", "prompt"),

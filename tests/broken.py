@@ -213,6 +213,11 @@ BROKEN = {
     "chat/two-images": (with_parts(lambda parts: parts[-2:]), "first of two images is dropped"),
     "chat/image-order": (with_parts(lambda parts: sorted(parts, key=repr)), "makes no difference"),
     "chat/image-turn": (altering(images_last), "makes no difference"),
+    "chat/system-parts": (with_parts(lambda parts: parts[-1:]), "first text part of the system"),
+    "chat/question-parts": (with_parts(lambda parts: parts[:2]), "last text part of the question"),
+    "chat/reply-parts": (with_parts(lambda parts: parts[:1]), "last text part of the reply"),
+    "chat/part-order": (with_parts(lambda parts: sorted(parts, key=repr)), "makes no difference"),
+    "chat/image-place": (with_parts(lambda parts: sorted(parts, key=repr)), "place of the image"),
     "chat/revised": (
         spoiled_after(lambda p, r: len(p.messages) == len(r.messages)),
         "an edited history",
@@ -260,6 +265,10 @@ BROKEN = {
     "images/transparency": (
         seeing(lambda _, image: crc32(opened(image).convert("RGB").tobytes())),
         "Alpha is dropped",
+    ),
+    "images/file-size": (
+        reading(lambda r, tokens: tokens + ["x"] * (len(r.images[0].read()) // 50)),
+        "bytes reach the prompt",
     ),
     "images/odd-sizes": (
         seeing(lambda _, image: image.width < 64 and raise_(fail("crashed", "bad shape"))),

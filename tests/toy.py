@@ -1,26 +1,38 @@
 """A correct engine that needs no model. Tests break one step of it at a time."""
 
 import hashlib
+import json
 import math
 import random
 from collections import Counter
 from functools import cache
 from itertools import accumulate
 
+from pydantic import ValidationError
+
 from harness.cases.images import open_upright
+from harness.checkpoints.twins import SCRIPT_IDS
+from harness.checkpoints.weights import checkpoint
 from harness.core.cards import Card
-from harness.core.engine import EngineInfo, RequestError, Setup
+from harness.core.engine import EngineInfo, Mode, RequestError, Setup
 from harness.core.errors import UsageError
 from harness.core.generation import Candidate, Failure, Generation, Probe, Step
-from harness.core.request import prompt
+from harness.core.request import Sampling, prompt
 from harness.engines.base import Engine
 from harness.engines.driver import Driver
+from harness.engines.mlx_vlm.modes import API, SERVER
 from harness.scenarios import find_scenarios
 from harness.scenarios.inputs import code_image
 from harness.scenarios.scenario import Subject, make_check
 
 WORDS = [f" {a}{b}" for a in "bdfgk" for b in ("ar", "el", "ix", "on")] + [" é", " 雨"]
 IMAGE_TOKENS = 16
+DEFAULTS = {"defaults": {"temperature": 0.5}, "generation-config": {"temperature": 1.5, "top_k": 4}}
+MODES = {
+    name: Mode(options={"way": name}, defaults=DEFAULTS.get(name, {}))
+    for name in (*API, *SERVER, "batch", "image-path", "chat-route")
+    if name != "prefill"
+}
 
 
 @cache
@@ -40,11 +52,13 @@ class Toy(Engine):
         features=("stream", "overlap", "logprobs", "prefill_step"),
         precision="float32",
         prefill_step=256,
+        modes=MODES,
     )
 
     def __init__(self, setup=None):
         self.calls = 0
         self.previous = None
+        self.card, self.way = setup and setup.card, setup and setup.options.get("way")
 
     def close(self):
         pass
@@ -89,8 +103,33 @@ class Toy(Engine):
         weights = [weight * (weight >= max(least, sampling.min_p)) for weight in weights]
         return rng.choices(range(len(WORDS)), weights)[0]
 
+    def sampling(self, request):
+        usual = Sampling().model_dump() | DEFAULTS.get(self.way, {})
+        values = {name: usual[name] if v is None else v for name, v in request.overrides.items()}
+        try:
+            return request.sampling.replace(**values)
+        except ValidationError:
+            raise fail("refused", "an invalid value") from None
+
+    def recite(self, script, request):
+        limit = request.sampling.max_tokens
+        ids = json.loads((checkpoint(self.card) / SCRIPT_IDS).read_text())[:limit]
+        text = whole = script.text(limit)
+        for stop in request.sampling.stop:
+            text = text[: whole.find(stop) if stop in whole else None]
+        return Generation(
+            text=text,
+            finish_reason="length" if text == whole and limit <= len(script.pieces) else "stop",
+            completion_tokens=len(ids),
+            token_ids=ids,
+            chunks=tuple(text) if request.stream else None,
+        )
+
     def answer(self, request):
-        sampling, tokens = request.sampling, self.read(request)
+        if self.card and self.card.script:
+            return self.recite(self.card.script, request)
+        sampling, tokens = self.sampling(request), self.read(request)
+        hits = self.calls - 1 if "cache" in str(self.way) else None
         context = hashlib.sha256(repr(tokens).encode()).hexdigest()
         rng, ids, steps = random.Random(sampling.seed), [], []
         for _ in range(min(sampling.max_tokens, request.cancel_after or math.inf)):
@@ -98,7 +137,7 @@ class Toy(Engine):
             ids.append(self.choose(logits, ids, sampling, rng))
             if request.logprobs:
                 ranked = [
-                    Candidate(text=w, logprob=x - 9) for w, x in zip(WORDS, logits, strict=True)
+                    Candidate(text=w, logprob=x - 7.5) for w, x in zip(WORDS, logits, strict=True)
                 ]
                 top = sorted(ranked, key=lambda candidate: -candidate.logprob)[: request.logprobs]
                 steps.append(Step(chosen=ranked[ids[-1]], top=top))
@@ -110,6 +149,8 @@ class Toy(Engine):
             finish_reason="length" if text == whole else "stop",
             prompt_tokens=len(tokens),
             completion_tokens=len(ids),
+            cached_tokens=hits,
+            cached_images=hits,
             chunks=tuple(text) if request.stream else None,
             steps=steps or None,
         )
@@ -131,7 +172,8 @@ def slow(driver):
 
 def subject_of(engine, *, thorough=True):
     setup = Setup(engine="toy", card=Card(name="toy", served="toy"))
-    subject = Subject(slow(Driver(setup, starter=engine)), thorough=thorough)
+    reference = Driver(setup.replace(engine="healthy toy", role="reference"), starter=Toy)
+    subject = Subject(slow(Driver(setup, starter=engine)), reference, thorough=thorough)
     if not thorough:
         subject.driver.fresh(prompt(code_image(subject, "A"), setup.card.prompt, max_tokens=24))
     return subject

@@ -7,6 +7,8 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from pydantic import ValidationError
+
 from harness.core.engine import RequestError
 from harness.core.generation import Probe
 from harness.core.request import Image, Message, Request, Sampling
@@ -129,6 +131,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(404, "{}")
         try:
             reasoning, answer, usage = self.server.answer(body)
+        except ValidationError as error:
+            return self.reply(400, json.dumps({"error": str(error)}))
         except RequestError as error:
             status = {"refused": 400, "unreachable": 502}.get(error.failure.kind, 500)
             return self.reply(status, json.dumps({"error": str(error)}))

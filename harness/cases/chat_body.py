@@ -12,17 +12,17 @@ from harness.cases.chat_messages import ImageAccess, read_messages
 from harness.cases.routes import as_chat
 from harness.core.errors import UsageError, nearest
 from harness.core.request import Request, Sampling
+from harness.core.routes import ROUTES
 
 DEFAULT_MAX_TOKENS = 1024
 MAX_TOP_LOGPROBS = 20
 
 _OTHER_NAMES = {
+    **{theirs: ours for route in ROUTES.values() for ours, theirs in route.names.items()},
     "max_completion_tokens": "max_tokens",
     "max_new_tokens": "max_tokens",
-    "max_output_tokens": "max_tokens",
     "n_predict": "max_tokens",
     "num_predict": "max_tokens",
-    "stop_sequences": "stop",
     "repeat_penalty": "repetition_penalty",
     "repetition_context_size": "penalty_window",
     "repeat_last_n": "penalty_window",

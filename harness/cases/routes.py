@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from harness.core.errors import UsageError
+from harness.core.routes import ROUTES, to_chat
 
 Json = dict[str, Any]
 _RAW = (
@@ -23,9 +24,7 @@ def as_chat(body: Json, url: str = "") -> Json:
 
 def _messages(body: Json, _: str) -> Json:
     """Anthropic's Messages keep the system prompt beside the turns, as other clients do too."""
-    if isinstance(body["messages"], list):
-        body["messages"] = _system(body.pop("system", None)) + body["messages"]
-    return body
+    return to_chat(body, ROUTES["messages"]) if isinstance(body["messages"], list) else body
 
 
 def _responses(body: Json, _: str) -> Json:
@@ -36,8 +35,7 @@ def _responses(body: Json, _: str) -> Json:
     is_turns = isinstance(items, list) and any(isinstance(i, dict) and "role" in i for i in items)
     turns = items if is_turns else [{"role": "user", "content": items}]
     spoken = [t for t in turns if not (isinstance(t, dict) and t.get("type") == "reasoning")]
-    body["messages"] = _system(body.pop("instructions", None)) + spoken
-    return body
+    return to_chat(body | {"input": spoken}, ROUTES["responses"])
 
 
 def _prompt(body: Json, url: str) -> Json:
@@ -48,12 +46,7 @@ def _prompt(body: Json, url: str) -> Json:
     if body.get("context"):
         raise UsageError("context holds earlier turns as tokens. Write them as messages.")
     turn = {"role": "user", "content": body.pop("prompt"), "images": body.pop("images", None)}
-    body["messages"] = [*_system(body.pop("system", None)), turn]
-    return body
-
-
-def _system(content: object) -> list[Json]:
-    return [{"role": "system", "content": content}] if content else []
+    return _messages(body | {"messages": [turn]}, url)
 
 
 # By the field that tells each route's body from the others.

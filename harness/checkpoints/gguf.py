@@ -16,13 +16,15 @@ from harness.core.files import cached
 from harness.core.record import digest
 from harness.core.text import first_line
 
-PRECISIONS = ("f16", "f32", "q8_0", "q4_k_m")
+# "A+B" is quantised to A and then to B, so that "q8_0+f16" has the dequantised weights.
+PRECISIONS = ("f16", "f32", "bf16", "q8_0", "q4_k_m", "q8_0+f16", "q4_k_m+f16", "f16+f16")
 _FAMILIES = ("idefics3", "smolvlm", "llava")
 _QUANTISE = """
 import ctypes, sys, llama_cpp
 source, target, kind = sys.argv[1:]
 settings = llama_cpp.llama_model_quantize_default_params()
 settings.ftype = getattr(llama_cpp, "LLAMA_FTYPE_MOSTLY_" + kind)
+settings.allow_requantize = True
 llama_cpp.llama_backend_init()
 sys.exit(llama_cpp.llama_model_quantize(source.encode(), target.encode(), ctypes.byref(settings)))
 """
@@ -67,7 +69,8 @@ def gguf_files(card: Card, precision: str = "f16", *, python: Path | None = None
     unquantised = "f32" if precision == "f32" else "f16"
     model, mmproj = _exported(card, unquantised)
     if precision != unquantised:
-        model = _quantised(model, precision, python)
+        for step in precision.split("+"):
+            model = _quantised(model, step, python)
     return GgufFiles(model, mmproj)
 
 

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from harness.checkpoints.twins import Layout, twin
 from harness.checkpoints.twins.generic import generic_twin
@@ -14,6 +15,7 @@ from harness.core.record import digest
 
 PREPROCESSOR = "preprocessor_config.json"
 PROCESSOR = "processor_config.json"  # transformers 5 nests the image settings in this one
+GENERATION = "generation_config.json"
 
 
 def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
@@ -24,7 +26,7 @@ def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
     if card.twin and card.twin.startswith(TWIN):
         folder = generic_twin(card.twin, seed=card.seed, revision=card.revision)
     elif card.twin:
-        folder = twin(card.twin, seed=card.seed, layout=layout)
+        folder = twin(card.twin, seed=card.seed, layout=layout, script=card.script)
     elif card.weights is None:
         raise UsageError(
             f"The model {card.name!r} has no weights that this engine can load. "
@@ -36,7 +38,12 @@ def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
         folder = download(card.weights, revision=card.revision, code=card.trust_remote_code)
     if not (folder / "config.json").is_file():
         raise UsageError(f"{folder} has no config.json. Name the folder that holds the model.")
-    return _with_longest_edge(folder, card) if card.longest_edge else folder
+    edited = _longest_edge_files(folder, card) if card.longest_edge else {}
+    if card.generation is not None:
+        own = _read(folder / GENERATION) if (folder / GENERATION).is_file() else {}
+        tokens = {key: value for key, value in own.items() if key.endswith("token_id")}
+        edited[GENERATION] = json.dumps(tokens | card.generation)
+    return _linked(folder, edited) if edited else folder
 
 
 def architecture(card: Card) -> str | None:
@@ -52,16 +59,20 @@ def architecture(card: Card) -> str | None:
         return None
 
 
-def _with_longest_edge(folder: Path, card: Card) -> Path:
-    """A folder of links to `folder`, but for the files that give the longest edge."""
+def _read(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UsageError(f"{path} is not JSON ({error}). Restore it.") from error
+
+
+def _longest_edge_files(folder: Path, card: Card) -> dict[str, str]:
+    """The new text of each file that gives another longest edge than the card."""
     edited, found = {}, False
     for name in (PREPROCESSOR, PROCESSOR):
         if not (folder / name).is_file():
             continue
-        try:
-            settings = json.loads((folder / name).read_bytes())
-        except ValueError as error:
-            raise UsageError(f"{folder / name} is not JSON ({error}). Restore it.") from error
+        settings = _read(folder / name)
         size = settings.get("image_processor", settings).get("size")
         # Qwen-VL and GLM use the same key, beside `shortest_edge`, for a number of pixels.
         if isinstance(size, dict) and set(size) == {"longest_edge"}:
@@ -74,16 +85,18 @@ def _with_longest_edge(folder: Path, card: Card) -> Path:
             f"longest_edge = {card.longest_edge} does not apply to {card.name}, whose processor "
             "does not size images by their longest edge. Remove it."
         )
-    if not edited:
-        return folder
+    return edited
+
+
+def _linked(folder: Path, edited: dict[str, str]) -> Path:
+    """A folder of links to the files of `folder`, but for the edited ones."""
     files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
 
     def link(target: Path) -> None:
         for path in files:
-            if path.name in edited:
-                (target / path.name).write_text(edited[path.name])
-            else:
+            if path.name not in edited:
                 (target / path.name).symlink_to(path)
+        for name, text in edited.items():
+            (target / name).write_text(text)
 
-    key = digest((files, edited))
-    return cached("checkpoints", f"edge{card.longest_edge}-{key}", link)
+    return cached("checkpoints", f"edited-{digest((files, edited))}", link)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from string import Template
 from typing import Literal, NamedTuple
 
-from harness.claims import contract, reading, sameness, values  # noqa: F401
+from harness.claims import contract, modes, reading, sameness, scripts, values  # noqa: F401
 from harness.claims.loops import detect_loop
 from harness.claims.rule import RULES, Json, said
 from harness.claims.text import first_line, sentence
@@ -16,6 +16,10 @@ Judged = Literal["pass", "fail", "error", "skip"]
 # The fields of a claim that point at one outcome, and at several.
 ONE = ("other", "margin", "of")
 SEVERAL = ("controls", "repeats", "tries")
+_MUST_ANSWER = (
+    *("answers", "same_text", "survives", "refuses"),
+    *("same_distribution", "says_script", "thinks_script"),
+)
 _WORST_FIRST = ("fail", "error", "skip", "pass")
 _UNANSWERED: dict[str, tuple[Judged, str]] = {
     "crashed": ("fail", "crashed"),
@@ -79,7 +83,7 @@ def _unanswered(claim: Json, outcome: Json, *, is_subject: bool) -> Verdict:
     survived = outcome.get("alive") and kind in ("refused", "crashed", "malformed")
     if claim["kind"] in ("survives", "refuses") and survived:
         return Verdict("pass", sentence(f"{outcome['label']} gets an error: {message}"), claim)
-    must_answer = claim["kind"] in ("answers", "same_text", "survives", "refuses")
+    must_answer = claim["kind"] in _MUST_ANSWER
     if kind == "refused" and is_subject and must_answer and not claim.get("may_refuse"):
         status = "fail"
     reason = f"{outcome['label']} {verb}: {message}"

@@ -25,7 +25,10 @@ _UNRELATED = 0.35  # answers further apart than this are never taken for one ans
 
 @rule("same_text")
 def same_text(claim: Json) -> Ruling:
-    """With `until`, the answer is the other one cut just before that stop string."""
+    """With `until`, the answer is the other one cut just before that stop string.
+
+    With `within`, the other one need only be a part of it.
+    """
     one, other, stop = claim["of"], claim["other"], claim.get("until")
     # A stream, a stop string and another route may each trim an answer.
     inexact = stop or claim.get("trimmed") or bool(one.get("chunks")) != bool(other.get("chunks"))
@@ -42,7 +45,7 @@ def same_text(claim: Json) -> Ruling:
         controls = [wanted, *(read(outcome, cut=True) for outcome in claim["controls"])]
         repeats = [read(outcome) for outcome in claim["repeats"]]
         return _within_variation(controls, repeats) or failure._replace(severity=None)
-    if got == wanted:
+    if got == wanted or (claim.get("within") and wanted and wanted in got):
         return Ruling(True)
     lead = lead_at_parting(claim["margin"], got) if "margin" in claim else None
     if lead is not None and lead <= claim["tie"]:

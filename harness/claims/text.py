@@ -21,7 +21,7 @@ _INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")  # soft hyphens and zero-w
 # Some templates open the tag in the prompt, and the token limit may come before it is closed.
 _THINKING = re.compile(r"\A(?:.*?</think>\s*|\s*<think>.*)", re.DOTALL)
 # A sentence may also start with the name of a field or an engine, which keeps its spelling.
-_ORDINARY_OPENING = re.compile(r"(an?|the|one|another|request|page|image|chunks|end) ")
+_ORDINARY_OPENING = re.compile(r"(an?|the|one|member|another|request|page|image|chunks|end) ")
 
 
 def normalise(text: str, *, keep_case: bool = False) -> str:

@@ -8,6 +8,7 @@ from typer import Exit, Option
 from harness.cli import options
 from harness.cli.running import run_plan
 from harness.core.cards import DEFAULT_MODEL
+from harness.hunt.scripts import script_scenario
 from harness.hunt.search import Budget, hunt_scenario
 from harness.report.terminal import Screen
 from harness.reproduce.record import REPRODUCTION_FOLDER, Reproduction
@@ -31,10 +32,15 @@ def hunt(
     mmproj: options.Mmproj = None,
     engine_option: options.EngineOptions = None,
     time_limit: options.TimeLimit = None,
+    scripts: Annotated[
+        bool, Option("--scripts", help="Hunt for a text that the engine garbles, not a history.")
+    ] = False,
 ) -> None:
     setup = options.make_setup(engine, model, mmproj, engine_option, time_limit)
     out = out or DEFAULT_OUT
-    scenario = hunt_scenario(Budget(budget, histories), options.note)
+    scenario = (script_scenario if scripts else hunt_scenario)(
+        Budget(budget, histories), options.note
+    )
     run = run_plan(Plan.of(Target(setup), [scenario], Choices(seed=seed)), out)
     [check], folder = run.checks, out / REPRODUCTION_FOLDER
     if check.status == "fail":

@@ -4,12 +4,13 @@ import os
 import re
 from pathlib import Path
 
-from pydantic import Field, field_validator
+from pydantic import Field, JsonValue, field_validator
 
 from harness.core.errors import UsageError, unknown_name
 from harness.core.files import bundled
 from harness.core.record import Record
 from harness.core.request import Request
+from harness.core.script import Script
 from harness.core.stored import read_toml
 
 DEFAULT_MODEL = "smolvlm-500m"
@@ -34,6 +35,8 @@ class Card(Record):
     revision: str | None = None
     twin: str | None = None  # random weights in place of `weights`: a recipe, or twin:SOURCE
     seed: int = 0  # of the twin's weights
+    script: Script | None = None  # what the twin says, in place of noise
+    generation: dict[str, JsonValue] | None = None  # the sampling in its generation_config.json
     served: str | None = None  # the name that a server knows it by
     trust_remote_code: bool = False
     prompt: str = "Transcribe all the text in this image."
@@ -54,7 +57,10 @@ class Card(Record):
         return patterns
 
     def for_request(self, request: Request) -> "Card":
-        """With the image size that the request asks for."""
+        """The model that answers the request: this one at its image size, or its scripted twin."""
+        if script := request.script:
+            twin = "tiny-llava" if script.tokenizer == "sentencepiece" else "tiny-idefics3"
+            return find_card(twin).replace(script=script)
         return self.replace(longest_edge=request.longest_edge) if request.longest_edge else self
 
     def stripped(self, answer: str) -> str:

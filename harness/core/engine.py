@@ -8,6 +8,7 @@ from harness.core.cards import Card
 from harness.core.errors import HarnessError, UnavailableError
 from harness.core.generation import Failure, Observable
 from harness.core.record import Record
+from harness.core.request import Request
 
 Feature = Literal[
     "stream",  # also implies that a stream can be abandoned
@@ -35,6 +36,17 @@ def split_engine(engine: str) -> tuple[str, str | None]:
     return (engine, None) if engine.startswith(_SERVERS) else (name, version or None)
 
 
+class Mode(Record):
+    """How an engine is switched to another way of use. `scenarios/modes/ways.py` has the names."""
+
+    options: dict[str, JsonValue] = {}  # over the user's own
+    generation: dict[str, JsonValue] | None = None  # for the card's field of that name
+    defaults: dict[str, JsonValue] = {}  # the sampling values that fields get when left out
+    noise: str | None = None  # the precision that it computes in, if that is coarser than usual
+    counts_drafts: bool = False  # so that an answer with no drafted token was not speculated
+    lacking: str = ""  # matches the error or the log of a release or a model without this mode
+
+
 class Setup(Record):
     """Everything needed to start one engine process."""
 
@@ -44,6 +56,13 @@ class Setup(Record):
     role: Literal["subject", "reference"] = "subject"  # how it is judged; see also `exact`
     time_limit: float = 600.0  # seconds for a start, and for each request
     pins: dict[str, str] = {}  # dependencies held at these versions in the engine's environment
+
+    def for_request(self, request: Request, modes: dict[str, Mode]) -> "Setup":
+        """How to start the process that takes this request."""
+        card, mode = self.card.for_request(request), modes.get(request.mode or "", Mode())
+        if mode.generation is not None:
+            card = card.replace(generation=mode.generation)
+        return self.replace(card=card, options=self.options | mode.options)
 
     @property
     def is_server(self) -> bool:
@@ -95,6 +114,7 @@ class EngineInfo(Record):
     versions: dict[str, str] = {}
     notes: tuple[str, ...] = ()  # how it is driven, and anything that the harness changed
     wire: Wire | None = None
+    modes: dict[str, Mode] = {}
 
     def moved_to(self, other: "EngineInfo") -> str | None:
         """The first library whose version is another there, in words."""
@@ -116,6 +136,10 @@ class StartRefusedError(StartError):
     """The engine rejects its options or its model, which the user can put right."""
 
     exit_status = 2
+
+
+class LoadCrashedError(StartError):
+    """The engine is installed and runs, and crashed while it loaded the model."""
 
 
 class UnsupportedModelError(StartError):

@@ -63,6 +63,8 @@ class Generation(Record):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     cached_tokens: int | None = None
+    cached_images: int | None = None  # the hits of a cache of vision features
+    drafted_tokens: int | None = None  # what speculative decoding proposed
     token_ids: tuple[int, ...] | None = None  # ends with the end-of-sequence id if that was seen
     chunks: tuple[str, ...] | None = None  # of a streamed answer
     steps: tuple[Step, ...] | None = None  # when logprobs were asked for

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, model_validator
+from pydantic import Field, JsonValue, ValidationInfo, model_validator
 
 from harness.core.errors import UnavailableError
 from harness.core.record import Record
+from harness.core.script import Script
 
 DEFAULT_PENALTY_WINDOW = 64
 MAX_OUTPUT_TOKENS = 131_072
@@ -108,6 +109,10 @@ class Request(Record):
     logprobs: int = Field(default=0, ge=0, examples=[2])  # the likeliest tokens to report a step
     longest_edge: int | None = Field(default=None, ge=1)  # overrides the card's
     prefill_step: int | None = Field(default=None, ge=1, examples=[16])
+    mode: str | None = None  # another way of using the engine: a key of `EngineInfo.modes`
+    script: Script | None = None  # ask a twin that says this, in place of the model
+    # Sampling values that go as they are, valid or not. None leaves a field out.
+    overrides: dict[str, JsonValue] = {}
 
     @property
     def images(self) -> tuple[Image, ...]:

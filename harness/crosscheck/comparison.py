@@ -36,8 +36,9 @@ STAGES = (
     *("prompt", "token ids", "image tokens", "pixels", "vision features"),
     *("first logits", "decoding", "sampler", "stopping", "detokenising"),
 )
-# Shorter than any prompt with an image, so that every comparison crosses a chunk's end.
+# Shorter than any prompt with an image, so that a comparison in chunks crosses a chunk's end.
 PREFILL_STEP = 32
+_SAME_INPUT_KL = FLOOR.kl / 100
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,9 @@ class UnusableError(Exception):
     """The reference gives nothing to compare with."""
 
 
-def compare(subject: Side, reference: Side, request: Request, card: Card) -> Comparison:
+def compare(
+    subject: Side, reference: Side, request: Request, card: Card, *, in_chunks: bool = True
+) -> Comparison:
     """The subject decodes greedily by its usual path, and the reference scores those tokens.
 
     A request that the subject does not answer raises `NoAnswerError`.
@@ -61,7 +64,10 @@ def compare(subject: Side, reference: Side, request: Request, card: Card) -> Com
         messages=request.messages,
         sampling=Sampling(max_tokens=request.sampling.max_tokens),
         longest_edge=request.longest_edge,
-        prefill_step=PREFILL_STEP if "prefill_step" in subject.info.features else None,
+        mode=request.mode,
+        prefill_step=PREFILL_STEP
+        if in_chunks and "prefill_step" in subject.info.features
+        else None,
     )
     ours = subject.answer(greedy, f"{subject.name}'s answer", get_args(Observable))
     if ours.failure:
@@ -74,6 +80,8 @@ def compare(subject: Side, reference: Side, request: Request, card: Card) -> Com
     except NoAnswerError as error:
         failure = error.exchange.failure
         if failure is None or error.exchange.process == ours.process:
+            raise
+        if failure.kind == "unsupported" and not request.images:  # some models need an image
             raise
         why, log = first_line(failure.message), failure.log
     conclusion: Conclusion = "the reference is unusable"
@@ -120,6 +128,10 @@ class _Walk:
             self.ours, self.theirs, self.names, self.tokens, limit, cache(counts_tokens)
         )
         self.outcomes = compare_inputs(inputs)
+        kl = self.steps.kl if self.steps else None
+        if self.card.twin and kl is not None and kl.max() < _SAME_INPUT_KL:
+            # A twin responds to every token, so these differ only in how the engine shows them.
+            self.outcomes |= {s: (False, None) for s in STAGES[:3] if self.outcomes[s][1]}
         if not self._differences():
             self._logits()
         explained = self._differences()[:1]

@@ -10,7 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import PurePath
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -191,7 +191,9 @@ class _Search:
 
 
 def _at(place: Json, since: int) -> Culprit:
-    file = "/".join(PurePath(place["file"]).parts[-place["depth"] :])
+    path = Path(place["file"])
+    packages = [folder for folder in path.parents if (folder / "__init__.py").is_file()]
+    file = "/".join(path.parts[len((packages or [path.parent])[-1].parts) - 1 :])
     return Culprit(place["module"], place["function"], file, (since, place["line"]))
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Literal
 
 from pydantic import ValidationError
 
@@ -22,6 +23,7 @@ class Engine(ABC):
     """One process or server with its model loaded."""
 
     info: EngineInfo
+    failure: Failure | None = None  # the outcome of every request, if it could not start
 
     @abstractmethod
     def generate(self, request: Request, probe: Probe) -> Generation:
@@ -37,6 +39,10 @@ class Engine(ABC):
     def memory(self) -> int | None:
         """Resident bytes, where the process is ours to look at."""
         return None
+
+    def log(self) -> str:
+        """The end of its output."""
+        return ""
 
     def attempt(self, request: Request, probe: Probe) -> Outcome:
         try:
@@ -59,6 +65,26 @@ class Engine(ABC):
         return None
 
 
+class Unstarted(Engine):
+    """Stands for an engine that did not start in the mode that a request asks for."""
+
+    failure: Failure
+
+    def __init__(
+        self, info: EngineInfo, kind: Literal["unsupported", "crashed"], why: str, log: str = ""
+    ) -> None:
+        self.info, self.failure = info, Failure(kind=kind, message=why, log=log)
+
+    def generate(self, request: Request, probe: Probe) -> Generation:
+        raise RequestError(self.failure)
+
+    def alive(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        """Nothing runs."""
+
+
 class PlainEngine(Engine):
     """An engine behind a worker or the HTTP client, which speak the protocol's plain data."""
 
@@ -79,7 +105,10 @@ class PlainEngine(Engine):
         )
 
     def plain(self, request: Request, *, with_defaults: bool = True) -> Json:
-        dumped = request.model_dump(mode="json", exclude_defaults=not with_defaults)
+        settled = {"mode", "script"}  # by how the process was started
+        dumped = request.model_dump(
+            mode="json", exclude=settled, exclude_defaults=not with_defaults
+        )
         for message, fields in zip(request.messages, dumped["messages"], strict=True):
             for part, part_fields in zip(message.parts, fields["parts"], strict=True):
                 if isinstance(part, Image):

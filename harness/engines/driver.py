@@ -1,15 +1,16 @@
 """Sends requests to an engine and records each one, with no retry, reset or cache of its own."""
 
 import itertools
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Self
 
 from harness.core.engine import EngineInfo, Feature, Setup
-from harness.core.errors import UnavailableError
+from harness.core.errors import UnavailableError, UsageError
 from harness.core.generation import Exchange, Failure, Probe
 from harness.core.request import Request
-from harness.engines.base import Engine, Outcome, StartError
+from harness.engines.base import Engine, Outcome, StartError, StartRefusedError, Unstarted
 from harness.engines.registry import start_engine
 
 _NO_PROBE = Probe()
@@ -23,7 +24,7 @@ class History:
         self.exchanges: list[Exchange] = []
         self._driver = driver
         self._engine: Engine | None = None
-        self._edge: int | None = None
+        self._started_for: object = None
         self._number = next(_process_numbers)
 
     def __enter__(self) -> Self:
@@ -55,9 +56,9 @@ class History:
         return self._send(requests, [""] * len(requests), lambda e: e.sweep(requests))
 
     def can_take(self, request: Request) -> bool:
-        """Whether the process still runs, and was started for this request's image size."""
+        """Whether the process still runs, and was started for this request's model and mode."""
         engine = self._engine
-        return engine is None or (engine.alive() and self._edge == self._driver.edge(request))
+        return engine is None or (engine.alive() and self._started_for == self._driver.key(request))
 
     def close(self) -> None:
         if self._engine:
@@ -72,21 +73,22 @@ class History:
         *,
         overlapped: bool = False,
     ) -> list[Exchange]:
+        driver = self._driver
         if self._engine is None:
-            self._edge = self._driver.edge(requests[0])
-            self._engine = self._driver.start(self._edge)
+            self._started_for = driver.key(requests[0])
+            self._engine = driver.start_for(requests[0])
         engine = self._engine
-        if any(self._driver.edge(request) != self._edge for request in requests):
-            raise ValueError("The longest edge is fixed when a history's process starts")
+        if any(driver.key(request) != self._started_for for request in requests):
+            raise ValueError("The image size, mode and script are fixed when a process starts")
         began = time.perf_counter()
-        lacking = _lacking(engine.info, requests, overlapped)
+        lacking = engine.failure or _lacking(engine.info, requests, overlapped)
         outcomes = [lacking] * len(requests) if lacking else call(engine)
         seconds = (time.perf_counter() - began) / len(requests)
         exchanges = [
             Exchange(
                 request=request,
                 generation=None if isinstance(outcome, Failure) else outcome,
-                failure=_marked(outcome, engine) if isinstance(outcome, Failure) else None,
+                failure=self._marked(outcome, request) if isinstance(outcome, Failure) else None,
                 label=label,
                 engine=self._driver.setup.engine,
                 process=self._number if engine.info.restartable else 0,
@@ -103,6 +105,11 @@ class History:
             self.exchanges.append(exchange.without_trace())
             self._driver.record(exchange)
         return exchanges
+
+    def _marked(self, failure: Failure, request: Request) -> Failure:
+        if self._driver.lacks_mode(request, failure.message):
+            failure = failure.replace(kind="unsupported")
+        return failure if self._engine and self._engine.alive() else failure.replace(fatal=True)
 
 
 class Driver:
@@ -122,7 +129,7 @@ class Driver:
         self._starter = starter
         self._on_exchange = on_exchange
         self._fresh: dict[str, Exchange] = {}
-        self._failed_starts: dict[int | None, StartError] = {}
+        self._failed_starts: dict[str, StartError] = {}
         self._unused: Engine | None = None  # started for its info, and asked nothing yet
         self._shared: History | None = None
 
@@ -135,8 +142,8 @@ class Driver:
     @property
     def info(self) -> EngineInfo:
         if self.known_info is None:
-            self._unused = self.start(self.setup.card.longest_edge)
-            return self._unused.info
+            self._unused = self._start(self.setup)
+            self.known_info = self._unused.info
         return self.known_info
 
     def history(self) -> History:
@@ -174,23 +181,54 @@ class Driver:
     def edge(self, request: Request) -> int | None:
         return request.longest_edge or self.setup.card.longest_edge
 
-    def start(self, edge: int | None) -> Engine:
-        if self._unused and edge == self.setup.card.longest_edge:
+    def key(self, request: Request) -> object:
+        """Equal for requests that one process can take."""
+        return self.edge(request), request.mode, request.script
+
+    def start_for(self, request: Request) -> Engine:
+        if not (request.mode or request.script):
+            engine = self._start(self.setup.for_request(request, {}))
+            self.known_info = self.known_info or engine.info
+            return engine
+        info = self.info
+        if request.mode and request.mode not in info.modes:
+            return Unstarted(info, "unsupported", f"The engine has no mode {request.mode!r}")
+        if request.script and not info.restartable:
+            return Unstarted(info, "unsupported", "A running server cannot load a scripted twin")
+        # The plain way has started, so a start that fails now is this request's outcome.
+        try:
+            engine = self._start(self.setup.for_request(request, info.modes))
+        except (StartError, UsageError) as error:
+            log = getattr(error, "log", "")
+            is_refusal = error.exit_status == StartRefusedError.exit_status
+            if is_refusal or request.script or self.lacks_mode(request, f"{error}\n{log}"):
+                return Unstarted(info, "unsupported", str(error), log)
+            return Unstarted(info, "crashed", str(error), log)
+        if said := self.lacks_mode(request, engine.log()):
+            engine.close()
+            return Unstarted(info, "unsupported", said)
+        return engine
+
+    def lacks_mode(self, request: Request, output: str) -> str | None:
+        """The line in which the engine says that it does not have the request's mode."""
+        mode = self.info.modes.get(request.mode) if request.mode else None
+        found = re.search(f".*(?:{mode.lacking}).*", output) if mode and mode.lacking else None
+        return found[0] if found else None
+
+    def _start(self, setup: Setup) -> Engine:
+        if self._unused and setup == self.setup:
             engine, self._unused = self._unused, None
             return engine
-        if edge in self._failed_starts:
-            raise self._failed_starts[edge]
+        if (key := setup.fingerprint()) in self._failed_starts:
+            raise self._failed_starts[key]
         began = time.perf_counter()
         try:
-            card = self.setup.card.replace(longest_edge=edge)
-            engine = self._starter(self.setup.replace(card=card))
+            return self._starter(setup)
         except UnavailableError as error:
             failed = error if isinstance(error, StartError) else StartError(str(error))
-            raise self._failed_starts.setdefault(edge, failed) from None
+            raise self._failed_starts.setdefault(key, failed) from None
         finally:
             self.seconds += time.perf_counter() - began
-        self.known_info = self.known_info or engine.info
-        return engine
 
     def share_fresh(self, exchange: Exchange) -> None:
         self._fresh.setdefault(exchange.request.fingerprint(), exchange)
@@ -199,10 +237,6 @@ class Driver:
         self.seconds += exchange.seconds
         self.log.append(exchange.without_trace())
         self._on_exchange(exchange)
-
-
-def _marked(failure: Failure, engine: Engine) -> Failure:
-    return failure if engine.alive() else failure.replace(fatal=True)
 
 
 def _lacking(info: EngineInfo, requests: Sequence[Request], overlapped: bool) -> Failure | None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from harness.core.engine import Mode
 from harness.core.request import MAX_OUTPUT_TOKENS
 from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, Pages
 
@@ -28,6 +29,7 @@ DIALECTS = [
         route="/api/chat",
         pages={"/api/version": "version", "/api/tags": "models"},
         has_schema=False,
+        modes={"chat-route": Mode(options={"route": "chat"})},
         describe=_describe,
     )
 ]

@@ -16,6 +16,8 @@ import psutil
 
 from harness.core.engine import StartError
 from harness.engines.workers import launcher
+from harness.engines.workers.protocol import encode
+from harness.environments.environments import Environment
 
 LOG_TAIL_BYTES = 4000
 # Each idle launcher holds an engine's imports in memory, and a bisect visits many engines.
@@ -110,6 +112,17 @@ class Process:
         while (byte := self._keeper.recv(1)) not in (b"\n", b""):
             digits += byte
         return int(digits)
+
+
+def run_in(found: Environment, arguments: list[str], time_limit: float) -> Process:
+    """`python -m MODULE` is forked from a process that has already done the slow imports."""
+    if not (found.preload and arguments[:2] == [str(found.python), "-m"]):
+        return Process(Launch(command=tuple(arguments), env=found.env), time_limit)
+    worker = "harness.engines.workers.module_server:Worker"
+    process = Process(Launch((), worker, found.python, found.preload, found.env), time_limit)
+    with contextlib.suppress(OSError):  # if it has died already, its log says why
+        process.channel.sendall(encode({"op": "start", "setup": {"arguments": arguments[2:]}}))
+    return process
 
 
 _launchers: dict[object, tuple[subprocess.Popen[bytes], socket.socket]] = {}

@@ -11,6 +11,7 @@ from harness.core.check import Check
 from harness.core.engine import Setup, UnsupportedModelError, split_engine
 from harness.core.errors import UnavailableError, UsageError, missing_extra, unknown_name
 from harness.engines.base import Engine
+from harness.engines.conversions import converted
 from harness.engines.http import command
 from harness.engines.http.credentials import refuse_credentials
 from harness.engines.http.engine import connect
@@ -59,15 +60,19 @@ def start_engine(setup: Setup) -> Engine:
     if setup.is_url:
         return connect(setup)
     try:
-        recipe = find_recipe(setup)
-        if isinstance(recipe, ServerRecipe):
-            return LocalServer(setup, recipe)
-        return start_worker(setup, recipe)
+        recipe = converted(find_recipe(setup), setup.time_limit)
+        engine = (
+            LocalServer(setup, recipe)
+            if isinstance(recipe, ServerRecipe)
+            else start_worker(setup, recipe)
+        )
     except (UnavailableError, UsageError) as error:
         log, pattern = getattr(error, "log", ""), find_spec(setup).lacks_model
         if pattern and re.search(pattern, f"{error}\n{log}"):
             raise UnsupportedModelError(str(error), log) from None
         raise
+    engine.info = engine.info.replace(modes=engine.info.modes | find_spec(setup).modes)
+    return engine
 
 
 def reference_defect(reference: str, check: Check) -> str | None:

@@ -7,7 +7,7 @@ imported whenever an engine is named, so they put slow imports inside their reci
 
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -16,12 +16,11 @@ from typing import Any, TypeVar
 from pydantic import StrictBool, ValidationError
 
 from harness.core.check import Check
-from harness.core.engine import Setup, StartError
+from harness.core.engine import Mode, Setup, StartError
 from harness.core.errors import UsageError, describe_invalid
 from harness.core.record import Record
-from harness.engines.http.client import filled
 from harness.engines.http.dialects import OPENAI, Dialect
-from harness.engines.workers.protocol import Json
+from harness.engines.workers.protocol import Json, filled
 from harness.environments.environments import Environment, Package
 
 
@@ -30,6 +29,8 @@ class Recipe:
     """How to start an engine for one setup. The gate and `reproduce.py` both follow it."""
 
     files: dict[str, Path] = field(default_factory=dict)  # "weights", or "gguf" and "mmproj"
+    # Commands of the engine's own that each turn <weights> into <out>, before it loads them.
+    conversions: tuple[list[str], ...] = ()
     environment: Environment = field(default_factory=lambda: Environment(Path(sys.executable)))
 
 
@@ -78,6 +79,7 @@ class Spec:
     # Matches the error and log of a start that failed because it lacks the model's architecture.
     lacks_model: str = ""
     defects: tuple[Defect, ...] = ()
+    modes: dict[str, Mode] = field(default_factory=dict)  # beside those that it declares itself
     # Its vision architectures, each with the model types that it loads.
     architectures: Callable[[Setup], dict[str, list[str]]] = lambda _: {}
 
@@ -86,6 +88,13 @@ class Options(Record):
     """The base of a Python engine's `--engine-option` values."""
 
     exact: StrictBool | None = None  # read through `Setup.exact`
+
+
+def command_recipe(recipe: Recipe, command: list[str], image: list[str]) -> WorkerRecipe:
+    """The engine's command line. `image` is added to the command for each of a request's images."""
+    worker, settings = "harness.engines.workers.command:Command", {"words": command, "image": image}
+    found = replace(recipe.environment, preload=())
+    return WorkerRecipe(worker, settings, files=recipe.files, environment=found)
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)

@@ -4,10 +4,12 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import hypothesis
 from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import NoSuchExample
+from hypothesis.strategies import SearchStrategy
 
 from harness.core.check import Evidence
 from harness.core.files import cache_root
@@ -18,6 +20,7 @@ from harness.scenarios.consistency import consistent, run_history
 from harness.scenarios.inputs import image_request
 from harness.scenarios.scenario import Finding, Scenario, Subject, unanswered
 
+T = TypeVar("T")
 Moves = tuple[Move, ...]
 
 
@@ -27,8 +30,27 @@ class Budget:
     histories: int | None = None
 
 
-class _OutOfBudget(BaseException):
+class OutOfBudget(BaseException):
     """Ends the hunt. Hypothesis would take an `Exception` for a failing example."""
+
+
+def shrunk_example(strategy: SearchStrategy[T], fails: Callable[[T], bool], seed: int) -> bool:
+    """Call `fails` until it holds, then on simpler examples. False if the budget ends that."""
+    # Hypothesis keeps tables of its own even with no database, by default in the cwd.
+    set_hypothesis_home_dir(cache_root() / "hypothesis")
+    settings = hypothesis.settings(
+        database=None,
+        deadline=None,
+        derandomize=False,
+        max_examples=10**9,
+        phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    try:
+        hypothesis.find(strategy, fails, settings=settings, random=random.Random(seed))
+    except (OutOfBudget, NoSuchExample):
+        return False
+    return True
 
 
 def hunt_scenario(budget: Budget, say: Callable[[str], None] = lambda _: None) -> Scenario:
@@ -51,24 +73,9 @@ class _Hunt:
         plain = driver.fresh(image_request(self._subject, "A"), "a first call (image A)")
         if plain.failure:
             return unanswered(self._subject, [plain])
-        # Hypothesis keeps tables of its own even with no database, by default in the cwd.
-        set_hypothesis_home_dir(cache_root() / "hypothesis")
-        settings = hypothesis.settings(
-            database=None,
-            deadline=None,
-            derandomize=False,
-            max_examples=10**9,
-            phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
-            verbosity=hypothesis.Verbosity.quiet,
-        )
         self._deadline = time.monotonic() + self._budget.seconds
         strategy = histories(streams="stream" in driver.info.features)
-        seeded = random.Random(self._subject.seed)
-        try:
-            hypothesis.find(strategy, self._fails, settings=settings, random=seeded)
-        except (_OutOfBudget, NoSuchExample):
-            return self._conclude(shrunk=False)
-        return self._conclude(shrunk=True)
+        return self._conclude(shrunk=shrunk_example(strategy, self._fails, self._subject.seed))
 
     def _fails(self, moves: Moves) -> bool:
         # A prefix of a clean history is clean, and a history with a failing prefix fails.
@@ -78,7 +85,7 @@ class _Hunt:
             return False
         enough = not self._first and len(self._clean) == self._budget.histories
         if enough or (time.monotonic() > self._deadline and (self._clean or self._first)):
-            raise _OutOfBudget
+            raise OutOfBudget
         requests = [move.request(self._subject) for move in moves]
         details = [move.detail(request) for move, request in zip(moves, requests, strict=True)]
         history = run_history(self._subject, requests, details)
@@ -112,7 +119,7 @@ class _Hunt:
             return False
         self._first = finding
         if finding.status != "fail":
-            raise _OutOfBudget
+            raise OutOfBudget
         self._say(f"History {len(self._clean) + 1} fails at request {len(history)}. Shrinking it.")
         self._deadline = time.monotonic() + self._budget.seconds
         return True

@@ -26,7 +26,9 @@ def processes(evidence: Evidence) -> list[list[Step]]:
     }
     grouped: dict[object, list[int]] = {}
     for index, exchange in enumerate(exchanges):
-        key = index if index in shared else (exchange.engine, exchange.process)
+        key = (
+            index if index in shared else (exchange.engine, exchange.process, exchange.request.mode)
+        )
         grouped.setdefault(key, []).append(index)
     return [
         [

@@ -22,7 +22,9 @@ from harness.engines.workers import protocol
 from harness.engines.workers.protocol import Json
 
 NOT_JUDGED = 3
-FILES = ("weights", "gguf", "mmproj")
+_MISSING = 4  # a child lacks a file or the engine itself
+FILES = ("weights", "gguf", "mmproj", "draft")
+_MAY_LACK = (*FILES, "conversions")  # a process has None for what only the first one has
 HERE = Path(sys.argv[0]).resolve().parent
 
 
@@ -50,6 +52,7 @@ def main(case: Case) -> int:
             process = case.processes[int(arguments.child[0])]
             changed = dict(pair.split("=", 1) for pair in arguments.set)
             engine = case.engine | process.get("engine", {}) | changed
+            engine = {k: v for k, v in engine.items() if v is not None or k not in _MAY_LACK}
             answer_all(engine, process["steps"], case.defaults, Path(arguments.child[1]))
             return 0
         for _ in range(max(arguments.tries, 1)):
@@ -88,7 +91,10 @@ def run_process(case: Case, number: int) -> dict[int, Json]:
         key = os.environ.get(KEY_VARIABLE, "").strip()
         print(hidden(log.read().decode(errors="replace"), key), end="", file=sys.stderr)
         if not results.exists():
-            lost = {"failure": "unreachable", "message": "the engine did not load; see above"}
+            # A mode is tried only where the plain way loads, so then this is the fault.
+            is_mode = "mode" in requests[0]["request"] and child.returncode != _MISSING
+            kind = "crashed" if is_mode else "unreachable"
+            lost = {"failure": kind, "message": "the engine did not load; see above"}
         lines = results.read_bytes().splitlines() if results.exists() else []
     outcomes = {}
     for place, request in enumerate(requests):
@@ -104,9 +110,22 @@ def answer_all(engine: Json, steps: list[list[Json]], defaults: Json, results: P
     for name in filter(engine.__contains__, FILES):
         engine[name] = str((HERE / Path(engine[name]).expanduser()).resolve())
         if not Path(engine[name]).exists():
-            sys.exit(f"{engine[name]} is missing. The top of this script says how to get it.")
+            print(f"{engine[name]} is missing. The top of this script says how to get it.")
+            sys.exit(_MISSING)
     module, _, name = engine.pop("worker").partition(":")
-    worker = getattr(importlib.import_module(module), name)(engine)
+    try:
+        load = getattr(importlib.import_module(module), name)
+    except ImportError:
+        traceback.print_exc()
+        sys.exit(_MISSING)
+    for step_number, command in enumerate(engine.pop("conversions", ())):
+        values = engine | {
+            "python": sys.executable,
+            "out": results.with_name(f"model-{step_number}"),
+        }
+        subprocess.run([protocol.filled(word, values) for word in command], check=True)
+        engine["weights"] = str(values["out"])
+    worker = load(engine)
     with results.open("wb", buffering=0) as file:
         for step in steps:
             requests = [_whole(one["request"], defaults["request"]) for one in step]

@@ -7,10 +7,10 @@ import subprocess
 import sys
 import time
 
-from harness.engines.http.client import HOST, Client, filled, free_port, wait_until_ready
+from harness.engines.http.client import HOST, Client, free_port, wait_until_ready
 from harness.engines.http.keys import KEY_VARIABLE
 from harness.engines.http.transport import Transport
-from harness.engines.workers.protocol import Json
+from harness.engines.workers.protocol import Json, filled
 
 
 class Server(Client):

@@ -45,18 +45,20 @@ def write_script(reproduction: Reproduction, folder: Path) -> list[str]:
         for index, one in enumerate(exchanges)
         if one.engine != check.engine or (one.failure and one.failure.kind == "unsupported")
     }
-    engines: dict[int | None, Json] = {}  # by image size, which is fixed when a process starts
+    engines: dict[str, Json] = {}  # by how a process is started
+    setups, modes = [], tested.info.modes if tested.info else {}
     processes = []
     for steps in processes_of(check.evidence):
         sent = [[_sent(exchanges[i], i) for i in step] for step in steps if step[0] not in recorded]
-        card = tested.card.for_request(exchanges[steps[0][0]].request)
-        setup, edge = tested.setup.replace(card=card), card.longest_edge
+        setup = tested.setup.for_request(exchanges[steps[0][0]].request, modes)
         if sent:
-            if edge not in engines:
-                suffix = f"-{edge}" if engines else ""
-                engines[edge] = _engine(tested, setup, folder, MODEL_FOLDER + suffix)
+            if (key := setup.fingerprint()) not in engines:
+                suffix = f"-{len(engines) + 1}" if engines else ""
+                engines[key] = _engine(tested, setup, folder, MODEL_FOLDER + suffix)
+                setups.append(setup)
             first = next(iter(engines.values()))
-            changed = {name: v for name, v in engines[edge].items() if v != first.get(name)}
+            changed = {name: v for name, v in engines[key].items() if v != first.get(name)}
+            changed |= dict.fromkeys(first.keys() - engines[key].keys())
             processes.append({"steps": sent} | ({"engine": changed} if changed else {}))
     engine = next(iter(engines.values()), {})
     data = {
@@ -70,7 +72,9 @@ def write_script(reproduction: Reproduction, folder: Path) -> list[str]:
             "probe": asdict(Probe()),
         },
     }
-    needs = _needs(tested, engine, [edge for edge in engines if edge])
+    edges = [setup.card.longest_edge for setup in setups if setup.card.longest_edge]
+    scripted = [setup for setup in setups if setup.card.script]
+    needs = _needs(tested.replace(setup=scripted[0]) if scripted else tested, engine, edges)
     if not shows_in_requests(check, tested.card):
         data["CLAIMS"] = []
         needs.append(
@@ -107,7 +111,12 @@ def _engine(tested: Tested, setup: Setup, folder: Path, model_folder: str) -> Js
     engine: Json = {
         name: _portable(path) if not setup.card.twin else _copied(path, folder, model_folder)
         for name, path in files.items()
+        if name != "draft"
     }
+    if "draft" in files:
+        engine["draft"] = _copied(files["draft"], folder, f"{model_folder}/draft")
+    if recipe and recipe.conversions:
+        engine["conversions"] = list(recipe.conversions)
     if isinstance(recipe, WorkerRecipe):
         worker = recipe.worker if recipe.worker == PLUGIN_WORKER else embedded_name(recipe.worker)
         return {"worker": worker} | engine | recipe.settings

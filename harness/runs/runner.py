@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Self
 
+from harness.core.cards import TWIN
 from harness.core.check import Check, Evidence, Status
+from harness.core.engine import LoadCrashedError
 from harness.core.errors import HarnessError, UsageError
 from harness.core.generation import Exchange
 from harness.core.text import first_line
@@ -15,6 +17,8 @@ from harness.engines.registry import reference_defect
 from harness.runs.plan import NO_REFERENCE, Plan, Target, Unit
 from harness.runs.record import Result, options_label
 from harness.scenarios.scenario import Finding, Planned, Subject, make_check
+
+_NOT_LOADED: tuple[Status, str] = ("fail", "crashed")
 
 
 class Runner:
@@ -89,7 +93,12 @@ class Runner:
                 raise
             log = error.log if isinstance(error, StartError) else ""
             for name in names:
-                yield _unmade(subject, scenario, name, status, code, first_line(error), log)
+                # A twin has proved that it loads, so an engine that crashes on it is at fault.
+                is_fault = isinstance(error, LoadCrashedError) and TWIN in str(subject.card.twin)
+                own = _NOT_LOADED if is_fault and (scenario, name) == ("load", "answers") else None
+                yield _unmade(
+                    subject, scenario, name, *(own or (status, code)), first_line(error), log
+                )
                 log = ""
             return
         if unit.scenario.plan_case and not unit.target.reference_required:
@@ -143,7 +152,8 @@ def _as_listed(check: Check, unit: Unit) -> Check:
     if check.status == "skip":
         if entry := next((one for one in settings.skips if one.covers(check, against)), None):
             return check.replace(listed=entry.reason)
-        if settings.strict_skips and not check.score:  # a score is gated whatever its status
+        # A score is gated whatever its status.
+        if settings.strict_skips and not (check.score or check.listed):
             reason = f"{check.reason} harness.toml does not list this skip."
             return check.replace(status="error", reason=reason)
         return check

@@ -10,7 +10,7 @@ __path__.append(f"{__path__[0]}/../_forwarders/scenarios")
 
 # Each is the `SCENARIO` of the module of that name.
 DEFAULT = ("load", "repeat", "swap", "ocr", "penalty", "crosscheck")
-NAMES = (*DEFAULT, "chat", "params", "stream", "concurrent", "images", "long")
+NAMES = (*DEFAULT, "chat", "params", "stream", "concurrent", "images", "long", "modes")
 
 
 def find_scenarios(names: Iterable[str]) -> list[Scenario]:

@@ -6,18 +6,30 @@ from functools import partial
 
 from harness.core.expectation import expect
 from harness.core.generation import Exchange
-from harness.core.request import Request, Sampling, assistant, system, user
+from harness.core.request import Message, Request, Sampling, user
 from harness.scenarios.comparing import different, longer, revealing
 from harness.scenarios.consistency import consistent, run_history
-from harness.scenarios.inputs import answer_length, code_image, text_only
-from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged
+from harness.scenarios.inputs import answer_length, code_image, image_request, text_only
+from harness.scenarios.scenario import (
+    Finding,
+    Planned,
+    Scenario,
+    Subject,
+    attempt,
+    if_offered,
+    judged,
+    skipped,
+)
 from harness.scenarios.usage import Count, trusted
 
 ADDITION = " Keep to plain words, and leave out nothing that matters."
+_PARTS = ("Look at the card.", "Be brief.")
 
 
 @dataclass(frozen=True)
 class Conversation:
+    """A bar in a text starts another part of that message."""
+
     system: str = ""
     question: str = "What does this card say?"
     reply: str = "It shows a short code."  # with none, the first turn is all
@@ -30,22 +42,26 @@ class Conversation:
             [code_image(subject, label) for label in labels]
             for labels in (self.first_images, self.second_images)
         )
-        messages = [*([system(self.system)] if self.system else []), user(*first, self.question)]
+        messages = [Message(role="system", parts=self.system.split("|"))] if self.system else []
+        messages.append(user(*first, *self.question.split("|")))
         if self.reply:
-            messages += [assistant(self.reply), user(*second, self.follow_up)]
+            messages += [
+                Message(role="assistant", parts=self.reply.split("|")),
+                user(*second, self.follow_up),
+            ]
         return Request(messages=messages, sampling=Sampling(max_tokens=answer_length(subject)))
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
     usual, instructed = Conversation(), Conversation(system="You read cards.")
-    shown = partial(Conversation, question=subject.card.prompt, reply="")
+    shown = partial(Conversation, question=subject.card.prompt.replace("|", " "), reply="")
     grown = {
         "system-prompt": (instructed, replace(instructed, system=instructed.system + ADDITION)),
         "earlier-question": (usual, replace(usual, question=usual.question + ADDITION)),
         "earlier-reply": (usual, replace(usual, reply=usual.reply + ADDITION)),
         "earlier-image": (replace(usual, first_images=""), usual),
         "later-image": (usual, replace(usual, second_images="B")),
-        "two-images": (shown(first_images="B"), shown(first_images="AB")),
+        "two-images": (shown(first_images="B"), shown(first_images="EB")),
     }
     for name, pair in grown.items():
         part = "first of two images" if name == "two-images" else name.replace("-", " ")
@@ -54,6 +70,15 @@ def plan(subject: Subject) -> Iterator[Planned]:
     yield "image-order", partial(_placed, subject, "order of two images", *orders)
     moved = replace(usual, first_images="", second_images="A")
     yield "image-turn", partial(_placed, subject, "turn that has the image", usual, moved)
+    optional = {
+        f"{field}-parts": partial(_parts_count, subject, field)
+        for field in ("system", "question", "reply")
+    }
+    swapped = (shown(question="|".join(_PARTS[::step])) for step in (1, -1))
+    optional["part-order"] = partial(_placed, subject, "order of two text parts", *swapped)
+    optional["image-place"] = partial(_image_place, subject)
+    for name, find in optional.items():
+        yield name, partial(if_offered, find, subject)
     yield "revised", lambda: _revised(subject)
 
 
@@ -73,6 +98,38 @@ def _counts(subject: Subject, part: str, less: Conversation, more: Conversation)
     if finding.passed or (finding.failed and trusted(subject, "text", counted)):
         return finding
     return _told_apart(subject, part, without, with_it)
+
+
+def _parts_count(subject: Subject, field: str) -> Finding:
+    """Each of a message's text parts, when it has several."""
+    less = Conversation(**{field: "|".join(_PARTS)})
+    for place, which in enumerate(("first", "last")):
+        parts = [part + ADDITION * (index == place) for index, part in enumerate(_PARTS)]
+        more = Conversation(**{field: "|".join(parts)})
+        if not (
+            finding := _counts(subject, f"{which} text part of the {field}", less, more)
+        ).passed:
+            break
+    return finding.reworded(f"Both text parts of the {field} count")
+
+
+def _image_place(subject: Subject) -> Finding:
+    def find(one: Subject) -> Finding:
+        before, after = (
+            one.driver.fresh(revealing(one, image_request(one, "A", text_first=first)), label)
+            for first, label in (
+                (False, "the image, then the text"),
+                (True, "the text, then the image"),
+            )
+        )
+        return _told_apart(one, "place of the image in its message", before, after)
+
+    if not (finding := find(subject)).failed:
+        return finding
+    reference = subject.reference and replace(subject, driver=subject.reference)
+    if reference and attempt(reference, lambda: find(reference)).passed:
+        return finding
+    return skipped("The template may put images first; no reference shows otherwise", "unsupported")
 
 
 def _placed(subject: Subject, what: str, one: Conversation, other: Conversation) -> Finding:

@@ -16,7 +16,12 @@ def plan(subject: Subject) -> Iterator[Planned]:
 def _unlike(subject: Subject) -> list[Request]:
     first, second, third = (image_request(subject, label) for label in "ABC")
     longer = first.sampled(max_tokens=first.sampling.max_tokens * 2)
-    return [longer, third.sampled(repetition_penalty=3.0), text_only(subject), second]
+    hot = (
+        second.sampled(temperature=2.0, top_k=1)
+        if "top_k" in subject.driver.info.sampling
+        else second
+    )
+    return [longer, third.sampled(repetition_penalty=3.0), text_only(subject), hot]
 
 
 def _streams(subject: Subject) -> list[Request]:

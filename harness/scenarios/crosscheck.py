@@ -33,12 +33,15 @@ def _plan(subject: Subject) -> Iterator[Planned]:
     conversations = {
         "two-images": [user(wide, tall, asked)],
         "several-turns": [user(wide, asked), assistant("It shows a code."), user("Spell it out.")],
+        "later-image": [user("Can you read?"), assistant("Yes."), user(wide, asked)],
         "text-only": [user(TEXT_ONLY)],
         "long-prompt": [user(wide, filler + asked)],
     }
     sampling = Sampling(max_tokens=TWIN_TOKENS if subject.card.twin else SHAPE_TOKENS)
     for name, messages in conversations.items():
-        yield name, partial(_crosscheck, subject, Request(messages=messages, sampling=sampling))
+        # A fault of chunked prefill would hide what the other shapes are there for.
+        request = Request(messages=messages, sampling=sampling)
+        yield name, partial(crosscheck, subject, request, in_chunks=name == "long-prompt")
 
 
 def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
@@ -46,12 +49,12 @@ def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
         short = case.scenarios or subject.card.twin
         request = case_request(subject.card, case, BUNDLED_TOKENS if short else USER_TOKENS)
         limit = min(request.sampling.max_tokens, MOST_TOKENS)
-        return _crosscheck(subject, request.sampled(max_tokens=limit))
+        return crosscheck(subject, request.sampled(max_tokens=limit))
 
     yield case.name, find
 
 
-def _crosscheck(subject: Subject, request: Request) -> Finding:
+def crosscheck(subject: Subject, request: Request, *, in_chunks: bool = True) -> Finding:
     driver, reference = subject.driver, subject.reference
     if reference is None:
         return skipped(subject.no_reference, "no-reference")
@@ -66,7 +69,7 @@ def _crosscheck(subject: Subject, request: Request) -> Finding:
     # A process of its own, so that state left by another case is not mistaken for a stage.
     with driver.history() as history:
         side = Side(ours, driver.info, history.ask, counts_tokens=partial(trusted, subject))
-        found = compare(side, judge, request, subject.card)
+        found = compare(side, judge, request, subject.card, in_chunks=in_chunks)
     status, code = _UNJUDGED.get(found.conclusion, ("pass", ""))
     finding = Finding(status, found.reason, found.evidence, code=code)
     if found.claim:

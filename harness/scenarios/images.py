@@ -22,6 +22,7 @@ def plan(subject: Subject) -> Iterator[Planned]:
     tests: dict[str, Callable[[Ask], Finding]] = {
         **{name: partial(_lossless, subject, name) for name in _LOSSLESS},
         "transparency": partial(_transparency, subject),
+        "file-size": partial(_file_size, subject),
         "odd-sizes": partial(_odd_sizes, subject),
     }
     for name, test in tests.items():
@@ -62,6 +63,19 @@ def _lossless(subject: Subject, form: str, ask: Ask) -> Finding:
     says = "$of is answered $got, but the same pixels as plain RGB $wanted"
     passed = f"The {form} file is answered as plain RGB is"
     return same(subject, variant, plain, says).reworded(passed)
+
+
+def _file_size(subject: Subject, ask: Ask) -> Finding:
+    """The picture is tiny, so that an engine that reads the file as text still answers soon."""
+    picture, answers = _picture(subject).resize((64, 64)).convert("1"), []
+    for name, level in (("compressed", 9), ("uncompressed", 0)):
+        image = saved(picture, f"{name}.png", compress_level=level)
+        answers.append(ask(image_request(subject, image).sampled(max_tokens=1), f"the {name} file"))
+    says = "The file's bytes reach the prompt: $of takes $got tokens, and $other $wanted"
+    finding = judged(subject, "", expect("same_prompt_tokens", answers[1], answers[0], says=says))
+    if finding.failed and any(answer.answer.cached_tokens for answer in answers):
+        return skipped("The engine may not count the tokens that it had cached", "usage")
+    return finding.reworded("A picture takes as many tokens however its file is compressed")
 
 
 def _transparency(subject: Subject, ask: Ask) -> Finding:

@@ -1,5 +1,6 @@
 """The images and requests that scenarios share, so that they share fresh answers too."""
 
+import random
 from collections.abc import Callable
 
 from harness.cases.codes import draw_code
@@ -15,6 +16,8 @@ TEXT_ONLY = "Name three rivers and say where each one ends."
 ANSWER_TOKENS = 24
 THINKING_TOKENS = 2048
 FAST_SECONDS = 1.5  # a request
+SAMPLE_WORDS = 64
+_WORDS = "stone river lamp field north bread glass winter horse paper green small house road"
 
 
 def in_depth(subject: Subject) -> bool:
@@ -55,7 +58,8 @@ def _opening(subject: Subject, label: str) -> Exchange:
 
 
 def code_image(subject: Subject, label: str) -> Image:
-    return draw_code(label, SIZES[label], seed=subject.seed).replace(name=f"{label}.png")
+    width, height = (int(side * subject.image_scale) for side in SIZES[label])
+    return draw_code(label, (width, height), seed=subject.seed).replace(name=f"{label}.png")
 
 
 def image_request(subject: Subject, image: Image | str, *, text_first: bool = False) -> Request:
@@ -66,6 +70,12 @@ def image_request(subject: Subject, image: Image | str, *, text_first: bool = Fa
 
 def text_only(subject: Subject) -> Request:
     return prompt(TEXT_ONLY, max_tokens=answer_length(subject))
+
+
+def filler(subject: Subject, words: int) -> str:
+    """Its first `SAMPLE_WORDS` repeat, so that their token count predicts that of any length."""
+    sample = random.Random(subject.seed).choices(_WORDS.split(), k=SAMPLE_WORDS)
+    return " ".join(sample[index % SAMPLE_WORDS] for index in range(words))
 
 
 def corrupt(subject: Subject) -> Request:

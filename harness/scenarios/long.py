@@ -1,21 +1,18 @@
 """Prompts on both sides of the prefill step are read whole, and chunking changes nothing."""
 
-import random
 from collections.abc import Iterator
 from functools import partial
 
 from harness.core.expectation import expect
 from harness.core.generation import Exchange
-from harness.core.request import Request, prompt
+from harness.core.request import Image, Request, prompt
 from harness.scenarios.comparing import different, revealing, same
-from harness.scenarios.inputs import answer_length, code_image, in_depth
+from harness.scenarios.inputs import SAMPLE_WORDS, answer_length, code_image, filler, in_depth
 from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged, skipped
 from harness.scenarios.usage import trusted
 
 USUAL_STEP = 2048
 SMALL_STEPS = (16, 37)  # one that divides the usual sizes, and one that divides nothing
-SAMPLE_WORDS = 64
-WORDS = "stone river lamp field north bread glass winter horse paper green small house road".split()  # noqa: SIM905
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
@@ -31,12 +28,8 @@ def plan(subject: Subject) -> Iterator[Planned]:
 def _request(
     subject: Subject, words: int, label: str = "A", *, image_last: bool = False
 ) -> Request:
-    # The sample repeats, so that its token count predicts that of any length.
-    sample = random.Random(subject.seed).choices(WORDS, k=SAMPLE_WORDS)
-    filler = " ".join(sample[index % SAMPLE_WORDS] for index in range(words))
-    parts = (
-        (filler, code_image(subject, label)) if image_last else (code_image(subject, label), filler)
-    )
+    parts: list[str | Image] = [code_image(subject, label), filler(subject, words)]
+    parts = parts[::-1] if image_last else parts
     return prompt(*parts, f"\n{subject.card.prompt}", max_tokens=answer_length(subject))
 
 

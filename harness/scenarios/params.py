@@ -1,5 +1,6 @@
 """Each sampling value has its certain effect, with an image and without one."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -9,7 +10,7 @@ from harness.core.request import Request, prompt
 from harness.scenarios.comparing import different, same
 from harness.scenarios.consistency import isolated
 from harness.scenarios.inputs import Ask, code_image, describe, in_depth
-from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged, skipped
+from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, attempt, judged, skipped
 from harness.scenarios.usage import longer_than, trusted
 from harness.scenarios.variation import varies_on
 
@@ -47,9 +48,22 @@ def plan(subject: Subject) -> Iterator[Planned]:
 
 def _with_and_without_image(subject: Subject, test: Test, ask: Ask) -> Finding:
     length = 24 if in_depth(subject) else 12
+
+    def cooler(request: Request, label: str) -> Exchange:
+        """A cooler sample holds fewer stray bytes."""
+        warm = request.sampled(temperature=min(request.sampling.temperature, 1.0))
+        return ask(warm, label.replace(f"temperature={HOT}", "temperature=1.0"))
+
     findings = []
     for images in ([code_image(subject, "A")], []):
-        findings.append(test(subject, ask, prompt(*images, REPETITIVE, max_tokens=length)))
+        for shorter in range(length, 3, -3):
+            request = prompt(*images, REPETITIVE, max_tokens=shorter)
+            finding = attempt(
+                subject, partial(test, subject, ask if shorter == length else cooler, request)
+            )
+            if not _broke_on_bytes(subject, finding):
+                break
+        findings.append(finding)
         if findings[-1].status in ("fail", "error"):
             return findings[-1]
     seeing, blind = findings
@@ -57,6 +71,12 @@ def _with_and_without_image(subject: Subject, test: Test, ask: Ask) -> Finding:
         both = seeing.showing(exchanges=(*seeing.evidence.exchanges, *blind.evidence.exchanges))
         return both.reworded(f"{seeing.reason}, with an image and without")
     return blind if blind.passed else seeing
+
+
+def _broke_on_bytes(subject: Subject, finding: Finding) -> bool:
+    """Scripted twins show that fault, and here it would hide what the parameter does."""
+    is_crash = finding.code == "crashed" and subject.driver.info.restartable
+    return is_crash and bool(re.search("(?i)utf-?8|failed to parse input", finding.reason))
 
 
 def _with(ask: Ask, request: Request, **values: object) -> Exchange:
@@ -95,7 +115,11 @@ def _temperature(subject: Subject, ask: Ask, request: Request) -> Finding:
         return skipped("The model's whole answer is too short for a temperature to show")
     says = f"temperature is ignored: $of and {len(tries)} more seeds are greedy"
     claim = expect("different_text", sample, greedy, tries=tries, says=says)
-    return judged(subject, f"temperature={HOT} leaves the greedy answer", claim)
+    return judged(
+        subject,
+        f"temperature={sample.request.sampling.temperature} leaves the greedy answer",
+        claim,
+    )
 
 
 def _seed(subject: Subject, ask: Ask, request: Request) -> Finding:

@@ -27,6 +27,7 @@ class Subject:
     thresholds: Thresholds = field(default_factory=Thresholds)
     seed: int = 0
     thorough: bool = False
+    image_scale: float = 1.0  # of the test images
 
     @property
     def card(self) -> Card:
@@ -47,6 +48,7 @@ class Finding:
     inputs: str | None = None
     code: str = ""
     severity: float | None = None
+    listed: str | None = None  # why a skip is expected, whatever harness.toml lists
 
     @property
     def passed(self) -> bool:
@@ -137,6 +139,13 @@ def skipped(reason: str, code: str = "inconclusive") -> Finding:
     return Finding("skip", reason, code=code)
 
 
+def if_offered(find: Callable[[], Finding], subject: Subject) -> Finding:
+    """For a check that many engines cannot take. Only a baseline holds one to it."""
+    finding = attempt(subject, find)
+    is_optional = finding.status == "skip" and finding.code in ("unsupported", "refused")
+    return replace(finding, listed="The engine need not offer this.") if is_optional else finding
+
+
 def unanswered(subject: Subject, history: Sequence[Exchange]) -> Finding:
     """The finding for a history whose last request got no answer."""
     return judged(subject, "", expect("answers", history[-1], may_refuse=True), context=history)
@@ -155,6 +164,7 @@ def make_check(subject: Subject, scenario: str, planned: Planned) -> Check:
         severity=finding.severity,
         engine=subject.driver.setup.engine,
         model=subject.card.name,
+        listed=finding.listed,
         score=finding.score,
         inputs=finding.inputs,
         evidence=finding.evidence.replace(exchanges=exchanges),

@@ -8,6 +8,7 @@ from harness.core.expectation import expect
 from harness.core.generation import Exchange
 from harness.core.request import Request, prompt
 from harness.core.text import quoted
+from harness.scenarios import scripts
 from harness.scenarios.comparing import same
 from harness.scenarios.consistency import isolated
 from harness.scenarios.inputs import Ask, code_image, in_depth, past_thinking
@@ -36,6 +37,7 @@ def plan(subject: Subject) -> Iterator[Planned]:
     }
     for name, test in tests.items():
         yield name, partial(isolated, subject, partial(test, subject))
+    yield from scripts.plan(subject)
 
 
 def _request(subject: Subject, max_tokens: int | None = None) -> Request:

@@ -90,7 +90,7 @@ def steps_to(subject: Subject, exchange: Exchange) -> list[list[Exchange]]:
         for one in reversed(subject.driver.log)
         if one.process == exchange.process
         and one.sequence <= exchange.sequence
-        and one.request.longest_edge == exchange.request.longest_edge
+        and subject.driver.key(one.request) == subject.driver.key(exchange.request)
     )
     steps = (list(step)[::-1] for _, step in itertools.groupby(earlier, lambda one: one.sequence))
     return list(itertools.islice(steps, _RUN_UP + 1))[::-1]

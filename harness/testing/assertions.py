@@ -78,7 +78,7 @@ def assert_history_independent(
         requests = [prompt(one, subject.card.prompt, max_tokens=12) for one in (*images, images[0])]
     if len(requests) < 2:
         raise UsageError("A history needs at least two requests.")
-    if len({engine.driver.edge(request) for request in requests}) > 1:
+    if len({engine.driver.key(request) for request in requests}) > 1:
         raise UsageError("One process has one longest_edge. Give every request the same.")
     finding = attempt(subject, lambda: consistent(subject, run_history(subject, requests), ""))
     if finding.status != "pass":

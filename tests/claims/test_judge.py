@@ -8,7 +8,14 @@ from harness.claims.rule import RULES
 from harness.core.case import TextRule
 from harness.scoring.text import score
 
+
+def steps(logprob):
+    best = {"text": "one", "logprob": logprob}
+    return {"steps": [{"chosen": best, "top": [best]}]}
+
+
 FIRST = {
+    **steps(-0.5),
     "label": "first",
     "text": "one two",
     "prompt_tokens": 10,
@@ -51,6 +58,15 @@ CASES = {
         {"text": "the fery"},
         {"text": "the fry"},
     ),
+    "same_distribution": ({"other": 0, "value": 1e-4}, steps(-0.501), steps(-0.8)),
+    "cache_hit": ({"field": "cached_tokens"}, {"cached_tokens": 5}, {"cached_tokens": 0}),
+    "says_script": ({"value": "é\ufffd b"}, {"text": "é b"}, {"text": "\ufffd\ufffd b"}),
+    "thinks_script": (
+        {"value": "<think>a</think>b"},
+        {"reasoning": "a", "text": "b"},
+        {"reasoning": "a b", "text": ""},
+    ),
+    "token_ids": ({"value": [4, 2], "end": 2}, {"token_ids": [4]}, {"token_ids": [2]}),
     "observed": (
         {"field": "prompt_ids", "value": [1, 2]},
         {"trace": {"prompt_ids": [1, 2]}},

@@ -13,14 +13,17 @@ def against(reference, engine, model="tiny-idefics3"):
 
 
 @pytest.mark.parametrize(
-    ("fault", "module"),
-    [("wrong-norm-epsilon", "layers.0.input_layernorm"), ("decode-off-by-one", "layers.0")],
+    ("fault", "module", "file"),
+    [
+        ("wrong-norm-epsilon", "layers.0.input_layernorm", "mlx_lm/models/llama.py:"),
+        ("decode-off-by-one", "layers.0", "harness/stack/rotary.py:"),
+    ],
 )
-def test_the_first_module_that_differs_from_transformers_is_named(fault, module):
+def test_the_first_module_that_differs_from_transformers_is_named(fault, module, file):
     found = against("transformers", planted(fault))
     assert module in found.reason.partition("the first module to differ is")[2]
     source = found.evidence.facts[f"source of the {found.evidence.stage}"]
-    assert source.startswith("mlx_lm/models/llama.py:")
+    assert source.startswith(file)
 
 
 def test_deepstack_features_are_replaced_too_so_a_wrong_tower_is_the_only_cause():
@@ -43,8 +46,11 @@ def test_a_fault_in_the_prompt_does_not_hide_one_in_the_text_model():
 @pytest.mark.parametrize(
     ("fault", "failing"),
     [
-        ("wrong-normalise", {"two-images", "several-turns", "long-prompt"}),
-        ("wrong-norm-epsilon", {"two-images", "several-turns", "long-prompt", "text-only"}),
+        ("wrong-normalise", {"two-images", "several-turns", "later-image", "long-prompt"}),
+        (
+            "wrong-norm-epsilon",
+            {"two-images", "several-turns", "later-image", "long-prompt", "text-only"},
+        ),
     ],
 )
 def test_each_shape_of_request_fails_only_for_a_fault_that_it_meets(fault, failing):

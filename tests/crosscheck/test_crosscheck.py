@@ -126,6 +126,8 @@ def test_the_same_error_is_noise_at_four_bits_and_a_fault_in_float32(reference):
 @pytest.mark.parametrize("side", ["subject", "reference"])
 def test_logits_that_are_not_numbers_blame_the_side_that_has_them(reference, side):
     def spoil(answer):
+        if answer.trace.logits is None:
+            return answer
         return answer.replace(trace=replace(answer.trace, logits=answer.trace.logits * np.nan))
 
     with driver(starter=altered(spoil)) as spoiled:

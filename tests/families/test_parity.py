@@ -44,7 +44,7 @@ def test_deepseeks_own_layout_equals_transformers_conversion(recipe):
 
 @pytest.mark.parametrize("size", [(9, 13), (57, 55), (700, 31), (113, 170)])
 @pytest.mark.parametrize(
-    "recipe", [each for each in RECIPES if each.values[0] not in ("llava-mistral", "llava-phi3")]
+    "recipe", [each for each in RECIPES if each not in ("llava-mistral", "llava-phi3")]
 )
 def test_odd_sizes_are_cut_as_transformers_cuts_them(recipe, size):
     request = prompt(draw_code("D", size), "Read.", max_tokens=1)

@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 
 from harness.core.generation import Generation
+from harness.hunt.scripts import script_scenario
 from harness.hunt.search import Budget, hunt_scenario
 from harness.scenarios.scenario import make_check
+from tests.broken_modes import rewriting
 from tests.toy import Toy, fail, subject_of
 
 
@@ -126,3 +128,19 @@ def test_the_command_writes_a_reproduction_of_a_planted_fault(command):
     assert Path("out/index.html").exists()
     assert command("replay", "out/reproduction")[0] == 1
     assert command("replay", "out/reproduction", "--engine", "mlx")[0] == 0
+
+
+def hunt_scripts(engine, count):
+    subject = subject_of(engine)
+    [planned] = script_scenario(Budget(600, histories=count)).checks(subject)
+    return make_check(subject, "hunt", planned)
+
+
+def test_scripts_arrive_as_they_are_on_a_correct_engine():
+    assert hunt_scripts(Toy, 20).reason == "All 20 scripts arrive as they are."
+
+
+def test_a_text_that_is_garbled_shrinks_to_the_character_that_matters():
+    check = hunt_scripts(rewriting(lambda text: text.replace("\r", "")), 200)
+    assert check.status == "fail"
+    assert check.evidence.exchanges[0].request.script.text() == "x\rz"

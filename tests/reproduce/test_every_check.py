@@ -9,7 +9,8 @@ import pytest
 
 from harness.engines import process
 from harness.runs.store import load_run
-from tests.broken import BROKEN, reporting
+from tests.broken import reporting
+from tests.broken_modes import BROKEN
 from tests.toy_server import serving
 
 ROOT = Path(__file__).parents[2]
@@ -28,7 +29,7 @@ def plugin(tmp_path_factory):
         patch.syspath_prepend(site)
         patch.setenv("PYTHONPATH", str(ROOT))
         patch.setattr(process, "_launchers", {})  # those that run already have another path
-        yield ("--engine", "toy", "--model", "tiny-idefics3", "--against", "none")
+        yield ("--engine", "toy", "--model", "tiny-idefics3", "--against", "toy")
 
 
 @pytest.fixture

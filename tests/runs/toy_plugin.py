@@ -10,7 +10,7 @@ from harness.core.engine import EngineInfo, RequestError, unsupported
 from harness.core.errors import UsageError
 from harness.core.generation import Failure
 from harness.engines.workers.plugin import Plugin
-from tests.broken import BROKEN
+from tests.broken_modes import BROKEN
 from tests.toy import Toy
 
 
@@ -56,7 +56,8 @@ class BrokenPlugin(Plugin):
 
     def __init__(self, setup):
         super().__init__(setup)
-        self.toy = BROKEN.get(Path("broken").read_text(), [Toy])[0](setup)
+        named = "" if setup.role == "reference" else Path("broken").read_text()
+        self.toy = BROKEN.get(named, [Toy])[0](setup)
         self.info, self.ballast = self.toy.info, b""
 
     def generate(self, request, probe):

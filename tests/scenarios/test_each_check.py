@@ -5,10 +5,22 @@ import random
 import pytest
 
 from harness.scenarios import find_scenarios
-from tests.broken import BROKEN, altering, opened, raise_, reporting, seeing, spoiled_after
+from tests.broken import altering, opened, raise_, reporting, seeing, spoiled_after
+from tests.broken_modes import BROKEN
 from tests.toy import Toy, check_of, checks_of, fail, subject_of
 
-SCENARIOS = ("load", "repeat", "swap", "chat", "params", "stream", "concurrent", "images", "long")
+SCENARIOS = (
+    "load",
+    "repeat",
+    "swap",
+    "chat",
+    "params",
+    "stream",
+    "concurrent",
+    "images",
+    "long",
+    "modes",
+)
 
 
 @pytest.mark.parametrize("thorough", [True, False])
@@ -93,3 +105,12 @@ def test_an_engine_may_decline_webp_but_not_crash_on_it(kind, status):
     engine = seeing(lambda _, i: opened(i).format == "WEBP" and raise_(fail(kind, "no WebP")))
     check = check_of(engine, "images/webp")
     assert (check.status, "no WebP" in check.reason) == (status, True)
+
+
+def test_a_crash_on_a_cut_character_does_not_hide_an_ignored_seed():
+    def change(_, request):
+        if request.sampling.max_tokens > 20:
+            raise fail("crashed", "'utf-8' codec can't decode byte 0xe2")
+        return request.sampled(seed=0)
+
+    assert "seed is ignored" in check_of(altering(change), "params/seed").reason

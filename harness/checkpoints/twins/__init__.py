@@ -2,14 +2,17 @@
 
 import hashlib
 import importlib
+import json
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
 from harness.core.errors import unknown_name
 from harness.core.files import cached
+from harness.core.script import Script
 
 Layout = Literal["transformers", "original"]
+SCRIPT_IDS = "script_ids.json"  # in a scripted twin's folder: the tokens that it says
 
 # A recipe is a function from a seed to a `parts.Twin`, imported only when it must be built.
 RECIPES = {
@@ -31,16 +34,25 @@ ORIGINAL_RECIPES = {
 }
 
 
-def twin(recipe: str, *, seed: int = 0, layout: Layout = "transformers") -> Path:
+def twin(
+    recipe: str, *, seed: int = 0, layout: Layout = "transformers", script: Script | None = None
+) -> Path:
     if recipe not in RECIPES:
         raise unknown_name("twin", recipe, RECIPES)
     recipes = RECIPES | ORIGINAL_RECIPES if layout == "original" else RECIPES
     module, _, function = recipes[recipe].partition(":")
 
     def build(folder: Path) -> None:
-        getattr(importlib.import_module(f"{__name__}.{module}"), function)(seed).save(folder)
+        made = getattr(importlib.import_module(f"{__name__}.{module}"), function)(seed)
+        if script:
+            from harness.checkpoints.twins.scripted import scripted
 
-    return cached("twins", f"{function}-{seed}-{_source_digest()}", build)
+            made, ids = scripted(made, script)
+            (folder / SCRIPT_IDS).write_text(json.dumps(ids))
+        made.save(folder)
+
+    name = f"{function}-{seed}-{_source_digest()}"
+    return cached("twins", f"{name}-{script.fingerprint()}" if script else name, build)
 
 
 @cache

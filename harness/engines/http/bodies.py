@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Iterator, Sequence
 
+from harness.core.routes import ROUTES, from_chat
 from harness.engines.workers.protocol import Json, UnsupportedError
 from harness.engines.workers.requests import image_url, is_penalised, is_streamed, penalty_window
 
@@ -19,6 +21,7 @@ def settings(request: Json, server: Json) -> tuple[Json, list[str]]:
         "penalty_window": penalty_window(sampling) or server["whole_history"],
         "top_k": sampling["top_k"] or server["top_k_off"],
         "seed": sampling["seed"] % server["seeds"],
+        **request["overrides"],
     }
     # An empty list of stop strings would replace the model's own on some servers.
     sent = {
@@ -31,7 +34,8 @@ def settings(request: Json, server: Json) -> tuple[Json, list[str]]:
     return sent | server["body"], notes
 
 
-def chat_body(request: Json, server: Json, sent: Json) -> Json:
+def chat_body(request: Json, server: Json, sent: Json, urls: Sequence[str] = ()) -> Json:
+    """`urls` stand for the request's images, which otherwise go as data."""
     body: Json = {"model": server["model"], "stream": is_streamed(request)}
     think, most = server["think"], server["max_logprobs"]
     if request["logprobs"]:
@@ -46,7 +50,9 @@ def chat_body(request: Json, server: Json, sent: Json) -> Json:
     body |= {} if think is None else {"chat_template_kwargs": {"enable_thinking": think}}
     if body["stream"] and server["stream_usage"]:
         body["stream_options"] = {"include_usage": True}
-    return body | {"messages": [_openai_message(m) for m in request["messages"]]} | sent
+    remaining = iter(urls)
+    body |= {"messages": [_openai_message(m, remaining) for m in request["messages"]]} | sent
+    return from_chat(body, ROUTES[server["wire"]]) if server["wire"] in ROUTES else body
 
 
 def _history_notes(sampling: Json, server: Json) -> list[str]:
@@ -59,12 +65,16 @@ def _history_notes(sampling: Json, server: Json) -> list[str]:
     return [] if "penalty_window" in server["names"] else ["The server chose the penalty window."]
 
 
-def _openai_message(message: Json) -> Json:
+def _openai_message(message: Json, urls: Iterator[str]) -> Json:
+    def image(part: Json) -> Json:
+        url = next(urls, None)
+        return {"type": "image_url", "image_url": {"url": url}} if url else image_url(part)
+
     role, parts = message["role"], message["parts"]
     # Some servers take a list of parts from the user alone.
     if role != "user" and len(parts) == 1 and isinstance(parts[0], str):
         return {"role": role, "content": parts[0]}
-    content = [{"type": "text", "text": p} if isinstance(p, str) else image_url(p) for p in parts]
+    content = [{"type": "text", "text": p} if isinstance(p, str) else image(p) for p in parts]
     return {"role": role, "content": content}
 
 

@@ -12,6 +12,7 @@ from harness.engines.http.bodies import chat_body, settings
 from harness.engines.http.keys import hidden_in_data
 from harness.engines.http.replies import ReplyReader
 from harness.engines.http.transport import BASE_SIZE_LIMIT, Transport, as_object
+from harness.engines.workers.image_forms import offered
 from harness.engines.workers.protocol import FailedError, Json, Worker, staggered
 
 HOST = "127.0.0.1"
@@ -26,9 +27,15 @@ class Client(Worker):
         self._transport, self._server = transport, server
 
     def generate(self, request: Json, probe: Json) -> Json:
+        if self._server["images"] == "data-uri":
+            return self._generate(request, probe, [])
+        with offered(request, self._server["images"]) as urls:
+            return self._generate(request, probe, urls)
+
+    def _generate(self, request: Json, probe: Json, urls: list[str]) -> Json:
         server, key = self._server, self._transport.key
         sent, notes = settings(request, server)
-        body = chat_body(request, server, sent)
+        body = chat_body(request, server, sent, urls)
         tokens = request["sampling"]["max_tokens"] * (1 + request["logprobs"])
         size_limit = BASE_SIZE_LIMIT + tokens * _BYTES_A_TOKEN
         reader = ReplyReader(self._transport, server["wire"], request)
@@ -56,7 +63,7 @@ class Client(Worker):
         """What the server can show of the prompt that it builds from a chat."""
 
         def ask(path: str) -> Json:
-            chat = {"model": body["model"], "messages": body["messages"]}
+            chat = {"model": body["model"], "messages": body.get("messages")}
             # A proxy may pass on the chat route alone; the answer still stands.
             with suppress(FailedError), self._transport.post(root + path, chat) as reply:
                 return as_object(reply.read())
@@ -95,8 +102,3 @@ def free_port() -> int:
     with socket.socket() as listener:
         listener.bind((HOST, 0))
         return int(listener.getsockname()[1])
-
-
-def filled(word: str, values: Json) -> str:
-    """A word of a server's command line, with each known `<name>` replaced."""
-    return re.sub(r"<(\w+)>", lambda found: str(values.get(found[1], found[0])), word)

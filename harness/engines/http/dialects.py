@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
-from harness.core.engine import Feature
+from harness.core.engine import Feature, Mode
 from harness.core.generation import Observable
+from harness.core.routes import ROUTES
 
 Names = dict[str, tuple[str, ...]]  # our name for a setting, and the fields that carry it
 
@@ -20,6 +21,17 @@ STANDARD = same(
     *("frequency_penalty", "presence_penalty", "logit_bias"),
 )
 FILTERS = same("top_k", "min_p")
+
+
+# Any server may have these. One that refuses them never said that it has them.
+MODES = {
+    **dict.fromkeys(("batch", "overrides"), Mode()),
+    **{name: Mode(options={"route": name}, lacking=r"HTTP (4\d\d|501)") for name in ROUTES},
+}
+# A server on this machine can reach the images that we offer.
+LOCAL_MODES = {"image-url": Mode(options={"images": "url"}, lacking=r"HTTP (4\d\d|501)")}
+# For an engine that documents the routes: only a release from before them may lack them.
+OWN_ROUTES = {name: MODES[name].replace(lacking="HTTP 40[45]") for name in ROUTES}
 
 
 class Pages(Protocol):
@@ -48,6 +60,7 @@ class Dialect:
     penalizes_prompt: bool | None = None  # likewise
     seeds: int = 2**63  # how many seeds it takes
     penalty_note: str = ""
+    modes: dict[str, Mode] = field(default_factory=dict)  # that need no restart, beside MODES
     # Patterns for the errors that it sends as a 500 although they are no crash.
     not_crashes: dict[str, Literal["refused", "unreachable"]] = field(default_factory=dict)
 

@@ -7,7 +7,7 @@ from harness.core.cards import Card
 from harness.core.engine import EngineInfo, Wire
 from harness.core.errors import UsageError
 from harness.engines.http.bodies import HISTORY
-from harness.engines.http.dialects import OPENAI, Dialect
+from harness.engines.http.dialects import MODES, OPENAI, Dialect
 from harness.engines.http.transport import Transport
 from harness.engines.spec import dialects
 
@@ -30,6 +30,7 @@ def discover(
         sampling=tuple(dict.fromkeys([*dialect.names, *HISTORY])),
         shows=facts.get("shows", dialect.shows),
         restartable=False,
+        modes=MODES | dialect.modes,
         precision=(facts.get("precision") or "").lower() or None,
         context=facts.get("context"),
         prefill_step=facts.get("prefill_step"),

@@ -7,17 +7,19 @@ from harness.core.engine import EngineInfo, Setup, StartError
 from harness.core.errors import UsageError, unknown_name
 from harness.core.generation import Probe
 from harness.core.request import Request
+from harness.core.routes import ROUTES
 from harness.engines.base import PlainEngine
 from harness.engines.http.client import Client
 from harness.engines.http.credentials import api_key
-from harness.engines.http.dialects import Dialect
-from harness.engines.http.discovery import discover, is_name_of
+from harness.engines.http.dialects import STANDARD, Dialect
+from harness.engines.http.discovery import CHAT, discover, is_name_of
 from harness.engines.http.flags import BODY_OPTION, CLIENT_OPTIONS, prefixed
 from harness.engines.http.keys import hidden, hidden_in_data
 from harness.engines.http.transport import Transport
 from harness.engines.spec import dialects
 from harness.engines.workers.protocol import FailedError, Json
 
+_IMAGE_FORMS = ("data-uri", "url", "path")
 _FOR_THE_CLIENT = (
     *("wire", "max_logprobs", "stream_usage", "top_k_off", "whole_history", "own_window"),
     *("penalizes_prompt", "seeds", "penalty_note", "not_crashes"),
@@ -80,6 +82,17 @@ def client_settings(setup: Setup, info: EngineInfo) -> dict[str, Any]:
     # A server can be told the card's settings only if it holds the card's model.
     from_card = set(wire.names) & set(Request.model_fields)
     is_ours = is_name_of(setup.card, wire.model)
+    route, images = setup.options.get("route"), setup.options.get("images", "data-uri")
+    if route not in (None, "chat", *ROUTES):
+        raise unknown_name("route", str(route), ["chat", *ROUTES])
+    if images not in _IMAGE_FORMS:
+        raise unknown_name("form of images", str(images), _IMAGE_FORMS)
+    other_route = {}
+    if route:
+        base = wire.route.removesuffix(CHAT) if wire.route.endswith(CHAT) else f"{wire.root}/v1"
+        path = CHAT if route == "chat" else ROUTES[str(route)].path
+        names = {ours: (ours,) if ours in STANDARD else v for ours, v in wire.names.items()}
+        other_route = {"route": base + path, "wire": route, "names": names}
     return {
         **{name: getattr(dialects()[wire.dialect], name) for name in _FOR_THE_CLIENT},
         **wire.model_dump(mode="json", exclude_none=True),
@@ -87,4 +100,6 @@ def client_settings(setup: Setup, info: EngineInfo) -> dict[str, Any]:
         "from_card": setup.card.model_dump(include=from_card) if is_ours else {},
         "body": prefixed(setup, BODY_OPTION),
         "think": think,
+        "images": images,
+        **other_route,
     }

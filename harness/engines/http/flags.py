@@ -9,7 +9,10 @@ from harness.engines.http.client import HOST
 
 BODY_OPTION = "body."
 ENV_OPTION = "env."
-CLIENT_OPTIONS = ("dialect", "think", "precision")  # for the harness, and not the server's flags
+# For the harness, and not the server's flags.
+CLIENT_OPTIONS = ("dialect", "think", "precision", "route", "images")
+# What a release says of a flag that came after it.
+UNKNOWN_FLAG = "unrecognized arguments|invalid argument: -|invalid choice"
 ADDRESS: dict[str, object] = {"host": HOST, "port": "<port>"}
 
 

@@ -2,21 +2,23 @@
 
 import contextlib
 import threading
+from dataclasses import replace
 
 import psutil
 
 from harness.core.engine import EngineInfo, Setup, StartError
 from harness.core.generation import Probe
 from harness.core.request import Request
-from harness.engines.http.client import HOST, filled, free_port, wait_until_ready
+from harness.engines.http.client import HOST, free_port, wait_until_ready
 from harness.engines.http.credentials import api_key
+from harness.engines.http.dialects import LOCAL_MODES
 from harness.engines.http.engine import HttpEngine, describe_server
 from harness.engines.http.flags import variables
 from harness.engines.http.keys import hidden
 from harness.engines.http.transport import Transport, is_loopback
-from harness.engines.process import Launch, Process
+from harness.engines.process import Process, run_in
 from harness.engines.spec import ServerRecipe
-from harness.engines.workers.protocol import Json, encode
+from harness.engines.workers.protocol import Json, filled
 
 _described: dict[str, EngineInfo] = {}
 
@@ -30,25 +32,27 @@ class LocalServer(HttpEngine):
         try:
             if problem := wait_until_ready(transport, lambda: not self.alive()):
                 if not self.alive():
-                    last = self._log().rpartition("\n")[2]
+                    last = self.log().rpartition("\n")[2]
                     problem = f"{self._process.ending()} before it served a request: {last}"
                 raise StartError(hidden(f"{setup.engine} {problem}", self._key))
             super().__init__(setup, transport, _describe(setup, recipe, transport))
         except BaseException as error:
             if isinstance(error, StartError):
-                error.log = self._log()
+                error.log = self.log()
             self.close()
             raise
         known = {name: value for name, value in recipe.info.items() if value}
         notes = (*self.info.notes, *self._exposure())
-        self.info = self.info.replace(restartable=True, notes=notes, **known)
+        self.info = self.info.replace(
+            restartable=True, notes=notes, modes=self.info.modes | LOCAL_MODES, **known
+        )
         self.record(recipe.environment)
 
     def reply(self, request: Request, probe: Probe) -> Json:
         reply = super().reply(request, probe)
         if "failure" in reply and reply["failure"]["kind"] != "unsupported":
             with self._explaining:
-                return {"failure": self._explained(reply["failure"]) | {"log": self._log()}}
+                return {"failure": self._explained(reply["failure"]) | {"log": self.log()}}
         return reply
 
     def alive(self) -> bool:
@@ -76,7 +80,7 @@ class LocalServer(HttpEngine):
                 return {"kind": "crashed", "message": ending, "fatal": True}
         return failure
 
-    def _log(self) -> str:
+    def log(self) -> str:
         return hidden(self._process.log_tail(), self._key)
 
     def _family(self) -> list[psutil.Process]:
@@ -98,16 +102,9 @@ class LocalServer(HttpEngine):
 def _run(setup: Setup, recipe: ServerRecipe, arguments: list[str]) -> Process:
     found = recipe.environment
     own = {name: filled(value, recipe.files) for name, value in recipe.variables.items()}
-    env = found.env | own | variables(setup)
-    if not (found.preload and recipe.command[:2] == ["<python>", "-m"]):
-        return Process(Launch(command=tuple(arguments), env=env), setup.time_limit)
-    # Forked from a process that has already done the slow imports.
-    worker = "harness.engines.workers.module_server:Worker"
-    launch = Launch(worker=worker, python=found.python, preload=found.preload, env=env)
-    process = Process(launch, setup.time_limit)
-    with contextlib.suppress(OSError):  # if it has died already, its log says why
-        process.channel.sendall(encode({"op": "start", "setup": {"arguments": arguments[2:]}}))
-    return process
+    return run_in(
+        replace(found, env=found.env | own | variables(setup)), arguments, setup.time_limit
+    )
 
 
 def _describe(setup: Setup, recipe: ServerRecipe, transport: Transport) -> EngineInfo:

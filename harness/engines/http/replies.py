@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from harness.engines.http.transport import Reply, Transport, error_text
-from harness.engines.workers.protocol import Json
+from harness.engines.workers.protocol import FailedError, Json
 
 
 class ReplyReader:
@@ -17,6 +17,7 @@ class ReplyReader:
 
     def __init__(self, transport: Transport, wire: str, request: Json) -> None:
         self._failure, self._is_ollama, self._request = transport.failure, wire == "ollama", request
+        self._as_chat = _AS_CHAT.get(wire)
         self._began = time.perf_counter()
         self._fields: Json = {}
         self._chunks: list[str] = []
@@ -59,7 +60,7 @@ class ReplyReader:
                 # A stream's status line has gone by the time that its request is judged.
                 is_refusal = isinstance(problem, dict) and problem.get("code") in (400, 422)
                 raise self._failure("refused" if is_refusal else "crashed", error_text(event))
-            return self._take(_from_ollama(event) if self._is_ollama else event)
+            return self._take(self._as_chat(event) if self._as_chat else event)
         except TypeError as error:
             raise self._failure("malformed", f"{error}\n{text}") from None
 
@@ -70,6 +71,7 @@ class ReplyReader:
             "prompt_tokens": _get(event, "usage.prompt_tokens|input_tokens", int),
             "completion_tokens": _get(event, "usage.completion_tokens|output_tokens", int),
             "cached_tokens": _get(event, "usage.prompt_tokens_details.cached_tokens", int),
+            "drafted_tokens": _get(event, "timings.draft_n", int),
         }
         self._fields |= {name: value for name, value in found.items() if value is not None}
         for token in _get(choice, "logprobs.content", list) or ():
@@ -139,6 +141,47 @@ def _from_ollama(event: Json) -> Json:
     }
     ending = {"finish_reason": event.get("done_reason") or "stop"}
     return {"choices": [choice | ending], "usage": usage}
+
+
+def _from_responses(event: Json) -> Json:
+    kind = _get(event, "type", str) or ""
+    if kind.endswith("text.delta"):
+        return _chat_event({"reasoning" if "reasoning" in kind else "content": event.get("delta")})
+    if kind.startswith("response.") and not kind.endswith(("completed", "incomplete", "failed")):
+        return {}
+    response = _get(event, "response", dict) or event
+    if problem := response.get("error"):
+        raise FailedError(f"the response failed: {problem}")
+    items = [] if "response" in event else _get(response, "output", list) or []
+    said = {
+        field: "".join(
+            _get(part, "text", str) or ""
+            for item in items
+            if _get(item, "type", str) == item_type
+            for part in _get(item, "content", list) or _get(item, "summary", list) or ()
+        )
+        for field, item_type in (("content", "message"), ("reasoning", "reasoning"))
+    }
+    ending = "length" if response.get("status") == "incomplete" else "stop"
+    return _chat_event(said, ending, response.get("usage"))
+
+
+def _from_messages(event: Json) -> Json:
+    blocks = _get(event, "content", list) or [_get(event, "delta", dict) or {}]
+    said = {
+        field: "".join(_get(block, key, str) or "" for block in blocks)
+        for field, key in (("content", "text"), ("reasoning", "thinking"))
+    }
+    ending = _get(event, "stop_reason", str) or _get(event, "delta.stop_reason", str)
+    endings = {"end_turn": "stop", "stop_sequence": "stop", "max_tokens": "length"}
+    return _chat_event(said, endings.get(ending, ending), event.get("usage"))
+
+
+def _chat_event(message: Json, ending: str | None = None, usage: Json | None = None) -> Json:
+    return {"choices": [{"message": message, "finish_reason": ending}], "usage": usage}
+
+
+_AS_CHAT = {"ollama": _from_ollama, "responses": _from_responses, "messages": _from_messages}
 
 
 def _server_sent(reply: Reply) -> Iterator[bytes]:

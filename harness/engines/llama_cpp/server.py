@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 from dataclasses import replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+from harness.checkpoints.gguf import PRECISIONS
 from harness.core.engine import Setup
 from harness.core.errors import UnavailableError, UsageError, unknown_name
 from harness.core.request import DEFAULT_PENALTY_WINDOW, MAX_OUTPUT_TOKENS
@@ -14,12 +15,14 @@ from harness.engines.http.client import IMAGE_MARKER
 from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, Pages
 from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.llama_cpp.files import model_files
+from harness.engines.llama_cpp.modes import PYTHON_SERVER, SERVER
 from harness.engines.llama_cpp.spec import DOUBLED_TILE, LACKS_MODEL, PACKAGE
-from harness.engines.spec import ServerRecipe, Spec
+from harness.engines.spec import Recipe, ServerRecipe, Spec, WorkerRecipe, command_recipe
 from harness.environments.environments import environment, named_path
 
 PROGRAM = "llama-server"
 CONTEXT = 8192  # a model's own can be so long that its cache does not fit in memory
+_ONE_ANSWER = ("--jinja", "--temp", "0", "-n", "<max_tokens>", "--prompt", "<__media__><prompt>")
 _PRECISION = re.compile(r"(?<![a-z0-9])(b?f16|f32|i?q\d(?:_[a-z0-9]{1,3}){1,2})(?![a-z0-9])")
 # The Python server's name for each of the package's stock handlers.
 _CHAT_FORMATS = {
@@ -74,12 +77,25 @@ PYTHON = Dialect(
 )
 
 
-def recipe(setup: Setup) -> ServerRecipe:
+def recipe(setup: Setup) -> ServerRecipe | WorkerRecipe:
     binary = _binary(setup)
     defaults = {"model": "<gguf>", "mmproj": "<mmproj>", "ctx-size": CONTEXT, "threads": _threads()}
     chosen = flags(setup, dict(defaults))
-    files = model_files(setup.card, str(chosen.pop("precision", "f16")))
-    return ServerRecipe([binary, *spelled(chosen | ADDRESS)], NATIVE, files=files._asdict())
+    files = model_files(setup.card, _precision(setup))._asdict()
+    if chosen.pop("command", False):
+        program = Path(shutil.which(binary) or binary).with_name("llama-mtmd-cli")
+        if not program.exists():
+            raise UsageError(f"There is no {program.name} beside {PROGRAM}. Build it too.")
+        command = [str(program), *spelled(dict(defaults)), *_ONE_ANSWER]
+        return command_recipe(Recipe(files=files), command, ["--image", "<path>"])
+    if chosen.get("draft") in PRECISIONS:  # the model drafts for itself, at that precision
+        files["draft"] = model_files(setup.card, str(chosen.pop("draft"))).gguf
+        chosen["model-draft"] = "<draft>"
+    return ServerRecipe([binary, *spelled(chosen | ADDRESS)], NATIVE, files=files)
+
+
+def _precision(setup: Setup) -> str:
+    return str(setup.options.get("precision", "f16"))
 
 
 def _python_recipe(setup: Setup) -> ServerRecipe:
@@ -99,7 +115,7 @@ def _python_recipe(setup: Setup) -> ServerRecipe:
             raise unknown_name("chat handler", handler, _CHAT_FORMATS)
         chosen["chat_format"] = _CHAT_FORMATS[handler]
     found = environment(PACKAGE, setup)
-    files = model_files(setup.card, str(chosen.pop("precision", "f16")), python=found.python)
+    files = model_files(setup.card, _precision(setup), python=found.python)
     sizes = {name: v for name, v in chosen.items() if isinstance(v, int) and v > 0}
     words = {"model": "<gguf>", "clip_model_path": "<mmproj>"} | chosen | ADDRESS
     return ServerRecipe(
@@ -153,7 +169,15 @@ def _binary(setup: Setup) -> str:
 _BOTH: dict[str, Any] = {"lacks_model": LACKS_MODEL, "defects": (DOUBLED_TILE,)}
 _INSTALL = "Run: brew install llama.cpp, or: conda install -c conda-forge llama.cpp"
 ENGINES = [
-    Spec("llama-cpp-server", _python_recipe, PACKAGE, "llama-cpp", "sse-starlette", **_BOTH),
-    Spec(PROGRAM, recipe, needs=PROGRAM, how_to_install=_INSTALL, **_BOTH),
+    Spec(
+        "llama-cpp-server",
+        _python_recipe,
+        PACKAGE,
+        "llama-cpp",
+        "sse-starlette",
+        modes=PYTHON_SERVER,
+        **_BOTH,
+    ),
+    Spec(PROGRAM, recipe, needs=PROGRAM, how_to_install=_INSTALL, modes=SERVER, **_BOTH),
 ]
 DIALECTS = [NATIVE, PYTHON]

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -10,6 +11,7 @@ from harness.core.check import Check
 from harness.core.engine import Setup
 from harness.core.errors import unknown_name
 from harness.engines.llama_cpp.files import model_files
+from harness.engines.llama_cpp.modes import API
 from harness.engines.spec import Defect, Options, Spec, WorkerRecipe, read_options
 from harness.environments.environments import Package, environment
 
@@ -25,6 +27,8 @@ LACKS_MODEL = (
     r"GGUF export does not handle|unknown (model architecture|projector type)"
     r"|converter failed: .*Model \S+ is not supported"
 )
+# The bundled cross-checks whose images each fit one tile.
+_ONE_TILE = ("one-tile", "two-images", "several-turns", "later-image", "long-prompt")
 _WORKER = "harness.engines.llama_cpp.worker:LlamaCpp"
 # ggml's numbers for the types that a KV cache can have.
 _CACHE_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8}
@@ -33,6 +37,9 @@ _CACHE_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, 
 class _Options(Options):
     precision: str = "f16"
     chat_handler: str | None = None
+    draft: Literal["good", "bad"] | None = None
+    images: Literal["data-uri", "url"] = "data-uri"
+    thread: bool = False  # call it from another thread than the one that loaded it
     # The rest go to the `Llama` constructor, if they are set.
     n_ctx: int | None = Field(default=None, ge=0)
     n_batch: int | None = Field(default=None, ge=1)
@@ -63,7 +70,8 @@ class _Options(Options):
 
 def _recipe(setup: Setup) -> WorkerRecipe:
     options = read_options(setup, _Options)
-    ours = {"exact", "precision", "chat_handler"}
+    ways = {"draft", "images", "thread"}
+    ours = {"exact", "precision", "chat_handler", *ways}
     constructor = options.model_dump(exclude_none=True, exclude=ours)
     for name in ("type_k", "type_v"):
         if options.precision == "f32":
@@ -79,13 +87,17 @@ def _recipe(setup: Setup) -> WorkerRecipe:
         "twin": bool(setup.card.twin),
         "chat_handler": options.chat_handler or setup.card.gguf.chat_handler,
         "constructor": constructor,
+        "ways": options.model_dump(include=ways),
     }
     found = replace(found, preload=(_WORKER,))
     return WorkerRecipe(_WORKER, settings, files=files, environment=found)
 
 
 def _has_twice_the_image_tokens(check: Check) -> bool:
-    if (check.id, check.evidence.stage) != ("crosscheck/one-tile", "image tokens"):
+    if (
+        check.id.removeprefix("crosscheck/") not in _ONE_TILE
+        or check.evidence.stage != "image tokens"
+    ):
         return False
     counts = re.search(r"there are (\d+) on .+? and (\d+) on ", check.reason)
     return counts is not None and 2 * int(counts[1]) == int(counts[2])
@@ -103,6 +115,7 @@ ENGINES = [
         extra="llama-cpp",
         needs=PACKAGE.name,
         lacks_model=LACKS_MODEL,
+        modes=API,
         defects=(DOUBLED_TILE,),
     )
 ]

@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ import numpy as np
 
 from harness.engines.llama_cpp.prompt import Template, can_be_exact, verbatim_handler
 from harness.engines.llama_cpp.watch import Watch, has_native_sampler
-from harness.engines.workers import observing, protocol, requests
+from harness.engines.workers import image_forms, observing, protocol, requests
 
 Json = dict[str, Any]
 
@@ -30,6 +31,7 @@ _SAME_NAME = (
 )
 _TRANSLATED = ("seed", "repetition_penalty", "logit_bias", "penalty_window", "penalize_prompt")
 _RANDOM_SEED = 2**32 - 1
+_ORDINARY_TOKEN = 70  # all that a bad draft proposes
 _M_PERTURB = -6
 _PRECISIONS = {"0": "f32", "1": "f16", "7": "q8_0", "15": "q4_k_m", "32": "bfloat16"}
 # Every error is a ValueError here, so only its words tell a refusal from a crash.
@@ -51,10 +53,15 @@ class LlamaCpp(protocol.Worker):
                 handler = _stock_handler(setup["chat_handler"], self._mmproj)
             driven = f"Driven through its stock {type(handler).__name__}."
         settings = _constructor_settings(setup["constructor"], logits_all=not self._exact)
+        if (
+            setup["ways"]["draft"]
+            and "draft_model" not in inspect.signature(llama_cpp.Llama).parameters
+        ):
+            raise protocol.RefusedError("This release takes no draft model.")
         self._llama = llama = llama_cpp.Llama(setup["gguf"], chat_handler=handler, **settings)
         if hasattr(handler, "_init_mtmd_context"):
             handler._init_mtmd_context(llama)  # or a bad mmproj would look like a request's crash
-        self._handler, self._settings = handler, settings
+        self._handler, self._settings, self._ways = handler, settings, setup["ways"]
         self._window, self._longest_step = llama.last_n_tokens_size, llama.n_batch
         self._usual_step = min(setup["constructor"].get("n_batch", STEP), llama.n_batch)
         self._template = Template(llama)
@@ -71,6 +78,17 @@ class LlamaCpp(protocol.Worker):
         }
 
     def generate(self, request: Json, probe: Json) -> Json:
+        with image_forms.offered(request, self._ways["images"]) as urls:
+            answer = partial(self._generate, request, probe, urls)
+            if self._ways["draft"] == "good":
+                return answer(answer()["token_ids"])
+            if self._ways["draft"]:
+                return answer([_ORDINARY_TOKEN])
+            return protocol.in_thread(answer) if self._ways["thread"] else answer()
+
+    def _generate(
+        self, request: Json, probe: Json, urls: list[str], to_draft: list[int] | None = None
+    ) -> Json:
         llama, template = self._llama, self._template
         sent = self._sampling(request)
         # The constructor's two settings that can differ between requests.
@@ -78,7 +96,8 @@ class LlamaCpp(protocol.Worker):
         prompt = probe["inject"]["prompt"]
         if prompt is None and not self._exact:
             llama.chat_handler = self._handler
-            messages = requests.chat_messages(request, requests.image_url)
+            parts = ({"type": "image_url", "image_url": {"url": url}} for url in urls)
+            messages = requests.chat_messages(request, lambda _: next(parts))
         else:
             self._verbatim = self._verbatim or verbatim_handler(self._mmproj)
             llama.chat_handler = self._verbatim
@@ -90,6 +109,11 @@ class LlamaCpp(protocol.Worker):
         if request["logprobs"] and not own_steps:
             sent.update(logprobs=True, top_logprobs=request["logprobs"])
         watch = Watch(llama, probe, template.marker, template.image_id, own_steps)
+
+        def draft(_: Any) -> Any:
+            return np.array(requests.drafted(to_draft or [], len(watch.token_ids), 3), np.intc)
+
+        llama.draft_model = draft if to_draft else None
         try:
             with watch.attached():
                 if requests.is_streamed(request):
@@ -126,13 +150,14 @@ class LlamaCpp(protocol.Worker):
             )
         if any(not 0 <= int(token) < self._llama.n_vocab() for token in sampling["logit_bias"]):
             raise protocol.RefusedError("logit_bias names a token outside the vocabulary")
-        return {
+        sent = {
             **{name: sampling[name] for name in _SAME_NAME},
             "typical_p": 1.0,
             "seed": sampling["seed"] % _RANDOM_SEED,
             "repeat_penalty": sampling["repetition_penalty"],
             "logit_bias": sampling["logit_bias"] or None,
         }
+        return requests.overridden(sent, request, {"repetition_penalty": "repeat_penalty"})
 
     def _window_for(self, request: Json) -> int:
         window = request["sampling"]["penalty_window"]

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from harness.checkpoints.weights import checkpoint
-from harness.core.engine import Setup
+from harness.core.engine import Mode, Setup
 from harness.core.errors import UsageError
 from harness.core.request import Sampling
 from harness.engines.http.dialects import Dialect, same
 from harness.engines.http.flags import ADDRESS, flags, spelled
-from harness.engines.spec import ServerRecipe, Spec, WorkerRecipe
+from harness.engines.spec import Recipe, ServerRecipe, Spec, WorkerRecipe, command_recipe
 from harness.engines.workers.engine import STACK_PRELOAD, plugin_recipe
 from harness.engines.workers.launcher import OTHER_HARNESS
 from harness.environments.environments import Environment, Package, environment, named_path
@@ -16,6 +16,24 @@ from harness.environments.environments import Environment, Package, environment,
 _PACKAGE = Package("vlm-harness", module="harness", published=False)
 _BUNDLED = "harness.workers.bundled:Bundled"  # the name that every commit of the harness knows
 _LACKS_MODEL = "The bundled stack does not implement"
+_COMMAND = (
+    *("<python>", "-m", "harness", "generate", "--model", "<weights>", "--prompt", "<prompt>"),
+    *("--max-tokens", "<max_tokens>"),
+)
+_MODES = {
+    **{name: Mode(options={"dtype": name}) for name in ("float16", "bfloat16")},
+    "batch": Mode(),
+    "prompt-cache": Mode(options={"prompt_cache": True}),
+}
+_API_MODES = _MODES | {
+    "thread": Mode(options={"thread": True}),
+    "command-line": Mode(options={"command": True}),
+}
+_SERVER_MODES = _MODES | {
+    "image-url": Mode(options={"images": "url", "allow-urls": True}),
+    "image-path": Mode(options={"images": "path", "allow-files": True}),
+    "defaults": Mode(defaults={"temperature": 0, "top_p": 1, "repetition_penalty": 1}),
+}
 
 HARNESS = Dialect(
     "vlm-harness",
@@ -33,7 +51,12 @@ HARNESS = Dialect(
 
 def _api(setup: Setup) -> WorkerRecipe:
     # Here and not in the worker, so that a download does not count against the time limit.
-    checkpoint(setup.card)
+    weights = checkpoint(setup.card)
+    if setup.options.get("command"):
+        found = _other_copy(setup) if setup.version else environment(_PACKAGE, setup)
+        base = Recipe(files={"weights": weights}, environment=found)
+        dtype = ["--dtype", str(setup.options.get("dtype", "float32"))]
+        return command_recipe(base, [*_COMMAND, *dtype], ["--image", "<path>"])
     recipe = plugin_recipe(setup, _BUNDLED)
     if setup.version is None and not setup.pins:
         return recipe
@@ -71,7 +94,7 @@ def _other_copy(setup: Setup) -> Environment:
 
 
 ENGINES = [
-    Spec("mlx", _api, needs="mlx", lacks_model=_LACKS_MODEL),
-    Spec("mlx-server", _server, needs="mlx", lacks_model=_LACKS_MODEL),
+    Spec("mlx", _api, needs="mlx", modes=_API_MODES, lacks_model=_LACKS_MODEL),
+    Spec("mlx-server", _server, needs="mlx", modes=_SERVER_MODES, lacks_model=_LACKS_MODEL),
 ]
 DIALECTS = [HARNESS]

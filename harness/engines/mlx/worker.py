@@ -1,6 +1,7 @@
 """The `mlx` engine: the bundled stack, with every feature and observable."""
 
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 from typing import get_args
 
@@ -12,6 +13,7 @@ from harness.core.request import Request, Sampling
 from harness.engines.spec import Options, read_options
 from harness.engines.workers import attributes, modules
 from harness.engines.workers.plugin import Plugin
+from harness.engines.workers.protocol import in_thread
 from harness.stack import blas
 from harness.stack.answer import Reader
 from harness.stack.loader import Parts, load_parts
@@ -24,6 +26,7 @@ _HEAD_START = 2  # tokens by which each overlapped request leads the next
 class _Options(Options):
     dtype: str = "float32"  # on every platform, so that one baseline holds on all
     prompt_cache: bool = True
+    thread: bool = False  # call it from another thread than the one that loaded it
 
 
 class Bundled(Plugin):
@@ -35,6 +38,7 @@ class Bundled(Plugin):
             checkpoint(card), dtype=options.dtype, trust_remote_code=card.trust_remote_code
         )
         self.model = self.build(parts, PromptCache() if options.prompt_cache else None)
+        self._in_thread = options.thread
         slow = blas.preload()
         self.info = EngineInfo(
             features=get_args(Feature),
@@ -54,7 +58,8 @@ class Bundled(Plugin):
     def generate(self, request: Request, probe: Probe) -> Generation:
         changes = probe.watch_state and attributes.watch(self.model.network, probe.restore)
         with modules.recorded(self.model.network, probe.modules) as record:
-            generation = self.model.generate(request, probe)
+            answer = partial(self.model.generate, request, probe)
+            generation = in_thread(answer) if self._in_thread else answer()
         return generation.replace(state_changes=changes() if changes else (), modules=record)
 
     def overlap(self, requests: Sequence[Request]) -> Sequence[Generation | Exception]:

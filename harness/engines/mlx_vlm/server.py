@@ -6,7 +6,8 @@ from pathlib import Path
 from harness.core.engine import Setup
 from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, same
 from harness.engines.http.flags import ADDRESS, flags, spelled
-from harness.engines.mlx_vlm.spec import PACKAGE, architectures, prepare
+from harness.engines.mlx_vlm.modes import SERVER
+from harness.engines.mlx_vlm.spec import PACKAGE, PREPARING, architectures, prepare
 from harness.engines.spec import ServerRecipe, Spec
 
 _WINDOWS = tuple(f"{kind}_context_size" for kind in ("repetition", "frequency", "presence"))
@@ -36,8 +37,13 @@ _PRELOAD = ("fastapi.openapi.utils", "fastapi.responses", "uvicorn.protocols.htt
 
 def _recipe(setup: Setup) -> ServerRecipe:
     chosen = flags(setup, {"trust-remote-code": setup.card.trust_remote_code})
-    as_installed = chosen.pop("as-installed", False)
-    found, folder = prepare(setup.replace(options={"as_installed": bool(as_installed)}))
+    named = {name: name.replace("_", "-") for name in PREPARING}
+    base = prepare(
+        setup.replace(options={k: chosen.pop(v) for k, v in named.items() if v in chosen})
+    )
+    found, folder = base.environment, base.files["weights"]
+    if "draft" in base.files:
+        chosen["draft-model"] = "<draft>"
     found = found.noting("Its prefix cache is turned on, in memory only, if it has one.")
     step = chosen.get("prefill-step-size")
     return ServerRecipe(
@@ -49,7 +55,8 @@ def _recipe(setup: Setup) -> ServerRecipe:
             "precision": _precision(folder, chosen.get("kv-bits")),
             "prefill_step": step if isinstance(step, int) else None,
         },
-        files={"weights": folder},
+        files=base.files,
+        conversions=base.conversions,
         environment=replace(found, preload=found.preload + _PRELOAD),
     )
 
@@ -68,6 +75,13 @@ def _precision(folder: Path, kv_bits: object) -> str | None:
 
 _LACKS = r"Model type \S+ not supported"
 ENGINES = [
-    Spec("mlx-vlm-server", _recipe, PACKAGE, lacks_model=_LACKS, architectures=architectures)
+    Spec(
+        "mlx-vlm-server",
+        _recipe,
+        PACKAGE,
+        lacks_model=_LACKS,
+        modes=SERVER,
+        architectures=architectures,
+    )
 ]
 DIALECTS = [DIALECT]

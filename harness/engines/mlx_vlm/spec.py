@@ -2,9 +2,11 @@
 
 import json
 import re
+import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -12,12 +14,19 @@ from harness.checkpoints.weights import architecture, checkpoint
 from harness.core.engine import Setup, StartError, UnsupportedModelError
 from harness.core.files import cached
 from harness.core.record import digest
-from harness.engines.spec import Options, Spec, WorkerRecipe, read_options
+from harness.engines.mlx_vlm.modes import API
+from harness.engines.spec import Options, Recipe, Spec, WorkerRecipe, command_recipe, read_options
 from harness.environments import installer
 from harness.environments.environments import Environment, Package, environment
 
 # It declares MLX without a backend.
 PACKAGE = Package("mlx-vlm", undeclared=("mlx[cpu]",) if sys.platform == "linux" else ())
+PREPARING = ("as_installed", "declared_only", "convert", "draft")
+_CONVERT = ("<python>", "-m", "mlx_vlm.convert", "--hf-path", "<weights>", "--mlx-path", "<out>")
+_COMMAND = (
+    *("<python>", "-m", "mlx_vlm.generate", "--model", "<weights>", "--prompt", "<prompt>"),
+    *("--max-tokens", "<max_tokens>", "--temperature", "0"),
+)
 _SURVEY = Path(__file__).with_name("survey.py")
 _VENDOR_LAYOUT = ("hunyuan_vl", "kimi_k25", "molmo2", "step3p7", "unlimited_ocr")
 _CACHES = ("prompt_cache", "prefix_cache", "vision_cache")
@@ -27,6 +36,11 @@ _WANTS_TORCH = re.compile(r"torch|Unrecognized image processor", re.IGNORECASE)
 
 class _Options(Options):
     as_installed: bool = False  # with neither the float32 copy nor the fast BLAS
+    declared_only: bool = False  # never add torch
+    convert: list[str] = []  # the flags of each run of its converter, before it loads the model
+    draft: Literal["good", "bad"] | None = None
+    call: Literal["generate", "batch", "thread", "command"] = "generate"
+    images: Literal["path", "url", "data-uri", "pil", "frames", "video"] = "path"
     caches: bool = True  # the default of the next two
     prompt_cache: bool | None = None
     vision_cache: bool | None = None
@@ -41,43 +55,61 @@ class _Options(Options):
 
 def _recipe(setup: Setup, *, torch: bool = False) -> WorkerRecipe:
     options = read_options(setup, _Options)
-    given = options.model_dump(exclude_none=True, exclude={"exact", "as_installed", "caches"})
+    given = options.model_dump(exclude_none=True, exclude={"exact", "caches", *PREPARING})
+    required = [name for name in _CACHES if given.get(name) and not options.caches]
     given.setdefault("prompt_cache", options.caches and not options.prefix_cache)
     settings = {
         "exact": setup.exact,
         "trust_remote_code": setup.card.trust_remote_code,
         "caches": [name for name in _CACHES if given.pop(name, options.caches)],
+        "required_caches": required,
+        "good_draft": options.draft == "good",
+        **{name: given.pop(name) for name in ("call", "images")},
         "generate": given,
     }
-    found, folder = prepare(setup, torch=torch)
+    base = prepare(setup, torch=torch)
+    if options.call == "command":
+        return command_recipe(
+            base,
+            [*_COMMAND, *["--trust-remote-code"] * setup.card.trust_remote_code],
+            ["--image", "<path>"],
+        )
 
     def with_torch(error: StartError) -> WorkerRecipe | None:
         # Commits that share their dependencies share a survey, but need not agree about torch.
+        found = base.environment
         lacks_torch = "torch" not in found.versions and _WANTS_TORCH.search(str(error))
-        return _recipe(setup, torch=True) if found.checkout and lacks_torch else None
+        may_add = found.checkout and not options.declared_only
+        return _recipe(setup, torch=True) if may_add and lacks_torch else None
 
-    worker = "harness.engines.mlx_vlm.worker:MlxVlm"
-    return WorkerRecipe(worker, settings, with_torch, files={"weights": folder}, environment=found)
+    return WorkerRecipe("harness.engines.mlx_vlm.worker:MlxVlm", settings, with_torch, **vars(base))
 
 
-def prepare(setup: Setup, *, torch: bool = False) -> tuple[Environment, Path]:
-    """Where mlx-vlm runs, and the folder that it loads. Honours the option `as_installed`."""
+def prepare(setup: Setup, *, torch: bool = False) -> Recipe:
+    """Where mlx-vlm runs, and what it loads, by the options in `PREPARING`."""
     from harness.checkpoints.float32 import as_float32
+    from harness.engines.mlx_vlm.drafts import random_draft
 
+    options = read_options(setup, _Options)
     if setup.card.twin and (model_type := architecture(setup.card)) in _VENDOR_LAYOUT:
         raise UnsupportedModelError(
             f"mlx-vlm reads {model_type} only in its vendor's layout, and a twin has transformers'"
         )
-    quicken = sys.platform == "linux" and not setup.options.get("as_installed")
+    quicken = sys.platform == "linux" and not options.as_installed
     found = environment(PACKAGE, setup, torch=torch, blas=quicken)
     published = checkpoint(setup.card, layout="original")
     folder = as_float32(published) if quicken else published
     failure, libraries = _survey(setup, found, folder)
-    if not torch and "torch" not in found.versions and _WANTS_TORCH.search(failure):
+    may_add_torch = not (torch or options.declared_only or "torch" in found.versions)
+    if may_add_torch and _WANTS_TORCH.search(failure):
         return prepare(setup, torch=True)
     if folder != published:
         found = found.noting("It loads a float32 copy of the weights.")
-    return replace(found, preload=libraries), folder
+    return Recipe(
+        files={"weights": folder} | ({"draft": random_draft(folder)} if options.draft else {}),
+        conversions=tuple([*_CONVERT, *shlex.split(flags)] for flags in options.convert),
+        environment=replace(found, preload=libraries),
+    )
 
 
 def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[str, ...]]:
@@ -109,4 +141,4 @@ def architectures(setup: Setup) -> dict[str, list[str]]:
     return dict(json.loads(output.splitlines()[-1]))
 
 
-ENGINES = [Spec("mlx-vlm", _recipe, PACKAGE, architectures=architectures)]
+ENGINES = [Spec("mlx-vlm", _recipe, PACKAGE, modes=API, architectures=architectures)]

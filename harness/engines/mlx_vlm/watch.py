@@ -34,7 +34,8 @@ class Watch:
         self._keep_logprobs = keep_logprobs
         self._logits: list[Any] = []
         self._own_images = 0
-        named = (getattr(model.config, f"image_token_{name}", None) for name in ("id", "index"))
+        config = getattr(model.config, "thinker_config", model.config)
+        named = (getattr(config, f"image_token_{name}", None) for name in ("id", "index"))
         self.image_ids = [token for token in named if token is not None and token >= 0]
         # Whether the request needs the prompt computed from its start.
         self.looks_inside = bool(probe["observe"]) or any(

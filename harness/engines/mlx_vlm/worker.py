@@ -5,19 +5,17 @@ from __future__ import annotations
 import importlib.util
 import inspect
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import mlx.core as mx
 import mlx_vlm
 from mlx.utils import tree_flatten
 
+from harness.engines.mlx_vlm import ways
 from harness.engines.mlx_vlm.watch import GENERATION, Watch
-from harness.engines.workers import attributes, modules, observing, protocol, requests
+from harness.engines.workers import attributes, image_forms, modules, observing, protocol, requests
 
 Json = dict[str, Any]
 
@@ -46,13 +44,27 @@ class MlxVlm(protocol.Worker):
         for name in self._extra.keys() - self._known.keys():
             raise protocol.RefusedError(f"This release has no option {name!r}. Remove it.")
         self._caches = {} if self._exact else _make_caches(setup["caches"])
-        self._folder = Path(tempfile.mkdtemp(prefix="vlm-harness-images-"))
-        self._folder.rmdir()  # it exists only during a request, as this process ends by a kill
+        for name in setup["required_caches"]:
+            if _CACHES[name][0] not in self._caches:
+                raise protocol.RefusedError(f"This release has no such cache as {name}.")
+        self._folder, self._call, self._form = (
+            image_forms.new_folder(),
+            setup["call"],
+            setup["images"],
+        )
+        if self._call == "batch" and not hasattr(mlx_vlm, "batch_generate"):
+            raise protocol.RefusedError("This release has no batch_generate.")
+        self._draft = None
+        if "draft" in setup:
+            if "draft_model" not in self._known:
+                raise protocol.RefusedError("This release takes no draft model.")
+            self._draft = ways.Draft(setup["draft"], self._model, good=setup["good_draft"])
         step = self._known.get("prefill_step_size")
         text_config = getattr(self._model.config, "text_config", None)
         self.info = {
             "features": ["stream", "logprobs", "force", "watch_state", "modules"]
-            + ["prefill_step"] * bool(step),
+            + ["prefill_step"] * bool(step)
+            + ["overlap"] * (self._call == "batch"),
             "sampling": [*_ALWAYS, *(name for name in _IN_SOME_RELEASES if name in self._known)],
             "shows": ["prompt", "prompt_ids", "image_tokens", "pixels", "features", "logits"],
             "accepts": ["prompt", "prompt_ids", "pixels", "features"],
@@ -68,22 +80,49 @@ class MlxVlm(protocol.Worker):
         }
 
     def generate(self, request: Json, probe: Json) -> Json:
+        if self._call == "thread":
+            return protocol.in_thread(lambda: self._generate(request, probe, {}))
+        if self._call == "batch":
+            return dict(self.many("overlap", [request])[0]["generation"])
+        if draft := self._draft:
+            plain = self._generate(request, probe, {})["token_ids"] if draft.good else None
+            return self._generate(request, probe, draft.settings, plain)
+        return self._generate(request, probe, {})
+
+    def many(self, op: str, requests: list[Json]) -> list[Json]:
+        with _refusals():
+            texts = ways.batch(self._model, self._processor, requests)
+        return [{"generation": {"text": text}} for text in texts]
+
+    def _generate(
+        self, request: Json, probe: Json, more: Json, to_draft: list[int] | None = None
+    ) -> Json:
         changes = probe["watch_state"] and attributes.watch(self._model, probe["restore"])
         sent = self._sampling(request, probe["force"])
         stops = self._tokenizer.stopping_criteria
         watch = Watch(self._model, stops, probe, bool(request["logprobs"]))
-        with self._files(request) as paths, watch.attached(), _refusals():
-            prompt = self._prompt(request, paths)
+        with ExitStack() as stack, watch.attached(), _refusals():
+            if self._form in ("frames", "video"):
+                prompt, clip = stack.enter_context(
+                    ways.video(self._model, self._processor, request, self._form)
+                )
+                paths, more = [], more | clip
+            else:
+                paths = stack.enter_context(image_forms.offered(request, self._form, self._folder))
+                prompt = self._prompt(request, paths)
+            if self._draft and to_draft:
+                stack.enter_context(self._draft.knowing(to_draft, watch.token_ids))
+            hits = stack.enter_context(ways.counted_hits(self._caches.get("vision_cache")))
             if watch.looks_inside and isinstance(prompt, str):
                 # Some of its templates write <image> for a token that the model spells otherwise.
                 spelled = self._tokenizer.decode(watch.image_ids[:1]) or _MARKER
                 spelled = _MARKER if spelled in prompt or _MARKER not in prompt else spelled
                 prompt = (probe["inject"]["prompt"] or prompt).replace(spelled, _MARKER)
                 watch.seen["prompt"] = prompt.replace(_MARKER, spelled)
-            caches = {} if watch.looks_inside else self._caches
+            caches = {} if watch.looks_inside or self._draft else self._caches
             mx.random.seed(request["sampling"]["seed"])
             with modules.recorded(self._model, probe["modules"]) as record:
-                fields, last = self._answer(request, prompt, paths, {**sent, **caches})
+                fields, last = self._answer(request, prompt, paths, {**sent, **caches, **more})
         ids = watch.token_ids
         if request["logprobs"]:
             count, spell = request["logprobs"], lambda token: self._tokenizer.decode([token])
@@ -97,6 +136,7 @@ class MlxVlm(protocol.Worker):
             "prompt_tokens": len(watch.seen.get("prompt_ids", ())) or last.prompt_tokens,
             "completion_tokens": len(ids) if probe["force"] else last.generation_tokens,
             "cached_tokens": getattr(last, "cached_tokens", None),
+            "cached_images": sum(hits) if hits and len(self._caches["vision_cache"]) else None,
             "token_ids": ids,
             "sent": {**sent, "mx.random.seed": request["sampling"]["seed"]},
             "trace": watch.trace(),
@@ -138,7 +178,8 @@ class MlxVlm(protocol.Worker):
             "logit_bias": {int(k): bias for k, bias in sampling["logit_bias"].items()} or None,
             **{f"{kind}_context_size": window for kind in ("repetition", "frequency", "presence")},
         }
-        return {**sent, **{name: value for name, value in values.items() if name in self._known}}
+        sent |= {name: value for name, value in values.items() if name in self._known}
+        return requests.overridden(sent, request)
 
     def _prompt(self, request: Json, paths: list[str]) -> Any:
         remaining = iter(paths)
@@ -164,27 +205,11 @@ class MlxVlm(protocol.Worker):
             self._processor, self._model.config, conversation, num_images=len(paths)
         )
 
-    @contextmanager
-    def _files(self, request: Json) -> Iterator[list[str]]:
-        """Every request writes to the same folder, so that a name can come to hold a new image."""
-        self._folder.mkdir(mode=0o700)
-        try:
-            paths = []
-            for index, image in enumerate(requests.images_of(request)):
-                name = Path(image["name"].replace("\0", "")).name.lstrip(".")[-60:] or "image"
-                path = self._folder / name
-                while path.exists():
-                    path = path.with_name(f"{index}-{path.name}")
-                path.write_bytes(image["data"])
-                paths.append(str(path))
-            yield paths
-        finally:
-            shutil.rmtree(self._folder)
-
 
 def _load(folder: str, trust_remote_code: bool) -> Any:
     try:
-        return mlx_vlm.load(folder, trust_remote_code=trust_remote_code)
+        with _refusals():
+            return mlx_vlm.load(folder, trust_remote_code=trust_remote_code)
     except ValueError as error:
         # It says the same of an architecture that it has, if that one's imports are broken.
         named = re.search(r"Model type ([\w-]+) not supported", str(error))
@@ -203,6 +228,10 @@ def _refusals() -> Iterator[None]:
             raise protocol.RefusedError(str(error)) from error
         if "does not support multi-image" in str(error):
             raise protocol.UnsupportedError(str(error)) from error
+        raise
+    except RuntimeError as error:
+        if "No Metal back-end" in str(error):
+            raise protocol.UnsupportedError(f"This needs Apple silicon: {error}") from error
         raise
 
 

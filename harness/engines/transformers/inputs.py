@@ -12,7 +12,7 @@ import transformers
 from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer
 from transformers.image_utils import load_image
 
-from harness.engines.workers import protocol, requests
+from harness.engines.workers import image_forms, protocol, requests
 
 Json = protocol.Json
 
@@ -96,9 +96,32 @@ def prepare(processor: Any, prompt: str, request: Json) -> Json:
             **settings,
         )
     except (OSError, ValueError) as error:
+        if not files and "images" in str(error):
+            raise protocol.UnsupportedError("The model's processor needs an image") from error
         # The message may quote the whole image.
         raise protocol.RefusedError(str(error)[:200]) from error
-    return dict(inputs)
+    return {name: value for name, value in inputs.items() if name != "labels"}
+
+
+def video(processor: Any, request: Json, prompt: str | None) -> tuple[str, Json]:
+    """The prompt and the inputs for the request's images as the frames of one video."""
+    parts = [{"type": "video"}, {"type": "text", "text": requests.text_of(request)}]
+    turns = [{"role": "user", "content": parts}]
+    own = processor.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
+    marker = getattr(processor, "video_token", None)
+    if not (getattr(processor, "video_processor", None) and marker and marker in own):
+        raise protocol.UnsupportedError("The model's processor or template takes no video")
+    frames, start = image_forms.frames(request), processor.tokenizer.bos_token
+    facts = {"total_num_frames": len(frames), "fps": image_forms.FRAMES_A_SECOND}
+    inputs = processor(
+        text=[prompt or own],
+        videos=[frames],
+        video_metadata=[facts | {"frames_indices": list(range(len(frames)))}],
+        do_sample_frames=False,
+        add_special_tokens=not (start and own.startswith(start)),
+        return_tensors="pt",
+    )
+    return prompt or own, {name: v for name, v in inputs.items() if isinstance(v, torch.Tensor)}
 
 
 def with_ids(inputs: Json, ids: list[int], image_id: int) -> Json:

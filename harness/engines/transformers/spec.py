@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from harness.checkpoints.weights import checkpoint
-from harness.core.engine import Setup
+from harness.core.engine import Mode, Setup
 from harness.engines.spec import Options, Spec, WorkerRecipe, read_options
 from harness.environments.environments import Package, environment
 
@@ -17,6 +17,7 @@ class _Options(Options):
     device: str = "cpu"
     attn_implementation: str | None = None
     image_backend: Literal["pil", "torchvision"] | None = None
+    frames: bool = False  # a request's images are one video
 
 
 def _recipe(setup: Setup) -> WorkerRecipe:
@@ -39,6 +40,10 @@ ENGINES = [
         PACKAGE,
         extra="reference",
         needs="torch",
+        modes={
+            "frames": Mode(options={"frames": True}),
+            **{name: Mode(options={"dtype": name}) for name in ("float16", "bfloat16")},
+        },
         lacks_model="Unrecognized configuration class|does not recognize this architecture",
     )
 ]

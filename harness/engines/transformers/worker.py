@@ -25,6 +25,7 @@ from harness.engines.workers import attributes, modules, observing, protocol
 
 Json = protocol.Json
 
+_PREFIX_MODELS = ("paligemma",)  # a prompt attends both ways, so an answer cannot be added to it
 _WHEN_SAMPLED = ("temperature", "top_k", "top_p", "min_p")  # passed on under the same names
 _TRANSLATED = (
     *("max_tokens", "seed", "logit_bias", "stop"),
@@ -47,7 +48,7 @@ class Worker(protocol.Worker):
         self.processor = transformers_inputs.load_processor(folder, trust, backend, notes)
         config = self.model.config
         transformers_inputs.complete_llava(self.processor, config, notes)
-        self.tokenizer = self.processor.tokenizer
+        self.tokenizer, self._takes_frames = self.processor.tokenizer, setup["frames"]
         names = ("image_token_id", "image_token_index", "image_patch_id")
         self.image_id: int = next(filter(None, (getattr(config, n, None) for n in names)))
         ends = self.model.generation_config.eos_token_id = whole.generation_config.eos_token_id
@@ -69,10 +70,15 @@ class Worker(protocol.Worker):
         began = time.perf_counter()
         inject, force = probe["inject"], probe["force"]
         changes = probe["watch_state"] and attributes.watch(self.model, probe["restore"], _walk)
-        prompt = inject.get("prompt") or transformers_inputs.render(
-            self.processor, request["messages"]
-        )
-        inputs = transformers_inputs.prepare(self.processor, prompt, request)
+        if self._takes_frames:
+            prompt, inputs = transformers_inputs.video(
+                self.processor, request, inject.get("prompt")
+            )
+        else:
+            prompt = inject.get("prompt") or transformers_inputs.render(
+                self.processor, request["messages"]
+            )
+            inputs = transformers_inputs.prepare(self.processor, prompt, request)
         inputs = transformers_inputs.injected(inputs, inject, self.image_id)
         ids = inputs["input_ids"][0].tolist()
         trace = {"prompt": prompt, "prompt_ids": ids, "image_tokens": ids.count(self.image_id)}
@@ -84,7 +90,7 @@ class Worker(protocol.Worker):
             self._tapped(ids, inject.get("features"), trace),
             modules.recorded(self.model, probe["modules"]) as record,
         ):
-            if force and probe["one_pass"]:
+            if force and probe["one_pass"] and self.model.config.model_type not in _PREFIX_MODELS:
                 generation, logits = self._score(inputs, force)
             else:
                 generation, logits = self._decode(inputs, request, force, wants_logits, began)

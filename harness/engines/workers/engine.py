@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness.core.engine import (
     EngineInfo,
+    LoadCrashedError,
     Setup,
     StartError,
     StartRefusedError,
@@ -22,7 +23,11 @@ from harness.environments.environments import Environment
 # The name that every commit of the harness knows it by, so that another checkout can be driven.
 PLUGIN_WORKER = "harness.workers.plugin:PluginWorker"
 STACK_PRELOAD = (PLUGIN_WORKER, "harness.workers.bundled", "harness.engines.mlx.preload")
-_START_ERRORS = {"refused": StartRefusedError, "unsupported": UnsupportedModelError}
+_START_ERRORS = {
+    "crashed": LoadCrashedError,
+    "refused": StartRefusedError,
+    "unsupported": UnsupportedModelError,
+}
 
 
 def plugin_recipe(setup: Setup, plugin: str) -> WorkerRecipe:
@@ -56,7 +61,8 @@ class WorkerEngine(PlainEngine):
             files = {name: str(path) for name, path in recipe.files.items()}
             reply = self._call({"op": "start", "setup": recipe.settings | files})
             if failure := reply.get("failure"):
-                raise _START_ERRORS.get(failure["kind"], StartError)(
+                is_missing = failure["message"].startswith(("ImportError", "ModuleNotFoundError"))
+                raise _START_ERRORS.get("" if is_missing else failure["kind"], StartError)(
                     f"{setup.engine} could not load {setup.card.name}: {failure['message']}",
                     failure["log"],
                 )
@@ -84,6 +90,9 @@ class WorkerEngine(PlainEngine):
 
     def memory(self) -> int | None:
         return self._process.memory()
+
+    def log(self) -> str:
+        return self._process.log_tail()
 
     def close(self) -> None:
         self._lines.close()

@@ -117,7 +117,7 @@ class _Recorder:
             return
         place = self._place(call.frame, call.number, call.module)
         if call.frame.f_globals["__name__"].partition(".")[0] in _FRAMEWORKS:
-            place.update({key: call.caller[key] for key in ("file", "depth", "line")}, start=None)
+            place.update({key: call.caller[key] for key in ("file", "line")}, start=None)
         if call.weights and call.module and call.module.is_layer:
             self._exchange(str(call.weights), arrays[0])
         for index, array in enumerate(arrays):  # engines differ in what else they hand back
@@ -175,13 +175,11 @@ class _Recorder:
         around = (call.module for call in reversed(self._open) if call.module)
         module = module or next(around, None)
         code, owner = frame.f_code, frame.f_locals.get("self")
-        folders = frame.f_globals.get("__package__") or ""
         return {
             "call": number,
             "module": module.path if module else "",
             "function": code.co_name if owner is None else f"{type(owner).__name__}.{code.co_name}",
             "file": code.co_filename,
-            "depth": len(folders.split(".")) + 1,  # the parts of `file` that lie in its package
             "start": code.co_firstlineno,
             "line": frame.f_lineno,
         }

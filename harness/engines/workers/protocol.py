@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 import socket
 import time
 import traceback
@@ -79,6 +80,16 @@ def staggered(ask: Callable[[Any], T], requests: Iterable[Any]) -> list[T]:
             pending.append(pool.submit(ask, request))
             time.sleep(STAGGER_SECONDS)
         return [future.result() for future in pending]
+
+
+def in_thread(call: Callable[[], T]) -> T:
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(call).result()
+
+
+def filled(word: str, values: Json) -> str:
+    """A word of a command line, with each known `<name>` replaced."""
+    return re.sub(r"<(\w+)>", lambda found: str(values.get(found[1], found[0])), word)
 
 
 def encode(message: Json) -> bytes:

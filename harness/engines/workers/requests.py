@@ -51,6 +51,11 @@ def images_of(request: Json) -> list[Json]:
     return [part for part in parts if not isinstance(part, str)]
 
 
+def text_of(request: Json) -> str:
+    """For a call that takes one text beside its images."""
+    return "".join(p for m in request["messages"] for p in m["parts"] if isinstance(p, str))
+
+
 def chat_messages(request: Json, image_part: Callable[[Json], Json]) -> list[Json]:
     """The conversation as typed parts. Only a user's turn needs them, so others are plain text."""
 
@@ -61,3 +66,15 @@ def chat_messages(request: Json, image_part: Callable[[Json], Json]) -> list[Jso
         return [{"type": "text", "text": p} if isinstance(p, str) else image_part(p) for p in parts]
 
     return [{"role": m["role"], "content": content(m)} for m in request["messages"]]
+
+
+def overridden(sent: Json, request: Json, names: dict[str, str] | None = None) -> Json:
+    """With the request's overrides, under the engine's `names` where they differ from ours."""
+    changes = {(names or {}).get(name, name): v for name, v in request["overrides"].items()}
+    return {name: v for name, v in (sent | changes).items() if v is not None or name not in changes}
+
+
+def drafted(answer: list[int], done: int, count: int) -> list[int]:
+    """A good draft after `done` tokens: the answer's next ones, with every seventh one wrong."""
+    places = range(done, done + count)
+    return [answer[min(place + (place % 7 == 6), len(answer) - 1)] for place in places]

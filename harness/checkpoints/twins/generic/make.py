@@ -186,5 +186,22 @@ def _write_weights(folder: Path, row: Row, seed: int) -> None:
         tensors = {re.sub(pattern, published, name): value for name, value in tensors.items()}
     for name in (name for name in tensors if row.transposed and re.search(row.transposed, name)):
         tensors[name] = tensors[name].mT.contiguous()
-    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    save_file(
+        tensors | _spare(tensors, row.spare),
+        folder / "model.safetensors",
+        metadata={"format": "pt"},
+    )
     shutil.rmtree(saved)
+
+
+def _spare(tensors: Json, names: list[str]) -> Json:
+    """For each layer that shares another's keys and values, copies from a layer of its shape."""
+    query = "q_proj.weight"
+    layers = {key.removesuffix(query): v.shape for key, v in tensors.items() if key.endswith(query)}
+    owners = {shape: one for one, shape in layers.items() if f"{one}k_proj.weight" in tensors}
+    return {
+        f"{one}{name}.weight": tensors[f"{owners[shape]}{name}.weight"].clone()
+        for one, shape in layers.items()
+        for name in names
+        if f"{one}k_proj.weight" not in tensors
+    }

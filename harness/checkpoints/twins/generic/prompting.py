@@ -30,6 +30,11 @@ def chat_template(row: Row) -> str:
         return turn.split("{content}")
 
     content = content_template(row.image.replace("\n", "\\n"), images_first="first" in row.style)
+    if "video" in row.tokens:
+        video = said(row.image.replace(row.tokens["image"], row.tokens["video"]))
+        content = content.replace(
+            "{% elif ", f"{{% elif part['type'] == 'video' %}}{video}{{% elif "
+        )
     branches = [
         f"if message['role'] == '{role}' %}}{said(around(role)[0])}{content}{said(around(role)[1])}"
         for role in ("system", "user", "assistant")

@@ -34,6 +34,7 @@ class Row:
     rename: dict[str, str] = field(default_factory=dict)
     transposed: str = ""
     unused: str = ""
+    spare: list[str] = field(default_factory=list)
     variants: dict[str, Json] = field(default_factory=dict)
 
 

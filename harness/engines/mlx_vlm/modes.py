@@ -1,0 +1,60 @@
+"""The other ways of using mlx-vlm, as options of its two engines."""
+
+from typing import Any
+
+from harness.core.engine import Mode
+from harness.engines.http.dialects import OWN_ROUTES
+from harness.engines.http.flags import UNKNOWN_FLAG
+
+_NO_DRAFTS = f"{UNKNOWN_FLAG}|rollback_speculative_cache|cache rollback|drafter is incompatible"
+_NO_16_BITS = f"{UNKNOWN_FLAG}|only supports float32"  # MLX on a CPU, for a mixture of experts
+_NO_CACHE = "has no such cache"
+_SAMPLED: dict[str, Any] = {"temperature": 1.5, "top_k": 4, "top_p": 0.9}
+
+
+def _converting(*steps: str, lacking: str = UNKNOWN_FLAG) -> Mode:
+    return Mode(options={"convert": list(steps)}, lacking=lacking)
+
+
+def _with(lacking: str = UNKNOWN_FLAG, **options: Any) -> Mode:
+    return Mode(options=options, lacking=lacking)
+
+
+_BOTH = {
+    "converted": _converting(""),
+    "converted-twice": _converting("", ""),
+    **{
+        name: _converting(f"--dtype {name}", lacking=_NO_16_BITS)
+        for name in ("float16", "bfloat16")
+    },
+    **{f"{bits}bit": _converting(f"-q --q-bits {bits}") for bits in (8, 4)},
+    **{f"{bits}bit-dequantised": _converting(f"-q --q-bits {bits}", "-d") for bits in (8, 4)},
+    "kv-8bit": _with(kv_bits=8, kv_group_size=32, quantized_kv_start=0),
+    "kv-bounded": _with(max_kv_size=4096),
+    "bad-draft": _with(_NO_DRAFTS, draft="bad"),
+    "overrides": Mode(),
+    "defaults": Mode(
+        generation={}, defaults={"temperature": 0, "top_p": 1, "repetition_penalty": 1}
+    ),
+    "generation-config": Mode(generation=_SAMPLED | {"do_sample": True}, defaults=_SAMPLED),
+    "declared-dependencies": _with(declared_only=True),
+}
+API = _BOTH | {
+    "batch": _with(call="batch"),
+    "kv-rotating": _with(max_kv_size=96),
+    "prompt-cache": _with(_NO_CACHE, caches=False, prompt_cache=True),
+    "prefix-cache": _with(_NO_CACHE, caches=False, prefix_cache=True),
+    "vision-cache": _with(_NO_CACHE, caches=False, vision_cache=True),
+    "good-draft": _with(_NO_DRAFTS, draft="good"),
+    "thread": _with(call="thread"),
+    "command-line": _with(call="command"),
+    **{f"image-{form}": _with(images=form) for form in ("url", "data-uri", "pil")},
+    **{form: _with(images=form) for form in ("frames", "video")},
+}
+SERVER = {
+    **_BOTH,
+    **OWN_ROUTES,
+    "prefill": _with(prefill_step_size=13),
+    "prefix-cache": Mode(),
+    **{f"image-{form}": _with(images=form) for form in ("url", "path")},
+}

@@ -1,0 +1,106 @@
+"""The worker's other calls into mlx-vlm: batches, drafts, video, and the vision cache's hits."""
+
+from __future__ import annotations
+
+import importlib
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import mlx.core as mx
+import mlx_vlm
+import numpy as np
+
+from harness.engines.workers import image_forms, observing, protocol, requests
+from harness.engines.workers.protocol import Json
+
+
+def batch(model: Any, processor: Any, members: list[Json]) -> list[str]:
+    """It takes one text for each member, and one image for all of them or for none."""
+    counts = {len(requests.images_of(member)) for member in members}
+    if counts not in ({0}, {1}) or any(len(member["messages"]) > 1 for member in members):
+        raise protocol.UnsupportedError("batch_generate takes one turn with one image, or none")
+    if any(one["sampling"]["temperature"] or requests.is_streamed(one) for one in members):
+        raise protocol.UnsupportedError("batch_generate has one sampler, and does not stream")
+    with ExitStack() as stack:
+        paths = [
+            p for one in members for p in stack.enter_context(image_forms.offered(one, "path"))
+        ]
+        response = mlx_vlm.batch_generate(
+            model,
+            processor,
+            images=paths or None,
+            prompts=[requests.text_of(member) for member in members],
+            max_tokens=[member["sampling"]["max_tokens"] for member in members],
+        )
+    return list(response.texts)
+
+
+class Draft:
+    def __init__(self, folder: str, target: Any, *, good: bool) -> None:
+        if not hasattr(target.language_model, "rollback_speculative_cache"):
+            raise protocol.RefusedError("This architecture takes no DFlash draft.")
+        drafters = importlib.import_module("mlx_vlm.speculative.drafters")
+        loaded = drafters.load_drafter(folder)
+        self.good, self._model = good, loaded[0]
+        self.settings = {"draft_model": loaded[0], "draft_kind": loaded[1]}
+
+    @contextmanager
+    def knowing(self, answer: list[int], so_far: list[int]) -> Iterator[None]:
+        """The random model still runs, but proposes the answer. `so_far` grows as that is given."""
+
+        def propose(original: Any, *args: Any, **kwargs: Any) -> Any:
+            own = original(*args, **kwargs)
+            tokens = requests.drafted(answer, len(so_far), own.size)
+            return mx.array(tokens, own.dtype).reshape(own.shape)
+
+        kind = type(self._model)
+        with ExitStack() as stack:
+            for name in (name for name in dir(kind) if name.startswith("draft_block")):
+                stack.enter_context(observing.wrapped(kind, name, propose))
+            yield
+
+
+@contextmanager
+def video(model: Any, processor: Any, request: Json, form: str) -> Iterator[tuple[str, Json]]:
+    """The prompt and the arguments for the request's images as one clip: "frames", or a file."""
+    if not getattr(processor, "video_processor", None):
+        raise protocol.UnsupportedError("The model's processor takes no video")
+    frames, rate = image_forms.frames(request), image_forms.FRAMES_A_SECOND
+    with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/clip.avi"
+        if form == "video":
+            cv2 = importlib.import_module("cv2")
+            lossless = cv2.VideoWriter_fourcc(*"FFV1")
+            writer = cv2.VideoWriter(path, lossless, rate, frames.shape[2:0:-1])
+            for frame in frames:
+                writer.write(np.ascontiguousarray(frame[..., ::-1]))
+            writer.release()
+        prompt = mlx_vlm.apply_chat_template(
+            processor, model.config, requests.text_of(request), num_images=0, video=path, fps=rate
+        )
+        if prompt == mlx_vlm.apply_chat_template(
+            processor, model.config, requests.text_of(request)
+        ):
+            raise protocol.UnsupportedError("The engine has no video prompt for this architecture")
+        yield (
+            prompt,
+            {"video": [path if form == "video" else frames.transpose(0, 3, 1, 2)], "fps": rate},
+        )
+
+
+@contextmanager
+def counted_hits(cache: Any) -> Iterator[list[bool]]:
+    """Whether each look-up in the vision cache found something."""
+    hits: list[bool] = []
+
+    def get(original: Any, *args: Any) -> Any:
+        found = original(*args)
+        hits.append(found is not None)
+        return found
+
+    with ExitStack() as stack:
+        if cache is not None:
+            stack.enter_context(observing.wrapped(cache, "get", get))
+        yield hits

@@ -1,0 +1,91 @@
+"""The Responses and Messages routes: what is sent, and what is made of the replies."""
+
+import json
+
+import pytest
+
+from harness.cases.chat_body import parse_pasted
+from harness.cases.codes import draw_code
+from harness.core.cards import Card
+from harness.core.engine import Setup
+from harness.core.generation import Probe
+from harness.core.request import Request, Sampling, assistant, system, user
+from harness.engines.registry import start_engine
+from tests.toy_server import Handler, serving
+
+REQUEST = Request(
+    messages=[
+        system("Be brief."),
+        user(draw_code("A"), "What?"),
+        assistant("A card."),
+        user("So?"),
+    ],
+    sampling=Sampling(max_tokens=3, stop=("x",)),
+)
+USAGE = {"input_tokens": 9, "output_tokens": 3}
+RESPONSE = {
+    "status": "incomplete",
+    "usage": USAGE,
+    "output": [
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]},
+        {"type": "message", "content": [{"type": "output_text", "text": "A b"}]},
+    ],
+}
+REPLIES = {
+    ("responses", False): [RESPONSE],
+    ("responses", True): [
+        {"type": "response.created", "response": {"status": "in_progress", "output": []}},
+        {"type": "response.reasoning_text.delta", "delta": "Hm."},
+        *({"type": "response.output_text.delta", "delta": text} for text in ("A", " b")),
+        {"type": "response.output_text.done", "text": "A b"},
+        {"type": "response.incomplete", "response": RESPONSE},
+    ],
+    ("messages", False): [
+        {
+            "content": [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "A b"}],
+            "stop_reason": "max_tokens",
+            "usage": USAGE,
+        }
+    ],
+    ("messages", True): [
+        {"type": "message_start", "message": {"content": []}},
+        {"type": "content_block_delta", "delta": {"type": "thinking_delta", "thinking": "Hm."}},
+        *({"type": "content_block_delta", "delta": {"text": text}} for text in ("A", " b")),
+        {"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": USAGE},
+        {"type": "message_stop"},
+    ],
+}
+
+
+@pytest.mark.parametrize(("route", "stream"), REPLIES)
+def test_a_route_is_spoken_as_it_is_read(route, stream, monkeypatch):
+    sent = {}
+
+    def answer(handler):
+        sent[handler.path] = json.loads(handler.rfile.read(int(handler.headers["Content-Length"])))
+        events = [json.dumps(event) for event in REPLIES[route, stream]]
+        if not stream:
+            return handler.reply(200, events[0])
+        return handler.reply(200, "".join(f"data: {e}\n\n" for e in events), "text/event-stream")
+
+    monkeypatch.setattr(Handler, "do_POST", answer)
+    with serving() as server:
+        engine = start_engine(
+            Setup(engine=server.url, card=Card(served="toy"), options={"route": route})
+        )
+        got = engine.generate(REQUEST.replace(stream=stream), Probe())
+    assert (got.text, got.reasoning, got.finish_reason) == ("A b", "Hm.", "length")
+    assert got.completion_tokens == 3
+    read, _ = parse_pasted(sent[f"/v1/{route}"])
+    assert read.sampling == REQUEST.sampling
+    assert read.with_images(REQUEST.images).messages == REQUEST.messages
+    assert read.images[0].digest == REQUEST.images[0].digest
+
+
+def test_a_server_without_a_route_is_not_failed_for_it(command):
+    with serving() as server:
+        status, output = command(
+            "run", "--engine", server.url, "--model", "toy", "--scenario", "modes"
+        )
+    assert "modes/responses" not in output.partition("FAILED")[2]
+    assert status == 0, output

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from harness.core.routes import ROUTES, from_chat
 from harness.engines.workers.protocol import Json, UnsupportedError
-from harness.engines.workers.requests import image_url, is_penalised, is_streamed, penalty_window
+from harness.engines.workers.requests import is_penalised, is_streamed, penalty_window
 
 HISTORY = ("penalty_window", "penalize_prompt")  # they matter only beside a penalty
 
@@ -34,8 +34,8 @@ def settings(request: Json, server: Json) -> tuple[Json, list[str]]:
     return sent | server["body"], notes
 
 
-def chat_body(request: Json, server: Json, sent: Json, urls: Sequence[str] = ()) -> Json:
-    """`urls` stand for the request's images, which otherwise go as data."""
+def chat_body(request: Json, server: Json, sent: Json, urls: Sequence[str]) -> Json:
+    """`urls` stand for the request's images, on every route but Ollama's own."""
     body: Json = {"model": server["model"], "stream": is_streamed(request)}
     think, most = server["think"], server["max_logprobs"]
     if request["logprobs"]:
@@ -66,15 +66,14 @@ def _history_notes(sampling: Json, server: Json) -> list[str]:
 
 
 def _openai_message(message: Json, urls: Iterator[str]) -> Json:
-    def image(part: Json) -> Json:
-        url = next(urls, None)
-        return {"type": "image_url", "image_url": {"url": url}} if url else image_url(part)
+    def image() -> Json:
+        return {"type": "image_url", "image_url": {"url": next(urls)}}
 
     role, parts = message["role"], message["parts"]
     # Some servers take a list of parts from the user alone.
     if role != "user" and len(parts) == 1 and isinstance(parts[0], str):
         return {"role": role, "content": parts[0]}
-    content = [{"type": "text", "text": p} if isinstance(p, str) else image(p) for p in parts]
+    content = [{"type": "text", "text": p} if isinstance(p, str) else image() for p in parts]
     return {"role": role, "content": content}
 
 

@@ -27,8 +27,6 @@ class Client(Worker):
         self._transport, self._server = transport, server
 
     def generate(self, request: Json, probe: Json) -> Json:
-        if self._server["images"] == "data-uri":
-            return self._generate(request, probe, [])
         with offered(request, self._server["images"]) as urls:
             return self._generate(request, probe, urls)
 

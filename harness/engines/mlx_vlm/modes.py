@@ -8,7 +8,6 @@ from harness.engines.http.flags import UNKNOWN_FLAG
 
 _NO_DRAFTS = f"{UNKNOWN_FLAG}|rollback_speculative_cache|cache rollback|drafter is incompatible"
 _NO_16_BITS = f"{UNKNOWN_FLAG}|only supports float32"  # MLX on a CPU, for a mixture of experts
-_NO_CACHE = "has no such cache"
 _SAMPLED: dict[str, Any] = {"temperature": 1.5, "top_k": 4, "top_p": 0.9}
 
 
@@ -42,9 +41,9 @@ _BOTH = {
 API = _BOTH | {
     "batch": _with(call="batch"),
     "kv-rotating": _with(max_kv_size=96),
-    "prompt-cache": _with(_NO_CACHE, caches=False, prompt_cache=True),
-    "prefix-cache": _with(_NO_CACHE, caches=False, prefix_cache=True),
-    "vision-cache": _with(_NO_CACHE, caches=False, vision_cache=True),
+    "prompt-cache": _with(caches=False, prompt_cache=True),
+    "prefix-cache": _with(caches=False, prefix_cache=True),
+    "vision-cache": _with(caches=False, vision_cache=True),
     "good-draft": _with(_NO_DRAFTS, draft="good"),
     "thread": _with(call="thread"),
     "command-line": _with(call="command"),

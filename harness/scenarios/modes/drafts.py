@@ -1,19 +1,16 @@
 """Speculative decoding changes no answer, whatever the draft proposes."""
 
 from functools import partial
-from typing import Any
 
 from harness.core.expectation import expect
 from harness.core.request import Request
 from harness.scenarios.inputs import image_request, text_only
 from harness.scenarios.modes.compare import Checks, Way
+from harness.scenarios.params import FILTERS
 from harness.scenarios.scenario import Finding, Subject, judged
 
 # Each samples, and yet leaves only the best token, so the answer is known.
-_CERTAIN: dict[str, dict[str, Any]] = {
-    "top_k": {"temperature": 1.5, "top_k": 1},
-    "top_p": {"temperature": 1.5, "top_p": 2e-4},
-}
+_CERTAIN = {name: {"temperature": 1.5, name: FILTERS[name]} for name in ("top_k", "top_p")}
 
 
 def _greedy(subject: Subject) -> list[Request]:

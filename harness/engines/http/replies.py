@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from harness.engines.http.transport import Reply, Transport, error_text
-from harness.engines.workers.protocol import FailedError, Json
+from harness.engines.workers.protocol import Json
 
 
 class ReplyReader:
@@ -56,10 +56,13 @@ class ReplyReader:
         except (ValueError, RecursionError) as error:
             raise self._failure("malformed", f"Invalid JSON: {error}\n{text}") from None
         try:
-            if problem := _get(event, "error", object):
+            # A stream of the Responses route wraps the reply that holds its error.
+            wrapped = _get(event, "response", object)
+            holder = wrapped if isinstance(wrapped, dict) else event
+            if problem := _get(holder, "error", object):
                 # A stream's status line has gone by the time that its request is judged.
                 is_refusal = isinstance(problem, dict) and problem.get("code") in (400, 422)
-                raise self._failure("refused" if is_refusal else "crashed", error_text(event))
+                raise self._failure("refused" if is_refusal else "crashed", error_text(holder))
             return self._take(self._as_chat(event) if self._as_chat else event)
         except TypeError as error:
             raise self._failure("malformed", f"{error}\n{text}") from None
@@ -150,8 +153,6 @@ def _from_responses(event: Json) -> Json:
     if kind.startswith("response.") and not kind.endswith(("completed", "incomplete", "failed")):
         return {}
     response = _get(event, "response", dict) or event
-    if problem := response.get("error"):
-        raise FailedError(f"the response failed: {problem}")
     items = [] if "response" in event else _get(response, "output", list) or []
     said = {
         field: "".join(

@@ -89,3 +89,18 @@ def test_a_server_without_a_route_is_not_failed_for_it(command):
         )
     assert "modes/responses" not in output.partition("FAILED")[2]
     assert status == 0, output
+
+
+def test_a_failed_response_does_not_show_the_key(monkeypatch):
+    monkeypatch.setenv("HARNESS_API_KEY", "a-secret-key")
+    event = {"type": "response.failed", "response": {"error": {"message": "bad a-secret-key"}}}
+
+    def answer(handler):
+        handler.rfile.read(int(handler.headers["Content-Length"]))
+        handler.reply(200, f"data: {json.dumps(event)}\n\n", "text/event-stream")
+
+    monkeypatch.setattr(Handler, "do_POST", answer)
+    with serving() as server:
+        setup = Setup(engine=server.url, card=Card(served="toy"), options={"route": "responses"})
+        failure = start_engine(setup).attempt(REQUEST.replace(stream=True), Probe())
+    assert (failure.kind, failure.message) == ("crashed", "bad [hidden]")

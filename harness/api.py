@@ -4,14 +4,14 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
 
 from harness.core.cards import card_names
 from harness.core.errors import UsageError
 from harness.core.files import own_folder
-from harness.core.settings import SETTINGS_FILE, Matrix, read_settings
+from harness.core.settings import SETTINGS_FILE, Matrix, Settings, read_settings
 from harness.reproduce.replay import reproduction_scenario
 from harness.runs import execute, store
 from harness.runs.baselines import Baseline, find_baseline
@@ -94,30 +94,14 @@ def prepare(
     baseline: Path | None = None,
     *,
     choices: Choices | None = None,
-    time_limit: float | None = None,
+    **overrides: object,
 ) -> tuple[Plan, Baseline | None]:
     """The plan of the settings as `flags` change it, and its baseline."""
-    settings, base = read_settings(config)
-    is_empty = not settings.model_fields_set - {"format"}
-    if is_empty and not chooses(flags) and (file := config or Path(SETTINGS_FILE)).exists():
-        raise UsageError(
-            f"{file} is empty. Add a [[matrix]] entry, name an --engine or a --model, "
-            "or delete the file for the default run."
-        )
-    # Paths in the settings start from their folder, and those in `flags` from the current one.
-    flags = flags.replace(
-        models=[
-            m if m in card_names() or not Path(m).exists() else str(Path(m).resolve())
-            for m in flags.models
-        ],
-        datasets=[str(Path(path).expanduser().resolve()) for path in flags.datasets],
-        mmproj=flags.mmproj and str(Path(flags.mmproj).resolve()),
-    )
+    flags, settings, base = _read(flags, config, overrides)
     # strict_skips and reproductions apply only when the whole matrix is run.
     whole = not chooses(flags)
     kept = [base / path for path in settings.reproductions if whole]
     settings = settings.replace(
-        time_limit=time_limit or settings.time_limit,
         strict_skips=settings.strict_skips and whole,
         reproductions=[str(path) for path in kept],
     )
@@ -135,6 +119,51 @@ def prepare(
         ad_hoc=bool(settings.matrix and (flags.engines or flags.models)),
     )
     return make_plan(select(settings, flags), choices, base, extra), accepted
+
+
+def prepare_against(
+    revision: str,
+    flags: Matrix,
+    config: Path | None,
+    *,
+    choices: Choices,
+    out: Path,
+    jobs: int,
+    **overrides: object,
+) -> Plan:
+    """The plan for `--base`. The settings' first entry may name the engine, but not the models."""
+    from harness.pull_request.planning import plan_against
+
+    flags, settings, folder = _read(flags, config, overrides)
+    own = {name: getattr(flags, name) for name in ("models", "scenarios", "datasets", "mmproj")}
+    row = select(settings, flags)[0].replace(**own)
+    choices = replace(choices, settings=settings.replace(strict_skips=False))
+    return plan_against(revision, row, choices, folder, out, jobs)
+
+
+def _read(
+    flags: Matrix, config: Path | None, overrides: Mapping[str, Any]
+) -> tuple[Matrix, Settings, Path]:
+    """`overrides` has the settings that flags give. Packages are added to those of the file."""
+    settings, base = read_settings(config)
+    is_empty = not settings.model_fields_set - {"format"}
+    if is_empty and not chooses(flags) and (file := config or Path(SETTINGS_FILE)).exists():
+        raise UsageError(
+            f"{file} is empty. Add a [[matrix]] entry, name an --engine or a --model, "
+            "or delete the file for the default run."
+        )
+    # Paths in the settings start from their folder, and those in `flags` from the current one.
+    flags = flags.replace(
+        models=[
+            m if m in card_names() or not Path(m).exists() else str(Path(m).resolve())
+            for m in flags.models
+        ],
+        datasets=[str(Path(path).expanduser().resolve()) for path in flags.datasets],
+        mmproj=flags.mmproj and str(Path(flags.mmproj).resolve()),
+    )
+    given = {name: value for name, value in overrides.items() if value}
+    given["packages"] = (*settings.packages, *given.get("packages", ()))
+    return flags, settings.replace(**given), base
 
 
 def _names(value: str | Sequence[str]) -> tuple[str, ...]:

@@ -1,30 +1,21 @@
-"""The commits between two revisions, each built in a clone of its own.
-
-The user's repository is only ever read: no checkout, work tree, ref or index of it changes.
-"""
+"""The commits between two revisions, each built in a clone of its own."""
 
 import contextlib
 import hashlib
-import os
 import shutil
-import subprocess
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from harness.bisect.record import Revision
 from harness.bisect.revisions import RevisionRange
 from harness.core.engine import Setup
-from harness.core.errors import UnavailableError, UsageError
+from harness.core.errors import UsageError
 from harness.core.files import cache_root, cached
 from harness.engines.base import StartError
 from harness.engines.process import Launch, Process
+from harness.environments.git import REPOSITORY_VARIABLES, clone, commit_of, git
 
 BUILD_SECONDS = 2 * 3600
-# A git hook exports these. Left set, they would make our checkouts change the user's repository.
-_REPOSITORY_VARIABLES = (
-    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"),
-    *("GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_PREFIX"),
-)
 
 
 class CommitRange(RevisionRange):
@@ -64,11 +55,11 @@ class CommitRange(RevisionRange):
             )
 
     def merged(self, before: Revision, after: Revision) -> tuple[Revision, ...]:
-        others = set(_git(self._repo, "rev-parse", f"{after.id}^@").split()) - {before.id}
+        others = set(git(self._repo, "rev-parse", f"{after.id}^@").split()) - {before.id}
         if len(others) != 1:
             return ()
         [tip] = others
-        fork = _git(self._repo, "merge-base", before.id, tip, check=False)
+        fork = git(self._repo, "merge-base", before.id, tip, check=False)
         return self._describe(self._path(fork, tip)) if fork else ()
 
     def tidy(self, keep: Collection[Revision]) -> None:
@@ -80,8 +71,7 @@ class CommitRange(RevisionRange):
     def _resolve(self, flag: str, name: str) -> str:
         # Release tags usually start with a "v", which users leave out.
         for spelling in (name, f"v{name}"):
-            asked = ("--verify", "--quiet", "--end-of-options", f"{spelling}^{{commit}}")
-            if commit := _git(self._repo, "rev-parse", *asked, check=False):
+            if commit := commit_of(self._repo, spelling):
                 return commit
         raise UsageError(
             f"{flag} {name!r} is no commit, tag or branch of {self._repo}. "
@@ -90,7 +80,7 @@ class CommitRange(RevisionRange):
 
     def _path(self, older: str, newer: str) -> list[str]:
         """The commits from `older` to `newer`, along first parents where there is a choice."""
-        listed = _git(self._repo, "rev-list", "--parents", "--ancestry-path", f"{older}..{newer}")
+        listed = git(self._repo, "rev-list", "--parents", "--ancestry-path", f"{older}..{newer}")
         parents = {commit: rest for commit, *rest in map(str.split, listed.splitlines())}
         if newer not in parents:
             return []
@@ -103,7 +93,7 @@ class CommitRange(RevisionRange):
         if not commits:
             return ()
         asked = ("--no-walk=unsorted", "--no-show-signature", "--format=%H %cs %s", "--stdin")
-        rows = _git(self._repo, "log", *asked, given="\n".join(commits)).split("\n")
+        rows = git(self._repo, "log", *asked, given="\n".join(commits)).split("\n")
         return tuple(
             Revision(id=commit, name=commit[:8], date=date, title=" ".join(title))
             for commit, date, *title in (row.split(" ") for row in rows)
@@ -111,10 +101,10 @@ class CommitRange(RevisionRange):
 
     def _make(self, revision: Revision, work: Path) -> None:
         tree = work.resolve() / "tree"
-        _clone(self._repo, revision.id, tree)
+        clone(self._repo, revision.id, tree)
         if not self.build:
             return
-        script = f"unset {' '.join(_REPOSITORY_VARIABLES)}\n{self.build}"
+        script = f"unset {' '.join(REPOSITORY_VARIABLES)}\n{self.build}"
         with contextlib.chdir(tree):
             process = Process(Launch(command=("sh", "-c", script)), BUILD_SECONDS)
         with contextlib.closing(process):
@@ -137,44 +127,6 @@ def _check_engine(setup: Setup, build: str | None) -> None:
 
 def _top_of(repo: Path) -> Path:
     repo = repo.expanduser().resolve()
-    if not repo.is_dir() or not _git(repo, "rev-parse", "--git-dir", check=False):
+    if not repo.is_dir() or not git(repo, "rev-parse", "--git-dir", check=False):
         raise UsageError(f"--repo {repo} is not a git repository. Give the path of a clone.")
-    return Path(_git(repo, "rev-parse", "--show-toplevel", check=False) or repo)
-
-
-def _clone(repo: Path, commit: str, tree: Path) -> None:
-    _git(repo, "clone", "--quiet", "--shared", "--no-checkout", str(repo), str(tree))
-    if _git(repo, "config", "--bool", "remote.origin.promisor", check=False) == "true":
-        # A partial clone lacks old files, and fetching them into it would write to it.
-        _git(tree, "config", "remote.origin.url", _git(repo, "remote", "get-url", "origin"))
-        _git(tree, "config", "remote.origin.promisor", "true")
-    _git(tree, "checkout", "--quiet", "--detach", commit)
-    for entry in _git(tree, "ls-tree", "-r", "-z", commit).split("\0"):
-        fields, _, path = entry.partition("\t")
-        if fields.startswith("160000"):
-            pinned, local = fields.split()[2], repo / path
-            # The user's own copy of a submodule saves a download for every commit.
-            if (local / ".git").exists() and _git(local, "cat-file", "-t", pinned, check=False):
-                _clone(local, pinned, tree / path)
-            else:
-                _git(tree, "submodule", "update", "--init", "--recursive", "--", path)
-
-
-def _git(folder: Path, *arguments: str, given: str = "", check: bool = True) -> str:
-    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
-    try:
-        done = subprocess.run(
-            ["git", "-C", str(folder), "-c", f"core.hooksPath={os.devnull}", *arguments],
-            input=given,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            env=env | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"},
-            check=False,
-        )
-    except FileNotFoundError as error:
-        raise UnavailableError("--repo needs git, which is not on PATH. Install it.") from error
-    if done.returncode and check:
-        last = done.stderr.strip().rpartition("\n")[2]
-        raise StartError(f"git {arguments[0]} failed: {last}", done.stderr)
-    return "" if done.returncode else done.stdout.rstrip("\n")
+    return Path(git(repo, "rev-parse", "--show-toplevel", check=False) or repo)

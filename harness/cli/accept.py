@@ -7,7 +7,8 @@ from typer import Argument, Option
 
 from harness.cli import options
 from harness.core.settings import read_settings
-from harness.core.text import printable
+from harness.core.text import counted, printable
+from harness.pull_request.accepted import accept as accept_change
 from harness.runs import baselines
 from harness.runs.store import load_run
 
@@ -22,6 +23,12 @@ def accept(
     settings, base = read_settings(config)
     path = baseline or base / (settings.baseline or baselines.DEFAULT_BASELINE)
     accepted = load_run(run)
+    if accepted.base:
+        path, checks = accept_change(accepted)
+        print(
+            printable(f"Accepted {counted(len(checks), 'check')} for this change. Commit {path}.")
+        )
+        return
     baselines.accept(accepted, path)
     print(printable(f"Accepted {len(accepted.checks)} checks as {path}."))
     for check in accepted.checks:

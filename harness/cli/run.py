@@ -6,11 +6,12 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from harness.api import prepare
+from harness.api import prepare, prepare_against
 from harness.cli import options
 from harness.cli.running import run_plan
+from harness.core.cpus import most_jobs
 from harness.core.errors import HarnessError, UsageError
-from harness.core.settings import Matrix
+from harness.core.settings import Matrix, requirement_problem
 from harness.engines.base import StartError
 from harness.runs.plan import Choices
 
@@ -35,6 +36,17 @@ def run(
         str | None,
         Option(help="The reference engine, or none. [default: llama-cpp for mlx, else mlx]"),
     ] = None,
+    base: Annotated[
+        str | None,
+        Option(metavar="REV", help="Gate a checkout against its merge base with this revision."),
+    ] = None,
+    with_: Annotated[
+        list[str] | None,
+        Option("--with", metavar="PACKAGE", help="Add this to the engine's environment."),
+    ] = None,
+    strict_lines: Annotated[
+        bool, Option("--strict-lines", help="With --base, block on lines that no check ran.")
+    ] = False,
     baseline: options.Baseline = None,
     out: options.Out = None,
     check: Annotated[
@@ -52,7 +64,11 @@ def run(
     time_limit: options.TimeLimit = None,
     config: options.Config = None,
     resume: Annotated[bool, Option("--resume", help="Finish the run that is in --out.")] = False,
-    jobs: Annotated[int, Option(min=1, help="Engine processes to keep busy at once.")] = 1,
+    fail_fast: Annotated[bool, Option("--fail-fast", help="Stop once a check blocks.")] = False,
+    jobs: Annotated[
+        int | None,
+        Option(min=1, help="Engine processes to keep busy. [default: 1, or with --base the CPUs]"),
+    ] = None,
     shard: Annotated[str, Option(metavar="I/N", help="Run one of N shares of the work.")] = "1/1",
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
@@ -73,15 +89,26 @@ def run(
         columns=options.pairs("--column", column),
         dpi=dpi,
     )
-    if check and not scenario and flags.engines + flags.models:
+    if check and not scenario and base is None and flags.engines + flags.models:
         # An id starts with its scenario, which need not be among the default ones.
         flags = flags.replace(scenarios=("all",))
     part = _shard(shard)
     choices = Choices(seed=seed, thorough=thorough, checks=tuple(check or ()))
+    for problem in filter(None, map(requirement_problem, with_ or ())):
+        raise UsageError(f"--with {problem}.")
+    if base is not None and (baseline or scheduler):
+        raise UsageError("--base goes with neither --baseline nor --scheduler. Leave one out.")
+    overrides = {"time_limit": time_limit, "packages": with_, "strict_lines": strict_lines}
+    out, accepted = out or DEFAULT_OUT, None
     try:
-        plan, accepted = prepare(flags, config, baseline, choices=choices, time_limit=time_limit)
-        where = {"jobs": jobs, "scheduler": scheduler}
-        status = run_plan(plan, out or DEFAULT_OUT, accepted, part, resume, **where).exit_status
+        if base is None:
+            plan, accepted = prepare(flags, config, baseline, choices=choices, **overrides)
+        else:
+            plan = prepare_against(
+                base, flags, config, choices=choices, out=out, jobs=jobs or most_jobs(), **overrides
+            )
+        where = {"jobs": jobs or plan.jobs(), "scheduler": scheduler, "fail_fast": fail_fast}
+        status = run_plan(plan, out, accepted, part, resume, **where).exit_status
     except HarnessError as error:
         if not (git_bisect and (error.exit_status == 3 or isinstance(error, StartError))):
             raise

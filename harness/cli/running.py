@@ -7,6 +7,8 @@ from harness.cli.options import note
 from harness.core.errors import UsageError
 from harness.core.files import own_folder
 from harness.report import write_run
+from harness.report.github import tell_github
+from harness.report.outline import Outline
 from harness.report.terminal import Progress, print_run
 from harness.reproduce.record import REPRODUCTION_FILE
 from harness.runs import execute, store
@@ -29,6 +31,8 @@ def run_plan(
     with own_folder(out):
         if not resume and (aside := store.set_aside(out)):
             note(f"An unfinished run was here; it is kept in {aside}.")
+        for reason in plan.base.reasons if plan.base else ():
+            note(reason)
         run = execute.begin(plan, out, shard, resume)
         run, stopped = execute.finish(plan, run, out, baseline, progress=Progress, **where)
         write_run(run, out)
@@ -37,4 +41,6 @@ def run_plan(
     if stopped := stopped or plan.mistake(run):
         raise stopped
     print_run(run, out)
+    if run.base:
+        tell_github(Outline(run, out))
     return run

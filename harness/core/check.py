@@ -75,4 +75,8 @@ class Check(Record):
     score: Score | None = None  # gated against the baseline's
     inputs: str | None = None  # a digest; scores are comparable only where it is equal
     listed: str | None = None  # the reason that harness.toml gives for expecting a failure
+    # In a run with --base:
+    base: "Check | None" = None  # the same check there
+    fixed: str | None = None  # how its outputs came closer to the reference's
+    lines: dict[str, tuple[int, ...]] = {}  # the changed lines that it ran, by file
     evidence: Evidence = Evidence()

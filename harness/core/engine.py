@@ -1,8 +1,9 @@
 """What an engine is told at its start, what it declares, and how a request fails on it."""
 
+from datetime import datetime
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from harness.core.cards import Card
 from harness.core.errors import HarnessError, UnavailableError
@@ -56,6 +57,10 @@ class Setup(Record):
     role: Literal["subject", "reference"] = "subject"  # how it is judged; see also `exact`
     time_limit: float = 600.0  # seconds for a start, and for each request
     pins: dict[str, str] = {}  # dependencies held at these versions in the engine's environment
+    packages: tuple[str, ...] = ()  # requirements added to that environment
+    # For a checkout that is compared with its base, and so never taken ready-built:
+    as_of: datetime | None = None  # the date of the commit whose dependencies both sides get
+    measured: tuple[str, ...] = Field(default=(), exclude=True)  # files whose lines are recorded
 
     def for_request(self, request: Request, modes: dict[str, Mode]) -> "Setup":
         """How to start the process that takes this request."""

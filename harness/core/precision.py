@@ -72,6 +72,11 @@ def arithmetic(precision: str | None) -> Arithmetic:
     )
 
 
+def output_noise(card: Card, precision: str | None) -> float:
+    """The relative error of a layer's output that another order of operations explains."""
+    return 1e-4 if _canonical(precision) == "float32" else tolerance(card, precision).features
+
+
 def is_calibrated(precision: str | None) -> bool:
     """Whether the name says how much noise to expect."""
     name = _canonical(precision)

@@ -3,7 +3,8 @@
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from pydantic import Field, JsonValue
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import Field, JsonValue, field_validator
 
 from harness.core.check import Check
 from harness.core.engine import split_engine
@@ -67,11 +68,29 @@ class Settings(Record):
     baseline: str | None = None
     time_limit: float = Field(default=600.0, gt=0)
     strict_skips: bool = False  # a skip that `skips` does not list is an error
+    strict_lines: bool = False  # with --base, a changed line that no check ran blocks
+    packages: tuple[str, ...] = ()  # added to the environment of the engine under test
     reproductions: tuple[str, ...] = ()  # files or folders, replayed as regression cases
     matrix: tuple[Matrix, ...] = ()
     thresholds: Thresholds = Thresholds()
     known: tuple[Listed, ...] = ()
     skips: tuple[Listed, ...] = ()
+
+    @field_validator("packages")
+    @classmethod
+    def _parse(cls, packages: tuple[str, ...]) -> tuple[str, ...]:
+        for text in packages:
+            if problem := requirement_problem(text):
+                raise ValueError(problem)
+        return packages
+
+
+def requirement_problem(text: str) -> str | None:
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        return f"{text!r} is not a requirement. Write it as for pip, such as 'timm>=1.0'"
+    return None
 
 
 def read_settings(path: Path | None) -> tuple[Settings, Path]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
@@ -24,6 +25,7 @@ class Engine(ABC):
 
     info: EngineInfo
     failure: Failure | None = None  # the outcome of every request, if it could not start
+    lines_folder: Path | None = None  # where its processes leave the lines that they ran
 
     @abstractmethod
     def generate(self, request: Request, probe: Probe) -> Generation:

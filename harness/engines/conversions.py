@@ -5,10 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from harness.core.engine import StartError
 from harness.core.files import cached
 from harness.core.record import digest
-from harness.engines.process import run_in
+from harness.engines.process import run_to_end
 from harness.engines.spec import Recipe
 from harness.engines.workers.protocol import filled
 from harness.environments.environments import Environment
@@ -21,9 +20,8 @@ def converted(recipe: RecipeT, time_limit: float) -> RecipeT:
     found = recipe.environment
     for command in recipe.conversions:
         source = recipe.files["weights"]
-        read = [*source.iterdir(), *(found.checkout.rglob("*.py") if found.checkout else ())]
-        stamps = sorted((str(path), path.stat().st_mtime_ns) for path in read)
-        key = digest((command, stamps, found.python, found.versions))
+        stamps = sorted((str(path), path.stat().st_mtime_ns) for path in source.iterdir())
+        key = digest((command, stamps, found.python, found.versions, found.env))
         folder = cached("converted", key, partial(_convert, command, source, found, time_limit))
         recipe = replace(recipe, files=recipe.files | {"weights": folder / _OUT})
     return recipe
@@ -33,10 +31,4 @@ def _convert(
     command: list[str], source: Path, found: Environment, time_limit: float, folder: Path
 ) -> None:
     values = {"python": found.python, "weights": source, "out": folder / _OUT}
-    process = run_in(found, [filled(word, values) for word in command], time_limit)
-    try:
-        if process.exit_status(time_limit) != 0:
-            last = process.log_tail().rpartition("\n")[2]
-            raise StartError(f"Its converter {process.ending()}: {last}", process.log_tail())
-    finally:
-        process.close()
+    run_to_end(found, [filled(word, values) for word in command], time_limit, "Its converter")

@@ -4,6 +4,8 @@ import itertools
 import re
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Self
 
 from harness.core.engine import EngineInfo, Feature, Setup
@@ -11,6 +13,7 @@ from harness.core.errors import UnavailableError, UsageError
 from harness.core.generation import Exchange, Failure, Probe
 from harness.core.request import Request
 from harness.engines.base import Engine, Outcome, StartError, StartRefusedError, Unstarted
+from harness.engines.process import lines_folder
 from harness.engines.registry import start_engine
 
 _NO_PROBE = Probe()
@@ -77,6 +80,8 @@ class History:
         if self._engine is None:
             self._started_for = driver.key(requests[0])
             self._engine = driver.start_for(requests[0])
+            if folder := self._engine.lines_folder:
+                driver.line_folders[self._number] = folder
         engine = self._engine
         if any(driver.key(request) != self._started_for for request in requests):
             raise ValueError("The image size, mode and script are fixed when a process starts")
@@ -119,14 +124,20 @@ class Driver:
         self,
         setup: Setup,
         *,
-        starter: Callable[[Setup], Engine] = start_engine,
+        starter: Callable[[Setup], Engine] | None = None,
         on_exchange: Callable[[Exchange], None] = lambda _: None,
+        lines_in: Path | None = None,
     ) -> None:
+        """With `lines_in`, each start gets a folder there for the lines that its processes ran."""
         self.setup = setup
         self.seconds = 0.0  # spent waiting for starts and answers
         self.known_info: EngineInfo | None = None
         self.log: list[Exchange] = []  # all that was sent, in order
-        self._starter = starter
+        self.consulted: list[Exchange] = []  # the same, and each reuse of a fresh answer
+        self.line_folders: dict[int, Path] = {}  # by the number of a history's process
+        self.starts: list[Path] = []  # the same folders in order, with those of failed starts
+        self._lines_in = lines_in
+        self._starter = starter or partial(start_engine, recipes={})
         self._on_exchange = on_exchange
         self._fresh: dict[str, Exchange] = {}
         self._failed_starts: dict[str, StartError] = {}
@@ -152,7 +163,10 @@ class Driver:
     def fresh(self, request: Request, label: str = "") -> Exchange:
         """What a new process answers. Scenarios share these."""
         known = self._fresh.get(request.fingerprint())
-        return known.replace(label=label) if known else self.control(request, label)
+        if known is None:
+            return self.control(request, label)
+        self.consulted.append(known)
+        return known.replace(label=label)
 
     def control(self, request: Request, label: str = "", probe: Probe = _NO_PROBE) -> Exchange:
         """What a new process answers this time."""
@@ -222,12 +236,18 @@ class Driver:
         if (key := setup.fingerprint()) in self._failed_starts:
             raise self._failed_starts[key]
         began = time.perf_counter()
+        folder = self._lines_in and self._lines_in / str(next(_process_numbers))
+        self.starts += [folder] if folder else []
+        token = lines_folder.set(folder)
         try:
-            return self._starter(setup)
+            engine = self._starter(setup)
+            engine.lines_folder = folder
+            return engine
         except UnavailableError as error:
             failed = error if isinstance(error, StartError) else StartError(str(error))
             raise self._failed_starts.setdefault(key, failed) from None
         finally:
+            lines_folder.reset(token)
             self.seconds += time.perf_counter() - began
 
     def share_fresh(self, exchange: Exchange) -> None:
@@ -236,6 +256,7 @@ class Driver:
     def record(self, exchange: Exchange) -> None:
         self.seconds += exchange.seconds
         self.log.append(exchange.without_trace())
+        self.consulted.append(self.log[-1])
         self._on_exchange(exchange)
 
 

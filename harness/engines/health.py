@@ -18,9 +18,12 @@ from harness.environments.releases import releases
 # Only these are ever cleared, because HARNESS_CACHE may name a folder that holds other things.
 SECTIONS = {
     "blas": "the link from MLX to a fast BLAS",
-    "builds": "compiled objects of llama-cpp-python checkouts",
+    "bases": "results and line coverage of the commits that pull requests were compared with",
+    "builds": "compiled objects of llama.cpp and llama-cpp-python checkouts",
+    "bytecode": "the compiled Python of checkouts and their dependencies",
     "calibration": "answers and quantised weights from a calibration",
-    "checkouts": "commits exported by a bisect",
+    "checkouts": "commits exported by a bisect or for --base",
+    "converted": "checkpoints that an engine's own converter made",
     "checkpoints": "links to checkpoints, one for each longest edge",
     "environments": "other engines' releases, pins and the shared torch",
     "float32": "float32 copies of weights, which MLX runs faster on a CPU",

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,20 +22,19 @@ from harness.environments.environments import Environment
 
 LOG_TAIL_BYTES = 4000
 # Each idle launcher holds an engine's imports in memory, and a bisect visits many engines.
-MAX_LAUNCHERS = 4
+MAX_LAUNCHERS = 8
+# Set around a start, for every process of it to leave the lines that it ran in this folder.
+lines_folder: ContextVar[Path | None] = ContextVar("lines_folder", default=None)
 
 
 @dataclass(frozen=True)
 class Launch:
-    """What to start: a `command`, or a `worker` class in the interpreter `python`."""
+    """What to start: a `command`, or a `worker` class in the environment's interpreter."""
 
     command: tuple[str, ...] = ()
     worker: str = ""  # "module:Class"
-    python: Path = Path(sys.executable)
-    # Imported once for all the processes, as "module" or "module:name". Name nothing whose
-    # files can change during a run, or whose import starts threads that it needs later.
-    preload: tuple[str, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
+    environment: Environment = field(default_factory=lambda: Environment(Path(sys.executable)))
+    late_env: dict[str, str] = field(default_factory=dict)  # variables that no import reads
 
 
 class Process:
@@ -43,11 +43,14 @@ class Process:
         self._status: int | None = None
         self._keeper, keeper_end = socket.socketpair()
         self.channel, channel_end = socket.socketpair()
+        measured = {launcher.LINES_FOLDER: str(folder)} if (folder := lines_folder.get()) else {}
+        found = launch.environment
         order = {
             "command": launch.command,
             "worker": launch.worker,
             "cwd": str(Path.cwd()),
-            "env": {**os.environ, **launch.env},
+            "env": {**os.environ, **found.env, **launch.late_env, **measured},
+            "preload": () if launch.command else found.preload + found.libraries,
         }
         try:
             with keeper_end, channel_end:
@@ -57,7 +60,7 @@ class Process:
             self.pid = self._read_number()
         except (OSError, ValueError) as error:
             self._release()
-            raise StartError(f"Cannot start a process with {launch.python}: {error}") from error
+            raise StartError(f"Cannot start a process with {found.python}: {error}") from error
 
     def exit_status(self, wait: float = 0.001) -> int | None:
         """None while it runs; negative for a signal."""
@@ -114,15 +117,28 @@ class Process:
         return int(digits)
 
 
-def run_in(found: Environment, arguments: list[str], time_limit: float) -> Process:
+def run_in(
+    found: Environment,
+    arguments: list[str],
+    time_limit: float,
+    late_env: dict[str, str] | None = None,
+) -> Process:
     """`python -m MODULE` is forked from a process that has already done the slow imports."""
     if not (found.preload and arguments[:2] == [str(found.python), "-m"]):
-        return Process(Launch(command=tuple(arguments), env=found.env), time_limit)
+        return Process(Launch(tuple(arguments), "", found, late_env or {}), time_limit)
     worker = "harness.engines.workers.module_server:Worker"
-    process = Process(Launch((), worker, found.python, found.preload, found.env), time_limit)
+    process = Process(Launch((), worker, found, late_env or {}), time_limit)
     with contextlib.suppress(OSError):  # if it has died already, its log says why
         process.channel.sendall(encode({"op": "start", "setup": {"arguments": arguments[2:]}}))
     return process
+
+
+def run_to_end(found: Environment, arguments: list[str], time_limit: float, what: str) -> None:
+    """`what` is the subject of the error's sentence."""
+    with contextlib.closing(run_in(found, arguments, time_limit)) as process:
+        if process.exit_status(time_limit) != 0:
+            last = process.log_tail().rpartition("\n")[2]
+            raise StartError(f"{what} {process.ending()}: {last}", process.log_tail())
 
 
 _launchers: dict[object, tuple[subprocess.Popen[bytes], socket.socket]] = {}
@@ -131,12 +147,12 @@ _lock = threading.Lock()
 
 def _send(launch: Launch, fds: list[int]) -> None:
     # A command gets its environment when it starts, so all commands share one launcher.
-    env = {} if launch.command else launch.env
-    key = (launch.python, launch.preload, tuple(sorted(env.items())))
+    found = Environment(Path(sys.executable)) if launch.command else launch.environment
+    key = (found.python, found.preload, tuple(sorted(found.env.items())))
     with _lock:
         entry = _launchers.pop(key, None)
         if entry is None or entry[0].poll() is not None:
-            entry = _start_launcher(launch, env)
+            entry = _start_launcher(found)
         _launchers[key] = entry
         if len(_launchers) > MAX_LAUNCHERS:
             _launchers.pop(next(iter(_launchers)))[1].close()
@@ -149,18 +165,16 @@ def _send(launch: Launch, fds: list[int]) -> None:
             entry[1].recv(1)
 
 
-def _start_launcher(
-    launch: Launch, env: dict[str, str]
-) -> tuple[subprocess.Popen[bytes], socket.socket]:
+def _start_launcher(found: Environment) -> tuple[subprocess.Popen[bytes], socket.socket]:
     control, control_end = socket.socketpair()
     with control_end:
         child = subprocess.Popen(
-            [launch.python, "-u", launcher.__file__, str(control_end.fileno()), *launch.preload],
+            [found.python, "-u", launcher.__file__, str(control_end.fileno())],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             pass_fds=[control_end.fileno()],
-            env={**os.environ, **env},
+            env={**os.environ, **found.env},
             # Ctrl-C must reach the harness alone, or it would look like the engine's crash.
             start_new_session=True,
         )

@@ -16,9 +16,10 @@ from harness.engines.http import command
 from harness.engines.http.credentials import refuse_credentials
 from harness.engines.http.engine import connect
 from harness.engines.http.local import LocalServer
-from harness.engines.spec import ServerRecipe, Spec, WorkerRecipe, specs
-from harness.engines.workers.engine import plugin_recipe, start_worker
-from harness.environments.environments import Package, installed_version
+from harness.engines.spec import AnyRecipe, ServerRecipe, Spec, specs
+from harness.engines.workers.engine import checkout_recipe, plugin_recipe, start_worker
+from harness.environments import checkouts
+from harness.environments.environments import Package, installed_version, named_path
 
 DEFAULT_ENGINE = "mlx"
 
@@ -42,12 +43,19 @@ def find_spec(setup: Setup) -> Spec:
         return Spec(setup.engine, command.recipe)
     if setup.name in specs():
         return specs()[setup.name]
-    if setup.name in (found := plugins()):
+    found, path = plugins(), named_path(setup)
+    if path and path.is_dir():
+        found |= checkouts.own_engines(path)[1]
+        if setup.name in found:
+            return Spec(
+                setup.name, partial(checkout_recipe, plugin=found[setup.name], checkout=path)
+            )
+    if setup.name in found:
         return Spec(setup.name, partial(plugin_recipe, plugin=found[setup.name]))
     raise unknown_name("engine", setup.name, [*specs(), *found])
 
 
-def find_recipe(setup: Setup) -> WorkerRecipe | ServerRecipe:
+def find_recipe(setup: Setup) -> AnyRecipe:
     """For any engine but a URL. The environment and the model's files are made if need be."""
     spec = find_spec(setup)
     if spec.extra and setup.version is None and not installed_version(spec.needs):
@@ -55,12 +63,16 @@ def find_recipe(setup: Setup) -> WorkerRecipe | ServerRecipe:
     return spec.recipe(setup)
 
 
-def start_engine(setup: Setup) -> Engine:
+def start_engine(setup: Setup, recipes: dict[str, AnyRecipe] | None = None) -> Engine:
+    """`recipes` keeps what was prepared for each setup, which costs more than a twin's start."""
     check_name(setup)
     if setup.is_url:
         return connect(setup)
     try:
-        recipe = converted(find_recipe(setup), setup.time_limit)
+        recipes = {} if recipes is None else recipes
+        if (key := setup.fingerprint()) not in recipes:
+            recipes[key] = converted(find_recipe(setup), setup.time_limit)
+        recipe = recipes[key]
         engine = (
             LocalServer(setup, recipe)
             if isinstance(recipe, ServerRecipe)
@@ -91,3 +103,15 @@ def packages() -> dict[str, Package]:
 
 def plugins() -> dict[str, str]:
     return {point.name: point.value for point in entry_points(group="harness.engines")}
+
+
+def own_engine(folder: Path) -> str | None:
+    """The engine that a repository holds."""
+    name, declared = checkouts.own_engines(folder)
+    bundled = [
+        spec.name
+        for spec in specs().values()
+        if (spec.package and spec.package.name == name)
+        or (spec.mark and (folder / spec.mark).exists())
+    ]
+    return next(iter([*bundled, *declared]), None)

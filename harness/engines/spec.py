@@ -58,6 +58,9 @@ class ServerRecipe(Recipe):
         return [filled(word, values) for word in self.command]
 
 
+AnyRecipe = WorkerRecipe | ServerRecipe
+
+
 @dataclass(frozen=True)
 class Defect:
     """A known fault of an engine. When that engine is the reference, the subject is not blamed."""
@@ -71,7 +74,7 @@ class Spec:
     """What the harness knows of an engine before it starts one."""
 
     name: str
-    recipe: Callable[[Setup], WorkerRecipe | ServerRecipe]
+    recipe: Callable[[Setup], AnyRecipe]
     package: Package | None = None  # whose releases `NAME@VERSION` installs
     extra: str = ""  # the extra of vlm-harness without which it cannot run
     needs: str = ""  # the distribution, or the program, whose presence shows that it can run
@@ -82,6 +85,10 @@ class Spec:
     modes: dict[str, Mode] = field(default_factory=dict)  # beside those that it declares itself
     # Its vision architectures, each with the model types that it loads.
     architectures: Callable[[Setup], dict[str, list[str]]] = lambda _: {}
+    mark: str = ""  # a file by which its checkout is known, if it has no package
+    compiled: bool = False  # a checkout of it is built, and so has no line coverage
+    # The models on which a change to shared code gets every scenario.
+    standard_models: tuple[str, ...] = ("tiny-idefics3", "tiny-llava")
 
 
 class Options(Record):

@@ -1,28 +1,24 @@
-"""Environments for a source checkout, which is read and never written to."""
+"""What a source checkout says of itself. It is read, and never written to."""
 
 import os
+import re
 import shutil
-import subprocess
-import sys
 import tomllib
-from collections.abc import Callable
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-
-from filelock import FileLock
+from typing import Any
 
 from harness.core.errors import UsageError
-from harness.core.files import cache_root
-from harness.core.record import digest
-from harness.environments.installer import install, virtual_environment
+from harness.environments.git import git
 from harness.environments.releases import releases
 
-_IGNORED = (".git", ".venv", "venv", "__pycache__", "build")
+_IGNORED = (".git", ".venv", "venv", ".nox", "__pycache__", "build", "reports")
 
 
 def import_root(checkout: Path, package: str, module: str) -> Path:
     for root in (checkout, checkout / "src"):
-        if (root / module / "__init__.py").is_file():
+        if (root / module / "__init__.py").is_file() or (root / f"{module}.py").is_file():
             return root
     raise UsageError(
         f"{checkout} is not a checkout of {package}: it has no {module} folder. "
@@ -39,10 +35,7 @@ def describe(checkout: Path) -> str:
 
 def requirements(checkout: Path, extras: tuple[str, ...]) -> list[str]:
     """What the checkout declares, read without running its build."""
-    try:
-        project = tomllib.loads((checkout / "pyproject.toml").read_text()).get("project", {})
-    except (OSError, ValueError):
-        project = {}
+    project = _project(checkout)
     declared: list[str] = project.get("dependencies", [])
     if not declared and (listed := checkout / "requirements.txt").is_file():
         lines = [line.partition("#")[0].strip() for line in listed.read_text().splitlines()]
@@ -51,53 +44,48 @@ def requirements(checkout: Path, extras: tuple[str, ...]) -> list[str]:
     return declared + [line for extra in extras for line in optional.get(extra, [])]
 
 
-def dependency_date(checkout: Path, source: Path, package: str) -> datetime | None:
-    """The date of the release that followed the commit, so that many commits share one."""
+def committed(checkout: Path, source: Path) -> datetime:
+    if date := _git(checkout, "log", "-1", "--format=%cI"):
+        return datetime.fromisoformat(date)
+    # `git archive` gives every file the commit's time.
+    return datetime.fromtimestamp((source / "__init__.py").stat().st_mtime, UTC)
+
+
+def release_after(date: datetime, package: str) -> datetime | None:
+    """The date of the release that followed, so that many commits share their dependencies."""
     dates = sorted(release.date for release in releases(package) if release.date)
-    if committed := _git(checkout, "log", "-1", "--format=%cI"):
-        date = datetime.fromisoformat(committed)
-    else:  # `git archive` gives every file the commit's time
-        date = datetime.fromtimestamp((source / "__init__.py").stat().st_mtime, UTC)
     end_of_day = date.replace(hour=23, minute=59, second=59, microsecond=0)
     return next((later for later in dates if later >= date), end_of_day) if dates else None
 
 
-def compiled(
-    checkout: Path, package: str, requirement: Callable[[Path], str], build: dict[str, str]
-) -> Path:
-    """An interpreter with the checkout built and installed, as its files now stand."""
-
-    def fill(python: Path) -> None:
-        # The build writes beside its sources, so it gets a copy. The copy keeps the files' times
-        # and the build folder is kept too, so that the next commit compiles only what changed.
-        work = cache_root() / "builds" / digest(checkout)
-        work.mkdir(parents=True, exist_ok=True)
-        with FileLock(work / ".lock"):
-            source = work / "source"
-            shutil.rmtree(source, ignore_errors=True)
-            shutil.copytree(
-                checkout, source, symlinks=True, ignore=shutil.ignore_patterns(*_IGNORED)
-            )
-            variables = build | {"SKBUILD_BUILD_DIR": str(work / "build")}
-            install(python, [requirement(source), "--reinstall"], variables, package)
-
-    key = digest((checkout, _stamps(checkout), os.environ.get("CMAKE_ARGS"), sys.platform))
-    return virtual_environment(f"{package}-checkout-{key}", fill)
-
-
-def _stamps(checkout: Path) -> list[tuple[str, int, int]]:
-    stamps = []
-    for folder, folders, files in os.walk(checkout):
+def files(checkout: Path) -> Iterator[Path]:
+    for folder, folders, names in os.walk(checkout):
+        links = [name for name in folders if Path(folder, name).is_symlink()]
         folders[:] = [name for name in folders if name not in _IGNORED]
-        for path in (Path(folder, name) for name in files if name not in _IGNORED):
-            status = path.lstat()
-            stamps.append((str(path), status.st_size, status.st_mtime_ns))
-    return sorted(stamps)
+        yield from (Path(folder, name) for name in (*names, *links) if name not in _IGNORED)
+
+
+def stamps(checkout: Path) -> list[tuple[str, int, int]]:
+    """Of a folder's files or, if there is no such folder, of the module of that name."""
+    found = files(checkout) if checkout.is_dir() else [checkout.with_suffix(".py")]
+    statuses = ((path, path.lstat()) for path in found)
+    return sorted((str(path), status.st_size, status.st_mtime_ns) for path, status in statuses)
+
+
+def own_engines(checkout: Path) -> tuple[str, dict[str, str]]:
+    """The name of the package that it builds, and the plug-ins that it declares."""
+    project = _project(checkout)
+    name = re.sub(r"[-_.]+", "-", str(project.get("name")).lower())
+    return name, project.get("entry-points", {}).get("harness.engines", {})
+
+
+def _project(checkout: Path) -> dict[str, Any]:
+    try:
+        return dict(tomllib.loads((checkout / "pyproject.toml").read_text("utf-8-sig"))["project"])
+    except (OSError, KeyError, ValueError, RecursionError):
+        return {}
 
 
 def _git(checkout: Path, *arguments: str) -> str:
-    if not (checkout / ".git").exists() or not shutil.which("git"):
-        return ""
-    command = ["git", "--no-optional-locks", "-C", str(checkout), *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    return "" if done.returncode else done.stdout.strip()
+    is_clone = (checkout / ".git").exists() and shutil.which("git")
+    return git(checkout, *arguments, check=False) if is_clone else ""

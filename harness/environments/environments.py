@@ -18,12 +18,14 @@ from harness.core.engine import Setup
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.files import cache_root
 from harness.core.record import digest
-from harness.environments import checkouts, installer
+from harness.environments import builds, checkouts, installer
 from harness.environments.releases import find_release, releases
 
 _AS_OF = "as-of"  # a file in an environment, holding the date of its dependencies
 # An environment of ours is installed uncompiled, so it may always keep its bytecode.
 _BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
+_TORCH = ("torch", "torchvision")  # they take gigabytes, so environments share one copy
+_MEASURING, _MEASURED = Path(__file__).with_name("measuring"), "HARNESS_MEASURED"
 _VERSIONS = """
 import importlib.metadata as metadata, json, platform, sys
 found = {"python": platform.python_version()}
@@ -66,8 +68,11 @@ class Environment:
     env: dict[str, str] = field(default_factory=dict)  # variables to add for the engine's process
     versions: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    checkout: Path | None = None  # where the engine is imported from; never preload its code
-    preload: tuple[str, ...] = ()  # libraries that the engine is known to import
+    checkout: Path | None = None  # the folder that the engine is imported from
+    # Imported once for all its processes, as "module" or "module:name". One whose import may
+    # start threads needs `launcher.IF_SAFE`.
+    preload: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()  # likewise, but harmless to the processes of other models
 
     def noting(self, note: str) -> "Environment":
         return replace(self, notes=(*self.notes, note))
@@ -81,9 +86,10 @@ def environment(
     `torch` adds torch and torchvision to an environment that is ours to build. `blas` makes MLX
     use the fast BLAS on Linux.
     """
-    path = named_path(setup)
+    path, added = named_path(setup), [name for name in setup.packages if name not in _TORCH]
+    torch = torch or len(added) < len(setup.packages)
     if path and path.is_dir():
-        found = _checkout(package, path, torch)
+        found = _checkout(package, path, torch, setup.as_of)
     elif path:
         found = Environment(path)
     elif _is_installed(package, setup.version):
@@ -94,6 +100,14 @@ def environment(
         overlay = installer.pinned(found.python, setup.pins)
         pinned = ", ".join(f"{name} {version}" for name, version in setup.pins.items())
         found = _with_path(found.noting(f"Held at {pinned}."), overlay)
+    if added:
+        overlay = installer.added(found.python, added)
+        found = _with_path(found.noting(f"Added: {', '.join(added)}."), overlay)
+    if setup.measured and found.checkout:
+        root = found.checkout.resolve()
+        found = _with_path(found, installer.added(found.python, ["coverage"]))
+        patterns = json.dumps([str(root / name) for name in setup.measured])
+        found = _with_path(replace(found, env=found.env | {_MEASURED: patterns}), _MEASURING)
     names = (package.name, *setup.pins, *package.recorded)
     versions = _versions(found.python, found.env.get("PYTHONPATH"), *names) | found.versions
     if package.name not in versions:
@@ -154,19 +168,26 @@ def _release(package: Package, version: str, torch: bool) -> Environment:
     return _built(name, package, wanted, lambda: find_release(package.name, version).date, torch)
 
 
-def _checkout(package: Package, checkout: Path, torch: bool) -> Environment:
+def _checkout(package: Package, checkout: Path, torch: bool, as_of: datetime | None) -> Environment:
     root = checkouts.import_root(checkout, package.name, package.imported_as)
     versions = {package.name: checkouts.describe(checkout)}
     if package.build is not None:
-        python = checkouts.compiled(checkout, package.name, package.requirement, package.build)
+        python = builds.installed(checkout, package.name, package.requirement, package.build)
         return Environment(python, versions=versions)
     if required := package.published and checkouts.requirements(checkout, package.extras):
-        as_of = checkouts.dependency_date(checkout, root / package.imported_as, package.name)
-        name = f"{package.name}-dependencies-{digest((required, str(as_of), torch))}"
-        found = _built(name, package, required, lambda: as_of, torch)
+        source = root / package.imported_as
+        date = checkouts.release_after(as_of or checkouts.committed(checkout, source), package.name)
+        name = f"{package.name}-dependencies-{digest((required, str(date), torch))}"
+        found = _built(name, package, required, lambda: date, torch)
     else:
         found = Environment(Path(sys.executable), notes=("The harness's own dependencies.",))
-    env = {"PYTHONDONTWRITEBYTECODE": "1"}
+    env = {
+        # Its bytecode is kept outside it, since compiling takes longer than a twin's answers.
+        **_BYTECODE,
+        "PYTHONPYCACHEPREFIX": str(cache_root() / "bytecode"),
+        # So that nothing imported or converted before an edit is used after it.
+        "HARNESS_SOURCE": digest(checkouts.stamps(root / package.imported_as)),
+    }
     return _with_path(replace(found, env=env, versions=versions, checkout=checkout), root)
 
 
@@ -186,9 +207,6 @@ def _built(
             (python.parents[1] / _AS_OF).write_text(day)
         if torch:
             installer.share_torch(python)
-        # A checkout's process writes no bytecode, so write that of the slowest import now.
-        warm = "from transformers import AutoProcessor, AutoTokenizer"
-        subprocess.run([python, "-c", warm], capture_output=True, env=os.environ | _BYTECODE)
 
     if not (cache_root() / installer.SECTION / f"{name}-{installer.PYTHON}").exists():
         as_of()  # before any folder is made for a mistyped release

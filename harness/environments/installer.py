@@ -70,21 +70,29 @@ def install_as_of(
 
 
 def pinned(python: Path, pins: dict[str, str]) -> Path:
-    """A folder to put before `python`'s own packages: the pins, and only what they force."""
     wanted = [
         f"{name}{'[cpu]' if name == 'mlx' and sys.platform == 'linux' else ''}=={version}"
         for name, version in sorted(pins.items())
     ]
 
-    def build(folder: Path) -> None:
+    def as_of() -> datetime | None:
         dates = [find_release(name, version).date for name, version in pins.items()]
-        as_of = max(filter(None, dates), default=None)
-        plan, _ = install_as_of(python, [*wanted, "--dry-run", "--color", "never"], as_of)
-        if changed := re.findall(r"^ \+ (\S+==\S+)", plan, re.MULTILINE):
+        return max(filter(None, dates), default=None)
+
+    return added(python, wanted, as_of)
+
+
+def added(
+    python: Path, wanted: list[str], as_of: Callable[[], datetime | None] = lambda: None
+) -> Path:
+    """A folder to put before `python`'s own packages: these, and only what they force."""
+
+    def build(folder: Path) -> None:
+        plan, _ = install_as_of(python, [*wanted, "--dry-run", "--color", "never"], as_of())
+        if changed := re.findall(r"^ \+ (\S+(?:==| @ )\S+)", plan, re.MULTILINE):
             install(python, [*changed, "--no-deps", "--target", folder])
 
-    label = "-".join(f"{name}-{version}" for name, version in sorted(pins.items()))
-    return cached(SECTION, f"pins-{safe(label)}-{digest((python, wanted))}", build)
+    return cached(SECTION, f"added-{safe('-'.join(wanted))}-{digest((python, wanted))}", build)
 
 
 def share_torch(python: Path) -> None:

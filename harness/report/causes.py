@@ -9,6 +9,7 @@ from harness.core.text import first_line, quoted
 from harness.runs.failures import culprit, symptom
 
 START_CODES = ("not-started", "rejected", "unsupported")
+SHIFTS = ("regression", "changed")  # the codes of outputs that are not the base's
 BLIND = "load/image-changes-answer"
 # Scenarios with a check for each case, where one fault fails many checks in one way.
 _PER_CASE = ("ocr", "penalty", "crosscheck")
@@ -48,6 +49,8 @@ class Signature:
 
 
 def signature(check: Check) -> Signature:
+    if check.code in SHIFTS:
+        return Signature(check.code)
     if message := shared_message(check):
         return Signature("message", message)
     if check.id == BLIND:

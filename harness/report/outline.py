@@ -6,15 +6,16 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from pathlib import Path
 from typing import Literal
 
 from harness.core.cards import card_names
 from harness.core.check import Check
 from harness.core.engine import split_engine
-from harness.core.text import counted
-from harness.report.causes import EXPLAINS, Signature, signature, story
-from harness.report.wording import shell, shown_path
+from harness.core.text import counted, few
+from harness.report.causes import EXPLAINS, SHIFTS, Signature, signature, story
+from harness.report.wording import line_list, shell, shown_path
 from harness.reproduce.replay_source import chooses_code, runs_own_code
 from harness.runs.record import RUN_FILE, Change, Run, TargetKey, Verdict, target_of
 
@@ -27,6 +28,7 @@ GROUPS: dict[Group, str] = {
     "skip": "Skipped",
     "pass": "Passed",
 }
+_NAMED_BY_CODE = (("skip", "unsupported"), *(("fail", code) for code in SHIFTS))
 _ONE_OFF = ("hunt", "replay")  # scenarios whose runs make no baseline
 _UNJUDGED = Verdict(outcome="not judged", headline="The gate has not judged this run.")
 
@@ -72,8 +74,8 @@ class Entry:
             return self.changes[0].kind
         if self.blocker and self.blocker.kind != "newly failing":
             return self.blocker.kind
-        if self.check.status == "skip" and self.check.code == "unsupported":
-            return "unsupported"
+        if (self.check.status, self.check.code) in _NAMED_BY_CODE:
+            return self.check.code
         failed_before = any(change.kind == "still failing" for change in self.changes)
         return "still failing" if failed_before and not self.blocker else self.check.status
 
@@ -102,6 +104,8 @@ class Cause:
 
     @property
     def hint(self) -> str | None:
+        if self.lead.check and (lines := self.lead.check.lines):
+            return f"Changed lines that it ran: {', '.join(starmap(line_list, lines.items()))}"
         hint = self.lead.signature.hint if self.lead.group == "blocking" else None
         return hint and f"Where to look (a guess): {hint}."
 
@@ -124,7 +128,9 @@ class Outline:
         self.verdict = run.verdict or _UNJUDGED
         self.run_file = None if out_dir is None else shown_path(out_dir / RUN_FILE)
         self.entries = _entries(run, self.verdict)
-        self.targets = list(dict.fromkeys(entry.target for entry in self.entries))
+        self.targets = list(
+            dict.fromkeys(entry.target for entry in self.entries if entry.target.engine)
+        )
         self.several = len(self.targets) > 1
         self.has_variants = len({key[:2] for key in self.targets}) < len(self.targets)
         self.groups: dict[Group, list[Entry]] = {group: [] for group in GROUPS}
@@ -153,6 +159,21 @@ class Outline:
             for engine, names in self.run.without_twin.items()
         ]
 
+    def scope(self) -> list[str]:
+        """For a run with --base: what was chosen and why, and what nothing looked at."""
+        if not (base := self.run.base):
+            return []
+        ran = dict.fromkeys(check.scenario for check in self.run.checks)
+        modes = dict.fromkeys(
+            c.id.partition("/")[2] for c in self.run.checks if c.scenario == "modes"
+        )
+        return [
+            *base.reasons,
+            f"Scenarios: {', '.join(ran)}." + f" Modes: {few(modes)}." * bool(modes),
+            *(f"Untested: {line_list(*place)}" for place in self.run.untested().items()),
+            *(f"Not followed line by line: {file}" for file in base.unfollowed),
+        ]
+
     def counts(self) -> str:
         words = {"known": "known to fail"}
         return ", ".join(
@@ -162,13 +183,17 @@ class Outline:
         )
 
     def where(self, entry: Entry) -> str:
-        return f"{entry.name} ({entry.target})" if self.several else entry.name
+        return (
+            f"{entry.name} ({entry.target})" if self.several and entry.target.engine else entry.name
+        )
 
     def news(self) -> list[Change]:
         """Changes that do not block, and that a maintainer would still want to hear of."""
         kinds = ("fixed", "better", "newly skipped", "not comparable", "missing")
         changes = [c for c in self.verdict.changes if c.kind in kinds]
         changes = [change for change in changes if not (change.blocks or change.unjudged)]
+        if self.run.base:  # one fix to a model is seen by most checks
+            changes = list({(c.kind, c.reason): c for c in reversed(changes)}.values())[::-1]
         return sorted(changes, key=lambda change: kinds.index(change.kind))
 
     def replay(self, entry: Entry) -> str | None:
@@ -206,11 +231,10 @@ class Outline:
         if not self.run.complete:
             advice.append(Advice("The run is unfinished. Repeat its command with --resume."))
         elif self.run_file and not errors and any(e.scenario not in _ONE_OFF for e in self.urgent):
-            text = (
-                "If the change is intended, make this run the baseline."
-                if self.verdict.baseline
-                else "To block only on new failures from now on, make this run the baseline."
-            )
+            text = "To block only on new failures from now on, make this run the baseline."
+            if self.verdict.baseline:
+                step = "accept it" if self.run.base else "make this run the baseline"
+                text = f"If the change is intended, {step}."
             advice.append(Advice(text, shell(["harness", "accept", self.run_file])))
         return advice
 
@@ -238,7 +262,12 @@ def _entries(run: Run, verdict: Verdict) -> list[Entry]:
         for c in run.checks
     ]
     return entries + [
-        Entry(change.check or "all cases", target_of(change), None, (change,))
+        Entry(
+            change.check or ("changed lines" if change.kind == "untested" else "all cases"),
+            target_of(change),
+            None,
+            (change,),
+        )
         for unmatched in changes.values()
         for change in unmatched
         if change.blocks or change.unjudged
@@ -253,9 +282,11 @@ def _by_cause(entries: list[Entry]) -> list[list[Entry]]:
         roots = (root for root, kinds in EXPLAINS.items() if found.kind in kinds)
         root = next((root for root in roots if (entry.target, root) in present), None)
         # One error message is one cause, on however many models.
-        where = None if found.kind == "message" else entry.target
+        where = None if found.kind in ("message", *SHIFTS) else entry.target
         causes[where, Signature(root) if root else found].append(entry)
-    return [
-        sorted(one, key=lambda entry: entry.signature.kind not in EXPLAINS)
-        for one in causes.values()
-    ]
+    return [sorted(one, key=_tells_least) for one in causes.values()]
+
+
+def _tells_least(entry: Entry) -> tuple[bool, bool]:
+    has_evidence = entry.check and entry.check.evidence.exchanges
+    return entry.signature.kind not in EXPLAINS, not has_evidence

@@ -9,6 +9,7 @@ from harness.core.score import Score
 from harness.report.evidence import evidence_context
 from harness.report.outline import GROUPS, Entry, Outline
 from harness.report.page import render
+from harness.report.wording import line_list
 from harness.runs.record import target_of
 from harness.scoring.text import total
 
@@ -53,6 +54,7 @@ def run_html(outline: Outline) -> str:
             "top": outline.causes[:_MOST_ON_TOP],
             "detailed": {entry.anchor for entry in detailed},
             "target_of": target_of,
+            "line_list": line_list,
             "scores": scores,
         },
     )

@@ -23,6 +23,7 @@ def summary_markdown(outline: Outline) -> str:
     if known or news:
         blocks += ["### Not blocking", _list(known + news)]
     blocks += map(text, outline.without_twin())
+    blocks.append(_list([f"- {text(sentence)}" for sentence in outline.scope()]))
     facts = [
         f"Checks: {outline.counts() or 'none'}",
         f"Tested: {text(tested) or 'nothing'}",
@@ -35,7 +36,7 @@ def summary_markdown(outline: Outline) -> str:
 
 def _cause(outline: Outline, cause: Cause) -> str:
     lines = [_item(cause.lead.word, outline.where(cause.lead), cause.lead.sentence)]
-    lines += [cause.hint] if cause.hint else []
+    lines += [text(cause.hint)] if cause.hint else []
     if cause.others:
         names = ", ".join(code(entry.name) for entry in cause.others[:_MOST_NAMED])
         lines.append(f"{cause.also}: {names}{', …' if cause.others[_MOST_NAMED:] else ''}")

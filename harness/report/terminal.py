@@ -15,7 +15,8 @@ from rich.text import Text
 
 from harness.core.check import Check
 from harness.core.generation import Exchange
-from harness.core.text import counted, one_line
+from harness.core.pace import QUIET_SECONDS, time_left
+from harness.core.text import counted, few, one_line
 from harness.report.causes import START_CODES, shared_message
 from harness.report.outline import Outline
 from harness.report.page import PAGE_FILE
@@ -25,13 +26,13 @@ from harness.runs.record import Change, Run, TargetKey, Verdict, target_of
 _STYLES = {
     **dict.fromkeys(("pass", "passed", "fixed", "better", "good", "caught"), "green"),
     **dict.fromkeys(("fail", "failed", "newly failing", "worse", "drift", "bad", "missed"), "red"),
+    **dict.fromkeys(("regression", "changed", "untested"), "red"),
     **dict.fromkeys(("error", "not judged", "known", "still failing"), "yellow"),
 }
 _MOST_LISTED = 25
 _MOST_NAMED = 4  # of the other checks with one cause
 _FEWEST_FOR_A_MATRIX = 3  # engines or models
 _MOST_PROGRESS_LINES = 200  # of one status; after them a long run only reports that it is alive
-_QUIET_SECONDS = 20.0
 
 
 class Screen:
@@ -75,14 +76,18 @@ class Screen:
 def print_run(run: Run, out_dir: Path | None) -> None:
     outline, screen = Outline(run, out_dir), Screen()
     screen.line()
-    if len(outline.targets) >= _FEWEST_FOR_A_MATRIX:
+    if len(outline.targets) >= _FEWEST_FOR_A_MATRIX and not run.base:
         _print_matrix(screen, outline)
     _print_findings(screen, outline, [c for c in outline.news() if c.kind != "better"])
     screen.line()
+    for sentence in outline.scope():
+        screen.line(sentence)
     screen.line(f"Checks: {outline.counts() or 'none'}, in {duration(run.seconds)}.")
     blocking = (entry for entry in outline.urgent if entry.group == "blocking")
     if command := next(filter(None, map(outline.replay, blocking)), None):
         screen.line("Replay: ", command)
+    if run.base and run.complete and any(check.code == "changed" for check in run.checks):
+        screen.line("If the change is intended: harness accept ", outline.run_file or "RUN")
     screen.report(out_dir)
 
 
@@ -102,8 +107,7 @@ def _print_findings(screen: Screen, outline: Outline, news: list[Change]) -> Non
         screen.line()
     for cause in causes:
         screen.status(cause.lead.word, outline.where(cause.lead), cause.lead.sentence, width)
-        names = list(dict.fromkeys(entry.name for entry in cause.others))
-        named = ", ".join(names[:_MOST_NAMED]) + (", ..." if names[_MOST_NAMED:] else "")
+        named = few(dict.fromkeys(entry.name for entry in cause.others), _MOST_NAMED)
         for detail in filter(None, (cause.hint, named and f"{cause.also}: {named}")):
             screen.line(" " * (width + 1), (detail, "dim"))
     for change in shown:
@@ -150,7 +154,7 @@ class Progress:
         self._statuses: Counter[str] = Counter()
         self._tested: TargetKey | None = None
         self._said: dict[str, str] = {}  # each error that was printed, and its first check
-        self._last_line = time.monotonic()
+        self._began = self._last_line = time.monotonic()
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -181,7 +185,6 @@ class Progress:
                     self._screen.line((str(self._tested), "dim"))
                 reason = f"The same as {first}." if first else check.reason
                 self._screen.status(check.status, check.id, reason)
-                self._last_line = time.monotonic()
             self._update()
 
     def unit_done(self) -> None:
@@ -190,12 +193,14 @@ class Progress:
             self._update()
 
     def _update(self, detail: str = "") -> None:
+        left = time_left(self._began, self._done, self._total)
         state = (
-            f"{self._done:,}/{self._total:,} done, {counted(self._statuses.total(), 'check')}, "
-            f"{self._statuses['fail']:,} failed, {counted(self._requests, 'request')}{detail}"
+            f"{self._done:,}/{self._total:,} done{left}, "
+            f"{counted(self._statuses.total(), 'check')}, {self._statuses['fail']:,} failed, "
+            f"{counted(self._requests, 'request')}{detail}"
         )
         if self._live:
             self._bar.update(self._task, completed=self._done, description=one_line(state))
-        elif time.monotonic() - self._last_line > _QUIET_SECONDS:
+        elif time.monotonic() - self._last_line > QUIET_SECONDS:
             self._screen.line(("...   " + state, "dim"))
             self._last_line = time.monotonic()

@@ -81,7 +81,7 @@ def chosen_checks(
 
 def chooses_code(setup: Setup) -> bool:
     """Whether a recorded engine would run a program, or call an address, of the file's choice."""
-    return _is_a_place(setup) or _has_server_options(setup) or bool(setup.pins)
+    return _is_a_place(setup) or _has_server_options(setup) or bool(setup.pins or setup.packages)
 
 
 def runs_own_code(card: Card) -> bool:
@@ -100,8 +100,9 @@ def refuse_unless_named(recorded: Setup, *, engine: bool, model: bool, options: 
         raise UsageError(
             f"Its model, {card.name}, runs code of its own. If you trust it, name it with --model."
         )
-    if not engine and recorded.pins:
-        held = ", ".join(f"{name} {version}" for name, version in recorded.pins.items())
+    if not engine and (recorded.pins or recorded.packages):
+        pins = (f"{name} {version}" for name, version in recorded.pins.items())
+        held = ", ".join([*pins, *recorded.packages])
         raise UsageError(
             f"It would install {held}, and a file is not trusted to choose packages. "
             f"If you trust these, add --engine {recorded.engine}."

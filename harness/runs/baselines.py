@@ -64,7 +64,7 @@ def accept(run: Run, path: Path) -> Run:
         )
         raise UsageError(f"The run cannot be a baseline: {why}. Fix that and run it again.")
     with _locked(path.parent):
-        baseline = _for_the_gate(_merged(run, load_run(path)) if path.exists() else run)
+        baseline = _slim(_merged(run, load_run(path)) if path.exists() else run)
         stored = baseline.model_dump_json(indent=1, exclude_defaults=True)
         write_atomically(path, f'{{\n "format": {baseline.format},{stored[1:]}\n')
     return baseline
@@ -106,17 +106,11 @@ def _merged(run: Run, old: Run) -> Run:
     )
 
 
-def _for_the_gate(run: Run) -> Run:
+def _slim(run: Run) -> Run:
     """Only what a gate reads, so that the file is small and its diffs can be reviewed."""
 
     def versions(info: EngineInfo | None) -> EngineInfo | None:
         return info and EngineInfo(versions=info.versions, precision=info.precision)
-
-    def evidence(check: Check) -> Evidence:
-        facts = {"symptom": symptom(check)} if check.status in ("fail", "known") else {}
-        actual = check.evidence.actual if check.score else None
-        stages = check.evidence.model_dump(include={"stage", "later_stages"})
-        return Evidence(actual=actual, facts=facts, **stages)
 
     return Run(
         has_codes=run.has_codes,
@@ -127,5 +121,12 @@ def _for_the_gate(run: Run) -> Run:
             one.replace(info=versions(one.info), reference_info=versions(one.reference_info))
             for one in run.tested
         ),
-        checks=tuple(check.replace(evidence=evidence(check)) for check in run.checks),
+        checks=tuple(map(for_the_gate, run.checks)),
     )
+
+
+def for_the_gate(check: Check) -> Check:
+    facts = {"symptom": symptom(check)} if check.status in ("fail", "known") else {}
+    actual = check.evidence.actual if check.score else None
+    stages = check.evidence.model_dump(include={"stage", "later_stages"})
+    return check.replace(evidence=Evidence(actual=actual, facts=facts, **stages))

@@ -28,7 +28,9 @@ def change(check: Check, kind: ChangeKind, reason: str, **fields: Any) -> Change
 
 def check_changes(pair: Pair, run: Run, baseline: Run | None) -> Iterator[Change]:
     check, before = pair
-    if status_change := _status_change(check, before, run, baseline):
+    if check.fixed:
+        yield change(check, "fixed", check.fixed)
+    elif status_change := _status_change(check, before, run, baseline):
         yield status_change
         if status_change.blocks:
             return

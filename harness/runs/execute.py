@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -18,6 +19,7 @@ from harness.runs.baselines import Baseline, judge
 from harness.runs.executors import Work, run_here, run_on_cluster
 from harness.runs.plan import Plan
 from harness.runs.record import RUN_FILE, Result, Run, Tested, Verdict
+from harness.runs.runner import Runner
 
 # run.json is rewritten during a run only so often that it takes this share of the time.
 SNAPSHOT_SHARE = 0.01
@@ -48,6 +50,7 @@ def begin(plan: Plan, out: Path, shard: tuple[int, int] = (1, 1), resume: bool =
         whole=plan.choices.whole,
         ad_hoc=plan.choices.ad_hoc,
         without_twin=plan.without_twin(),
+        base=plan.base,
         shards=(shard[0],),
         shard_count=shard[1],
         thresholds=plan.choices.settings.thresholds,
@@ -69,6 +72,7 @@ def finish(
     *,
     jobs: int = 1,
     scheduler: str | None = None,
+    fail_fast: bool = False,
     progress: Callable[[int], AbstractContextManager[Listener | None]] = lambda _: nullcontext(),
 ) -> tuple[Run, BaseException | None]:
     """Run the units that `run` lacks. Returns the gated record, and what stopped it, if any."""
@@ -90,7 +94,10 @@ def finish(
     try:
         with progress(len(work)) as listener:
             heard = listener.exchange if listener else lambda _: None
-            coming = run_on_cluster(work, scheduler) if scheduler else run_here(work, jobs, heard)
+            new_runner = partial(plan.runner or Runner, heard)
+            coming = (
+                run_on_cluster(work, scheduler) if scheduler else run_here(work, jobs, new_runner)
+            )
             due = 0.0
             with closing(coming):
                 for result in coming:
@@ -100,6 +107,9 @@ def finish(
                         for check in result.checks:
                             listener.check(check)
                         listener.unit_done()
+                    may_block = fail_fast and any(c.status == "fail" for c in result.checks)
+                    if may_block and judge(so_far(), baseline).blocked():
+                        break
     except (KeyboardInterrupt, HarnessError) as error:
         stopped = error
     cases = (unit.case for unit in plan.units if unit.case)
@@ -123,7 +133,7 @@ def _resumable(saved: Run, wanted: Run) -> Run:
 
     if any(getattr(saved, n) != getattr(wanted, n) for n in ("plan", "shards", "shard_count")):
         raise refuse("the engines, models, scenarios, cases or shard have changed")
-    if saved.sources != wanted.sources:
+    if (saved.sources, saved.base) != (wanted.sources, wanted.base):
         raise refuse("a card, or the files of a model or an engine, have changed")
     if saved.thresholds != wanted.thresholds or saved.settings not in ("", wanted.settings):
         raise refuse("the thresholds, known failures, skips or reproductions have changed")

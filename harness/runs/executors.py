@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import Any
 
 from harness.core.errors import UnavailableError, missing_extra
-from harness.core.generation import Exchange
 from harness.core.request import Image
 from harness.runs.plan import Unit
 from harness.runs.record import Result
@@ -21,14 +20,14 @@ Work = list[tuple[int, Unit]]
 CONNECT_SECONDS = 30
 
 
-def run_here(work: Work, jobs: int, on_exchange: Callable[[Exchange], None]) -> Generator[Result]:
+def run_here(work: Work, jobs: int, new_runner: Callable[[], Runner]) -> Generator[Result]:
     """Threads are enough, since each engine is a process of its own."""
     pending = deque([*work, *[None] * jobs])  # each thread ends at a None
     results: queue.SimpleQueue[Result | BaseException] = queue.SimpleQueue()
 
     def serve() -> None:
         try:
-            with Runner(on_exchange) as runner:
+            with new_runner() as runner:
                 for item in iter(pending.popleft, None):
                     results.put(runner.run(*item))
         except BaseException as error:

@@ -16,12 +16,22 @@ def gate(
     run: Run, baseline: Run | None = None, *, name: str | None = None, across_engines: bool = False
 ) -> Run:
     """The run with its verdict. A `name` without a `baseline` is that of a missing file."""
+    if run.base:
+        earlier = [check.base for check in run.checks if check.base]
+        baseline, name = (
+            Run(checks=earlier, has_codes=True),
+            f"{run.base.name} ({run.base.commit[:8]})",
+        )
     paired = counterparts(run, baseline or Run(), across_engines)
     pairs = pair_checks(run, baseline or Run(), paired)
     changes = [found for pair in pairs for found in check_changes(pair, run, baseline)]
     changes += [*drift(pairs, run.thresholds), *_unreadable(pairs)]
     note = f"The baseline {name} does not exist, so no score was gated." if name else ""
-    if baseline:
+    if run.base:
+        note = _coverage(run)
+        if note and run.base.strict_lines:
+            changes.append(Change(kind="untested", reason=note, blocks=True, engine="", model=""))
+    elif baseline:
         changes += [*_unpaired(run, baseline, paired), *_missing(run, baseline, paired)]
         unpaired = [str(key) for key, found in paired.items() if not found]
         which = unpaired[0] if len(unpaired) == 1 else f"{len(unpaired)} of these models"
@@ -40,6 +50,13 @@ def gate(
         baseline=name if baseline else None,
     )
     return run.replace(verdict=verdict)
+
+
+def _coverage(run: Run) -> str:
+    """So that a pass never stands for lines that nothing looked at."""
+    untested = sum(map(len, run.untested().values()))
+    changed = sum(map(len, run.base.lines.values())) if run.base else 0
+    return f"No check ran {untested:,} of {counted(changed, 'changed line')}." if untested else ""
 
 
 def _unreadable(pairs: list[Pair]) -> Iterator[Change]:
@@ -116,5 +133,8 @@ def _outcome(run: Run, changes: list[Change], gated_a_score: bool) -> tuple[Outc
     headline = f"{counted(counts['pass'], 'check')} passed"
     if not run.finished:
         headline += f" in shard {run.shards[0]} of {run.shard_count}"
+    if fixed := len({(target_of(c), c.check) for c in changes if c.kind == "fixed" and run.base}):
+        headline += f"; the change fixes {fixed}"
     expected = counts["fail"] + counts["known"]
-    return "passed", headline + (f"; {expected} failed as expected." if expected else ".")
+    why = "on the base too, or as accepted" if run.base else "as expected"
+    return "passed", headline + (f"; {expected} failed {why}." if expected else ".")

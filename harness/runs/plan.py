@@ -1,11 +1,12 @@
 """From a matrix of engines, models, scenarios and datasets to numbered units of work."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
@@ -14,16 +15,21 @@ from harness.checkpoints.twins.generic import expand, twin_names
 from harness.checkpoints.weights import architecture
 from harness.core.cards import DEFAULT_MODEL, TWIN
 from harness.core.case import Case
+from harness.core.cpus import most_jobs
 from harness.core.engine import Setup
 from harness.core.errors import HarnessError, UsageError
+from harness.core.generation import Exchange
 from harness.core.record import digest
 from harness.core.settings import Matrix, Settings
 from harness.crosscheck.sides import AUTHORITY
 from harness.engines.base import StartRefusedError
 from harness.engines.registry import DEFAULT_ENGINE, check_name, find_setup, find_spec
-from harness.runs.record import Run, TargetKey, target_of
+from harness.runs.record import Base, Run, TargetKey, target_of
 from harness.scenarios import DEFAULT, find_scenarios
 from harness.scenarios.scenario import Scenario
+
+if TYPE_CHECKING:
+    from harness.runs.runner import Runner
 
 NO_REFERENCE = "none"
 
@@ -69,6 +75,8 @@ class Unit:
 class Plan:
     units: tuple[Unit, ...]
     choices: Choices
+    base: Base | None = None
+    runner: "Callable[[Callable[[Exchange], None]], Runner] | None" = None  # if not the usual one
 
     @classmethod
     def of(
@@ -95,6 +103,11 @@ class Plan:
 
     def targets(self) -> list[Target]:
         return list({id(unit.target): unit.target for unit in self.units}.values())
+
+    def jobs(self) -> int:
+        """How many units can run at once by default. Only a twin is sure to fit in memory twice."""
+        are_small = all(t.setup.card.twin and not t.setup.is_server for t in self.targets())
+        return most_jobs() if are_small and self.base else 1
 
     def without_twin(self) -> dict[str, tuple[str, ...]]:
         """By engine, the architectures that a run of every twin still leaves untested."""
@@ -148,22 +161,22 @@ def make_plan(
     rows: Sequence[Matrix], choices: Choices, base: Path = Path(), extra: Sequence[Scenario] = ()
 ) -> Plan:
     """Paths in `rows` are relative to `base`. Bad names and datasets are refused here."""
-    found = [(row, _targets(row, base, choices.settings.time_limit)) for row in rows]
+    found = [(row, targets(row, base, choices.settings)) for row in rows]
     # A target's units stand together, so that they share its fresh answers.
-    targets = {target_of(target.setup): target for _, listed in found for target in listed}
-    units: dict[TargetKey, dict[object, Unit]] = {key: {} for key in targets}
+    by_key = {target_of(target.setup): target for _, listed in found for target in listed}
+    units: dict[TargetKey, dict[object, Unit]] = {key: {} for key in by_key}
     every_twin = any(f"{TWIN}*" in row.models for row in rows)
-    choices = replace(choices, keep_going=len(targets) > 1, every_twin=every_twin)
+    choices = replace(choices, keep_going=len(by_key) > 1, every_twin=every_twin)
     for row, listed in found:
         scenarios = find_scenarios(row.scenarios or (("all",) if choices.checks else DEFAULT))
-        cases = _cases(row, base)
+        cases = cases_of(row, base)
         for target in listed:
-            if target != targets[key := target_of(target.setup)]:
+            if target != by_key[key := target_of(target.setup)]:
                 raise UsageError(
                     f"{key} is listed twice, with different references or cards. "
                     "Give each its own card file and name."
                 )
-            for unit in Plan.of(targets[key], [*scenarios, *extra], choices, cases).units:
+            for unit in Plan.of(by_key[key], [*scenarios, *extra], choices, cases).units:
                 if units[key].setdefault(_key(unit), unit).case != unit.case:
                     raise UsageError(
                         f"Two datasets have a case named {_key(unit)[-1]!r}. "
@@ -206,19 +219,25 @@ def reference_for(
     """The engine that --against names, on the same model."""
     if against == NO_REFERENCE:
         return None
-    reference = setup.replace(engine=against, options=options or {}, pins={}, role="reference")
+    reference = Setup(
+        engine=against,
+        options=options or {},
+        role="reference",
+        card=setup.card,
+        time_limit=setup.time_limit,
+    )
     check_name(reference)
     return reference
 
 
-def _targets(row: Matrix, base: Path, time_limit: float) -> list[Target]:
+def targets(row: Matrix, base: Path, settings: Settings) -> list[Target]:
     return [
         Target(
-            setup,
+            setup.replace(packages=settings.packages),
             reference_for(setup, row.against or _usual_reference(setup), row.against_options),
             row.against not in (None, NO_REFERENCE),
         )
-        for setup in setups(row, base, time_limit)
+        for setup in setups(row, base, settings.time_limit)
     ]
 
 
@@ -234,7 +253,7 @@ def _usual_reference(setup: Setup) -> str:
     return "llama-cpp" if setup.name == DEFAULT_ENGINE else DEFAULT_ENGINE
 
 
-def _cases(row: Matrix, base: Path) -> list[Case] | None:
+def cases_of(row: Matrix, base: Path) -> list[Case] | None:
     """The user's cases, or None for the bundled ones."""
     cases, problems = [], []
     for name in row.datasets:

@@ -25,6 +25,7 @@ ChangeKind = Literal[
     "missing",
     "newly skipped",
     "unreadable",
+    "untested",
 ]
 
 
@@ -105,6 +106,19 @@ class Verdict(Record):
         return {"passed": 0, "failed": 1, "not judged": 3}[self.outcome]
 
 
+class Base(Record):
+    """The revision that a checkout was compared with, and what had changed since."""
+
+    name: str  # as the user gave it
+    commit: str
+    change: str  # a digest of the changed code
+    prefix: str = ""  # the checkout's folder in its repository; files are named from there
+    reasons: tuple[str, ...] = ()  # for the choice of models and checks
+    lines: dict[str, tuple[int, ...]] = {}  # the changed lines of code
+    unfollowed: tuple[str, ...] = ()  # changed files without line coverage
+    strict_lines: bool = False
+
+
 class Run(Record):
     format: int = 1
     created: str = ""  # ISO 8601, in UTC
@@ -127,6 +141,7 @@ class Run(Record):
     thresholds: Thresholds = Thresholds()
     tested: tuple[Tested, ...] = ()
     without_twin: dict[str, tuple[str, ...]] = {}  # by engine, after `--model 'twin:*'`
+    base: Base | None = None
     verdict: Verdict | None = None
     checks: tuple[Check, ...] = ()
     thumbnails: dict[str, str] = {}  # data URIs by image digest, for the checks that did not pass
@@ -158,6 +173,13 @@ class Run(Record):
         """The target and check id of each change that blocks the gate."""
         changes = self.verdict.changes if self.verdict else ()
         return {(target_of(change), change.check) for change in changes if change.blocks}
+
+    def untested(self) -> dict[str, list[int]]:
+        """The changed lines that no check ran. An unfinished run cannot tell."""
+        ran = {(file, n) for check in self.checks for file, ns in check.lines.items() for n in ns}
+        changed = self.base.lines if self.base and self.finished else {}
+        left = {file: [n for n in ns if (file, n) not in ran] for file, ns in changed.items()}
+        return {file: lines for file, lines in left.items() if lines}
 
     def tested_by(self, check: Check) -> Tested:
         same = [t for t in self.tested if target_of(t.setup)[:2] == (check.engine, check.model)]

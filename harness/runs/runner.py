@@ -7,7 +7,7 @@ from typing import Self
 
 from harness.core.cards import TWIN
 from harness.core.check import Check, Evidence, Status
-from harness.core.engine import LoadCrashedError
+from harness.core.engine import LoadCrashedError, Setup
 from harness.core.errors import HarnessError, UsageError
 from harness.core.generation import Exchange
 from harness.core.text import first_line
@@ -16,7 +16,7 @@ from harness.engines.driver import Driver
 from harness.engines.registry import reference_defect
 from harness.runs.plan import NO_REFERENCE, Plan, Target, Unit
 from harness.runs.record import Result, options_label
-from harness.scenarios.scenario import Finding, Planned, Subject, make_check
+from harness.scenarios.scenario import Finding, Planned, Subject, as_check, make_check
 
 _NOT_LOADED: tuple[Status, str] = ("fail", "crashed")
 
@@ -47,7 +47,7 @@ class Runner:
             self.close()
         if unit.target != self._target:
             setups = (unit.target.setup, unit.target.reference)
-            self._drivers = [Driver(s, on_exchange=self._on_exchange) for s in setups if s]
+            self._drivers = [self._driver(setup) for setup in setups if setup]
         self._target, self._scenario = unit.target, unit.scenario.name
         choices = unit.choices
         return Subject(
@@ -60,13 +60,14 @@ class Runner:
 
     def run(self, number: int, unit: Unit) -> Result:
         subject = self.subject(unit)
-        before = sum(driver.seconds for driver in self._drivers)
+        drivers = [subject.driver, *filter(None, [subject.reference])]
+        before = sum(driver.seconds for driver in drivers)
         return Result(
             unit=number,
             checks=tuple(self.checks(unit)),
             info=subject.driver.known_info,
             reference_info=subject.reference.known_info if subject.reference else None,
-            engine_seconds=sum(driver.seconds for driver in self._drivers) - before,
+            engine_seconds=sum(driver.seconds for driver in drivers) - before,
         )
 
     def checks(self, unit: Unit) -> Iterator[Check]:
@@ -80,6 +81,9 @@ class Runner:
         for unit in plan.units:
             _ = self.subject(unit).driver.info
             yield from self.checks(unit)
+
+    def _driver(self, setup: Setup) -> Driver:
+        return Driver(setup, on_exchange=self._on_exchange)
 
     def _made(self, subject: Subject, unit: Unit) -> Iterator[Check]:
         scenario, names = unit.scenario.name, ["start"]
@@ -130,8 +134,8 @@ def _start_result(error: HarnessError) -> tuple[Status, str]:
 def _unmade(
     subject: Subject, scenario: str, name: str, status: Status, code: str, reason: str, log: str
 ) -> Check:
-    finding = Finding(status, reason, Evidence(log=log))
-    return make_check(subject, scenario, (name, lambda: finding)).replace(code=code)
+    finding = Finding(status, reason, Evidence(log=log), code=code)
+    return as_check(subject, f"{scenario}/{name}", finding)
 
 
 def _without_missing_reference(subject: Subject) -> Subject:

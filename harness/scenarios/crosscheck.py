@@ -26,7 +26,7 @@ _UNJUDGED: dict[Conclusion, tuple[Status, str]] = {
 }
 
 
-def _plan(subject: Subject) -> Iterator[Planned]:
+def shapes(subject: Subject) -> dict[str, Request]:
     """The shapes of request that a page and its prompt do not have."""
     asked, wide, tall = subject.card.prompt, code_image(subject, "C"), code_image(subject, "E")
     filler = f"{TEXT_ONLY} " * (2 * PREFILL_STEP // len(TEXT_ONLY.split()))
@@ -38,10 +38,13 @@ def _plan(subject: Subject) -> Iterator[Planned]:
         "long-prompt": [user(wide, filler + asked)],
     }
     sampling = Sampling(max_tokens=TWIN_TOKENS if subject.card.twin else SHAPE_TOKENS)
-    for name, messages in conversations.items():
+    return {name: Request(messages=one, sampling=sampling) for name, one in conversations.items()}
+
+
+def _plan(subject: Subject) -> Iterator[Planned]:
+    for name, request in shapes(subject).items():
         # A fault of chunked prefill would hide what the other shapes are there for.
-        request = Request(messages=messages, sampling=sampling)
-        yield name, partial(crosscheck, subject, request, in_chunks=name == "long-prompt")
+        yield name, partial(crosscheck, subject, request, chunked=name == "long-prompt")
 
 
 def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
@@ -54,7 +57,7 @@ def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
     yield case.name, find
 
 
-def crosscheck(subject: Subject, request: Request, *, in_chunks: bool = True) -> Finding:
+def crosscheck(subject: Subject, request: Request, *, chunked: bool = True) -> Finding:
     driver, reference = subject.driver, subject.reference
     if reference is None:
         return skipped(subject.no_reference, "no-reference")
@@ -69,7 +72,7 @@ def crosscheck(subject: Subject, request: Request, *, in_chunks: bool = True) ->
     # A process of its own, so that state left by another case is not mistaken for a stage.
     with driver.history() as history:
         side = Side(ours, driver.info, history.ask, counts_tokens=partial(trusted, subject))
-        found = compare(side, judge, request, subject.card, in_chunks=in_chunks)
+        found = compare(side, judge, request, subject.card, in_chunks=chunked)
     status, code = _UNJUDGED.get(found.conclusion, ("pass", ""))
     finding = Finding(status, found.reason, found.evidence, code=code)
     if found.claim:

@@ -153,11 +153,14 @@ def unanswered(subject: Subject, history: Sequence[Exchange]) -> Finding:
 
 def make_check(subject: Subject, scenario: str, planned: Planned) -> Check:
     name, find = planned
-    finding = attempt(subject, find)
+    return as_check(subject, f"{scenario}/{name}", attempt(subject, find))
+
+
+def as_check(subject: Subject, check_id: str, finding: Finding) -> Check:
     exchanges = tuple(exchange.without_trace() for exchange in finding.evidence.exchanges)
     return Check(
-        id=f"{scenario}/{name}",
-        scenario=scenario,
+        id=check_id,
+        scenario=check_id.partition("/")[0],
         status=finding.status,
         reason=finding.reason.rstrip(".") + ".",
         code=finding.code,

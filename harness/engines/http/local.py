@@ -102,9 +102,10 @@ class LocalServer(HttpEngine):
 def _run(setup: Setup, recipe: ServerRecipe, arguments: list[str]) -> Process:
     found = recipe.environment
     own = {name: filled(value, recipe.files) for name, value in recipe.variables.items()}
-    return run_in(
-        replace(found, env=found.env | own | variables(setup)), arguments, setup.time_limit
-    )
+    own |= variables(setup)
+    # Without the model's files among its variables, one launcher serves every model.
+    files = {name: own.pop(name) for name, value in recipe.variables.items() if "<" in value}
+    return run_in(replace(found, env=found.env | own), arguments, setup.time_limit, files)
 
 
 def _describe(setup: Setup, recipe: ServerRecipe, transport: Transport) -> EngineInfo:

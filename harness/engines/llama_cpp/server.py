@@ -18,9 +18,16 @@ from harness.engines.llama_cpp.files import model_files
 from harness.engines.llama_cpp.modes import PYTHON_SERVER, SERVER
 from harness.engines.llama_cpp.spec import DOUBLED_TILE, LACKS_MODEL, PACKAGE
 from harness.engines.spec import Recipe, ServerRecipe, Spec, WorkerRecipe, command_recipe
+from harness.environments import builds
 from harness.environments.environments import environment, named_path
 
-PROGRAM = "llama-server"
+PROGRAM, _COMMAND_LINE = "llama-server", "llama-mtmd-cli"
+_MARK = "tools/mtmd/CMakeLists.txt"
+# Its web page and its HTTPS client need downloads and libraries that no check does.
+_BUILD_FLAGS = tuple(
+    f"-DLLAMA_{name}=OFF"
+    for name in ("BUILD_UI", "BUILD_WEBUI", "USE_PREBUILT_UI", "BUILD_TESTS", "CURL", "OPENSSL")
+)
 CONTEXT = 8192  # a model's own can be so long that its cache does not fit in memory
 _ONE_ANSWER = ("--jinja", "--temp", "0", "-n", "<max_tokens>", "--prompt", "<__media__><prompt>")
 _PRECISION = re.compile(r"(?<![a-z0-9])(b?f16|f32|i?q\d(?:_[a-z0-9]{1,3}){1,2})(?![a-z0-9])")
@@ -83,7 +90,7 @@ def recipe(setup: Setup) -> ServerRecipe | WorkerRecipe:
     chosen = flags(setup, dict(defaults))
     files = model_files(setup.card, _precision(setup))._asdict()
     if chosen.pop("command", False):
-        program = Path(shutil.which(binary) or binary).with_name("llama-mtmd-cli")
+        program = Path(shutil.which(binary) or binary).with_name(_COMMAND_LINE)
         if not program.exists():
             raise UsageError(f"There is no {program.name} beside {PROGRAM}. Build it too.")
         command = [str(program), *spelled(dict(defaults)), *_ONE_ANSWER]
@@ -158,15 +165,19 @@ def _binary(setup: Setup) -> str:
         )
     path = named_path(setup)
     places = [path, *(path / sub / PROGRAM for sub in ("", "bin", "build/bin"))] if path else []
-    for place in places:
-        if shutil.which(place):
-            return str(place)
+    built = next((place for place in places if shutil.which(place)), None)
+    # What lies in the user's own build folder may be older than the change under test.
+    if path and (path / _MARK).is_file() and (setup.as_of or not built):
+        built = builds.programs(path, (PROGRAM, _COMMAND_LINE), _BUILD_FLAGS) / PROGRAM
+    if built:
+        return str(built)
     raise UsageError(
-        f"{setup.version!r} holds no {PROGRAM}. After the @, name the binary or its build folder."
+        f"{setup.version!r} holds no {PROGRAM}. "
+        "After the @, name the binary, its build folder or a checkout."
     )
 
 
-_BOTH: dict[str, Any] = {"lacks_model": LACKS_MODEL, "defects": (DOUBLED_TILE,)}
+_BOTH: dict[str, Any] = {"lacks_model": LACKS_MODEL, "defects": (DOUBLED_TILE,), "compiled": True}
 _INSTALL = "Run: brew install llama.cpp, or: conda install -c conda-forge llama.cpp"
 ENGINES = [
     Spec(
@@ -178,6 +189,8 @@ ENGINES = [
         modes=PYTHON_SERVER,
         **_BOTH,
     ),
-    Spec(PROGRAM, recipe, needs=PROGRAM, how_to_install=_INSTALL, modes=SERVER, **_BOTH),
+    Spec(
+        PROGRAM, recipe, needs=PROGRAM, how_to_install=_INSTALL, modes=SERVER, mark=_MARK, **_BOTH
+    ),
 ]
 DIALECTS = [NATIVE, PYTHON]

@@ -116,6 +116,7 @@ ENGINES = [
         needs=PACKAGE.name,
         lacks_model=LACKS_MODEL,
         modes=API,
+        compiled=True,
         defects=(DOUBLED_TILE,),
     )
 ]

@@ -1,6 +1,7 @@
 """The `mlx` and `mlx-server` engines: the bundled stack, alone and behind `harness serve`."""
 
 from dataclasses import replace
+from typing import Any
 
 from harness.checkpoints.weights import checkpoint
 from harness.core.engine import Mode, Setup
@@ -10,11 +11,12 @@ from harness.engines.http.dialects import Dialect, same
 from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.spec import Recipe, ServerRecipe, Spec, WorkerRecipe, command_recipe
 from harness.engines.workers.engine import STACK_PRELOAD, plugin_recipe
-from harness.engines.workers.launcher import OTHER_HARNESS
+from harness.engines.workers.launcher import IF_SAFE, OTHER_HARNESS
 from harness.environments.environments import Environment, Package, environment, named_path
 
 _PACKAGE = Package("vlm-harness", module="harness", published=False)
 _BUNDLED = "harness.workers.bundled:Bundled"  # the name that every commit of the harness knows
+_OTHER_PRELOAD = tuple(IF_SAFE + name for name in STACK_PRELOAD)
 _LACKS_MODEL = "The bundled stack does not implement"
 _COMMAND = (
     *("<python>", "-m", "harness", "generate", "--model", "<weights>", "--prompt", "<prompt>"),
@@ -60,8 +62,7 @@ def _api(setup: Setup) -> WorkerRecipe:
     recipe = plugin_recipe(setup, _BUNDLED)
     if setup.version is None and not setup.pins:
         return recipe
-    preload = ("transformers:AutoProcessor", "transformers:AutoTokenizer")
-    return replace(recipe, environment=replace(_other_copy(setup), preload=preload))
+    return replace(recipe, environment=replace(_other_copy(setup), preload=_OTHER_PRELOAD))
 
 
 def _server(setup: Setup) -> ServerRecipe:
@@ -93,8 +94,12 @@ def _other_copy(setup: Setup) -> Environment:
     return replace(found, env=found.env | {OTHER_HARNESS: "1", "PYTHONSAFEPATH": "1"})
 
 
+_BOTH: dict[str, Any] = {
+    "lacks_model": _LACKS_MODEL,
+    "standard_models": ("tiny-idefics3", "tiny-qwen3-vl"),
+}
 ENGINES = [
-    Spec("mlx", _api, needs="mlx", modes=_API_MODES, lacks_model=_LACKS_MODEL),
-    Spec("mlx-server", _server, needs="mlx", modes=_SERVER_MODES, lacks_model=_LACKS_MODEL),
+    Spec("mlx", _api, needs="mlx", modes=_API_MODES, mark="harness/stack/model.py", **_BOTH),
+    Spec("mlx-server", _server, needs="mlx", modes=_SERVER_MODES, **_BOTH),
 ]
 DIALECTS = [HARNESS]

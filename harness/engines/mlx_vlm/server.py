@@ -7,8 +7,9 @@ from harness.core.engine import Setup
 from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, same
 from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.mlx_vlm.modes import SERVER
-from harness.engines.mlx_vlm.spec import PACKAGE, PREPARING, architectures, prepare
+from harness.engines.mlx_vlm.spec import PACKAGE, PREPARING, STANDARD_MODELS, architectures, prepare
 from harness.engines.spec import ServerRecipe, Spec
+from harness.engines.workers.launcher import IF_SAFE
 
 _WINDOWS = tuple(f"{kind}_context_size" for kind in ("repetition", "frequency", "presence"))
 DIALECT = Dialect(
@@ -32,7 +33,11 @@ _VARIABLES = {
     "PRELOAD_MODEL": "<weights>",
 }
 _TYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}  # coarsest first
-_PRELOAD = ("fastapi.openapi.utils", "fastapi.responses", "uvicorn.protocols.http.auto")
+_PRELOAD = (
+    *("fastapi.openapi.utils", "fastapi.responses", "uvicorn.protocols.http.auto"),
+    # Only where the server is a package, which `python -m` imports before it reads any flag.
+    f"{IF_SAFE}mlx_vlm.server.app",
+)
 
 
 def _recipe(setup: Setup) -> ServerRecipe:
@@ -82,6 +87,7 @@ ENGINES = [
         lacks_model=_LACKS,
         modes=SERVER,
         architectures=architectures,
+        standard_models=STANDARD_MODELS,
     )
 ]
 DIALECTS = [DIALECT]

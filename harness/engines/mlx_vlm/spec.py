@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -15,8 +16,9 @@ from harness.core.engine import Setup, StartError, UnsupportedModelError
 from harness.core.files import cached
 from harness.core.record import digest
 from harness.engines.mlx_vlm.modes import API
+from harness.engines.process import run_to_end
 from harness.engines.spec import Options, Recipe, Spec, WorkerRecipe, command_recipe, read_options
-from harness.environments import installer
+from harness.engines.workers.launcher import IF_SAFE
 from harness.environments.environments import Environment, Package, environment
 
 # It declares MLX without a backend.
@@ -28,6 +30,7 @@ _COMMAND = (
     *("--max-tokens", "<max_tokens>", "--temperature", "0"),
 )
 _SURVEY = Path(__file__).with_name("survey.py")
+_PRELOAD = (f"{IF_SAFE}mlx_vlm",)
 _VENDOR_LAYOUT = ("hunyuan_vl", "kimi_k25", "molmo2", "step3p7", "unlimited_ocr")
 _CACHES = ("prompt_cache", "prefix_cache", "vision_cache")
 # Some releases of transformers do not recognise an image processor that needs torchvision.
@@ -96,7 +99,7 @@ def prepare(setup: Setup, *, torch: bool = False) -> Recipe:
             f"mlx-vlm reads {model_type} only in its vendor's layout, and a twin has transformers'"
         )
     quicken = sys.platform == "linux" and not options.as_installed
-    found = environment(PACKAGE, setup, torch=torch, blas=quicken)
+    found = replace(environment(PACKAGE, setup, torch=torch, blas=quicken), preload=_PRELOAD)
     published = checkpoint(setup.card, layout="original")
     folder = as_float32(published) if quicken else published
     failure, libraries = _survey(setup, found, folder)
@@ -108,7 +111,7 @@ def prepare(setup: Setup, *, torch: bool = False) -> Recipe:
     return Recipe(
         files={"weights": folder} | ({"draft": random_draft(folder)} if options.draft else {}),
         conversions=tuple([*_CONVERT, *shlex.split(flags)] for flags in options.convert),
-        environment=replace(found, preload=libraries),
+        environment=replace(found, libraries=libraries),
     )
 
 
@@ -118,12 +121,7 @@ def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[
 
     def run(work: Path) -> None:
         trust = str(setup.card.trust_remote_code)
-        command = [str(found.python), str(_SURVEY), str(folder), trust]
-        output = installer.run(
-            command, f"load {setup.card.name} in {setup.engine}", found.env, setup.time_limit
-        )
-        line = next(line for line in output.splitlines() if line.startswith('{"failure"'))
-        (work / "survey.json").write_text(line)
+        _run_survey(setup, found, work / "survey.json", str(folder), trust)
 
     source = Checkpoint(folder)
     dependencies = {**found.versions, PACKAGE.name: ""} if found.checkout else found.versions
@@ -134,11 +132,26 @@ def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[
     return survey["failure"], tuple(survey["libraries"])
 
 
+def _run_survey(setup: Setup, found: Environment, out: Path, *words: str) -> None:
+    command = [str(found.python), "-m", f"{__package__}.survey", str(out), *words]
+    run_to_end(found, command, setup.time_limit, f"A first look at {setup.engine}")
+
+
 def architectures(setup: Setup) -> dict[str, list[str]]:
-    found = environment(PACKAGE, setup)
-    command = [str(found.python), str(_SURVEY)]
-    output = installer.run(command, f"list the models of {setup.engine}", found.env)
-    return dict(json.loads(output.splitlines()[-1]))
+    found = replace(environment(PACKAGE, setup), preload=("json",))
+    with tempfile.TemporaryDirectory() as folder:
+        _run_survey(setup, found, out := Path(folder, "architectures.json"))
+        return dict(json.loads(out.read_text()))
 
 
-ENGINES = [Spec("mlx-vlm", _recipe, PACKAGE, modes=API, architectures=architectures)]
+STANDARD_MODELS = ("tiny-qwen3-vl", "twin:gemma4")
+ENGINES = [
+    Spec(
+        "mlx-vlm",
+        _recipe,
+        PACKAGE,
+        modes=API,
+        architectures=architectures,
+        standard_models=STANDARD_MODELS,
+    )
+]

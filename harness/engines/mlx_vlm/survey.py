@@ -1,8 +1,8 @@
-"""Prints what an mlx-vlm release needs in order to prepare a model's inputs, as a line of JSON.
+"""Writes what an mlx-vlm release needs in order to prepare a model's inputs, as JSON.
 
-python survey.py FOLDER TRUST_REMOTE_CODE
+    survey OUT FOLDER TRUST_REMOTE_CODE
 
-With no arguments it prints the release's vision architectures, each with its model types.
+With OUT alone it writes the release's vision architectures, each with its model types.
 """
 
 import json
@@ -12,7 +12,10 @@ from pathlib import Path
 
 
 def survey(folder: str, trust_remote_code: bool) -> dict[str, object]:
-    failure = ""
+    failure, of_others = (
+        "",
+        {name for name in sys.modules if name.startswith("transformers.models.")},
+    )
     try:
         import mlx_vlm
         import PIL.Image
@@ -26,13 +29,14 @@ def survey(folder: str, trust_remote_code: bool) -> dict[str, object]:
         )
     except Exception:
         failure = traceback.format_exc()
-    # MLX's libraries start threads as they are imported, and threads do not survive a fork.
+    # MLX's libraries may start threads as they are imported, and threads do not survive a fork.
     libraries = [
         name
         for name in sys.modules
         if not name.startswith(("_", "mlx_", "cython_", "transformers_modules"))
         and (name.count(".") <= 1 or name.startswith("transformers."))
-        and name.partition(".")[0] not in sys.stdlib_module_names
+        and name.partition(".")[0] not in (*sys.stdlib_module_names, "harness")
+        and (name not in of_others or ".auto" in name)
     ]
     return {"failure": failure, "libraries": libraries}
 
@@ -48,6 +52,5 @@ def architectures() -> dict[str, list[str]]:
 
 
 if __name__ == "__main__":
-    del sys.path[0]  # this folder, whose modules must not shadow a library
-    found = survey(sys.argv[1], sys.argv[2] == "True") if sys.argv[1:] else architectures()
-    print("\n" + json.dumps(found))
+    found = survey(sys.argv[2], sys.argv[3] == "True") if sys.argv[2:] else architectures()
+    Path(sys.argv[1]).write_text(json.dumps(found))

@@ -29,7 +29,7 @@ def _recipe(setup: Setup) -> WorkerRecipe:
         settings["image_backend"] = settings["image_backend"] or "pil"
     files = {"weights": checkpoint(setup.card)}
     found = environment(PACKAGE, setup, torch=True)
-    found = replace(found, preload=("torch",) if found.checkout else (_WORKER,))
+    found = replace(found, preload=(_WORKER,))
     return WorkerRecipe(_WORKER, settings, files=files, environment=found)
 
 

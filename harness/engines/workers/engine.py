@@ -1,7 +1,9 @@
 """The harness's side of the worker protocol."""
 
+import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from harness.core.engine import (
@@ -18,7 +20,8 @@ from harness.engines.base import Outcome, PlainEngine
 from harness.engines.process import Launch, Process
 from harness.engines.spec import WorkerRecipe
 from harness.engines.workers.protocol import Json, decode, encode
-from harness.environments.environments import Environment
+from harness.environments import checkouts
+from harness.environments.environments import Environment, Package, environment
 
 # The name that every commit of the harness knows it by, so that another checkout can be driven.
 PLUGIN_WORKER = "harness.workers.plugin:PluginWorker"
@@ -34,9 +37,21 @@ def plugin_recipe(setup: Setup, plugin: str) -> WorkerRecipe:
     """`plugin` is a `Plugin` subclass, as "module:Class"."""
     # Someone else's engine must not find our stack, and its BLAS, already imported.
     preload = STACK_PRELOAD if plugin.startswith("harness.") else (PLUGIN_WORKER,)
-    settings = setup.model_dump(mode="json", exclude_defaults=True) | {"plugin": plugin}
-    return WorkerRecipe(
-        PLUGIN_WORKER, settings, environment=Environment(Path(sys.executable), preload=preload)
+    # The worker may be an older harness's, which refuses what it does not know.
+    given = setup.model_dump(mode="json", exclude_defaults=True, exclude={"packages", "as_of"})
+    found = Environment(Path(sys.executable), preload=preload)
+    return WorkerRecipe(PLUGIN_WORKER, given | {"plugin": plugin}, environment=found)
+
+
+def checkout_recipe(setup: Setup, plugin: str, checkout: Path) -> WorkerRecipe:
+    """A plug-in as it stands in a checkout, with what that declares added to our own packages."""
+    package = Package(
+        checkouts.own_engines(checkout)[0], re.split("[.:]", plugin)[0], published=False
+    )
+    declared = [one for one in checkouts.requirements(checkout, ()) if "vlm-harness" not in one]
+    found = environment(package, setup.replace(packages=(*declared, *setup.packages)))
+    return replace(
+        plugin_recipe(setup, plugin), environment=replace(found, preload=(PLUGIN_WORKER,))
     )
 
 
@@ -54,8 +69,7 @@ class WorkerEngine(PlainEngine):
         found, self._time_limit = recipe.environment, setup.time_limit
         # A plug-in's worker fills in the defaults, and an older one refuses fields that are new.
         self._with_defaults = recipe.worker != PLUGIN_WORKER
-        launch = Launch((), recipe.worker, found.python, found.preload, found.env)
-        self._process = Process(launch, setup.time_limit)
+        self._process = Process(Launch((), recipe.worker, found), setup.time_limit)
         self._lines = self._process.channel.makefile("rb")
         try:
             files = {name: str(path) for name, path in recipe.files.items()}

@@ -1,6 +1,6 @@
 """Starts fresh engine processes quickly, and lets none of them outlive the harness.
 
-    python launcher.py CONTROL_FD [MODULE[:NAME]...]
+    python launcher.py CONTROL_FD
 
 Importing an engine's libraries takes seconds, and a run starts dozens of processes. So on Linux
 the launcher imports them once and forks. It never loads a model or sees a request, so each child
@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import importlib.util
 import json
 import os
@@ -22,12 +23,16 @@ import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
 CAN_FORK = sys.platform == "linux" and not os.environ.get("HARNESS_NO_FORK")
 CONFIRM = b"?"  # sent with descriptors whose sender waits to hear that they have arrived
+IF_SAFE = "?"  # before a module to preload: only if importing it starts no thread
+LINES_FOLDER = "HARNESS_LINES_FOLDER"  # where a process that is measured leaves the lines it ran
+SAVING_SECONDS = 5
 OTHER_HARNESS = "_OTHER_HARNESS"  # set when the engine under test is another copy of the harness
 
 
@@ -47,33 +52,58 @@ def resolve(name: str) -> Any:
     return getattr(imported, attribute) if attribute else imported
 
 
-def launch_children(control: socket.socket, preload: list[str]) -> None:
-    for name in preload if CAN_FORK else []:
-        # A broken import happens again in the child, whose log the user sees.
-        with contextlib.suppress(Exception):
+def preload(name: str) -> None:
+    # A broken import happens again in the child, whose log the user sees.
+    with contextlib.suppress(Exception, SystemExit):
+        if not name.startswith(IF_SAFE) or starts_no_thread(name[1:]):
+            resolve(name.removeprefix(IF_SAFE))
+
+
+def starts_no_thread(name: str) -> bool:
+    """Threads do not survive a fork, and an import cannot be undone, so a child tries it first."""
+    reader, writer = os.pipe()
+    if os.fork() == 0:
+        try:
             resolve(name)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+            os.write(writer, b"%d" % len(list(Path("/proc/self/task").iterdir())))
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with os.fdopen(reader, "rb") as threads:
+        return threads.read() == b"1"
+
+
+def launch_children(control: socket.socket) -> None:
+    tried: set[str] = set()
     while True:
         word, fds, _, _ = socket.recv_fds(control, 1, 3)
         if not fds:
             return
         if word == CONFIRM:
             control.sendall(word)
-        if os.fork() == 0:
-            try:
-                control.close()
-                keep(*fds)
-            finally:
-                os._exit(0)
-        for fd in fds:
+        with socket.socket(fileno=fds[0]) as keeper, contextlib.suppress(OSError, ValueError):
+            with keeper.makefile("rb") as lines:
+                order = json.loads(lines.readline())
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # an import may wait for a program
+            if new := [name for name in order["preload"] if CAN_FORK and name not in tried]:
+                tried.update(new)
+                for name in new:
+                    preload(name)
+                # A child's collector would touch, and so copy, every page of these modules.
+                gc.freeze()
+            signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+            if os.fork() == 0:
+                try:
+                    control.close()
+                    keep(keeper, order, *fds[1:])
+                finally:
+                    os._exit(0)
+        for fd in fds[1:]:
             os.close(fd)
 
 
-def keep(keeper_fd: int, channel_fd: int, log_fd: int) -> None:
+def keep(keeper: socket.socket, order: dict[str, Any], channel_fd: int, log_fd: int) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    keeper = socket.socket(fileno=keeper_fd)
-    with keeper.makefile("rb") as lines:
-        order = json.loads(lines.readline())
     pid = os.fork()
     if pid == 0:
         keeper.close()
@@ -89,6 +119,10 @@ def keep(keeper_fd: int, channel_fd: int, log_fd: int) -> None:
     def watch() -> None:
         with contextlib.suppress(OSError):
             keeper.recv(1)
+        if LINES_FOLDER in order["env"]:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGUSR2)  # it saves them and exits
+                time.sleep(SAVING_SECONDS)
         kill()
 
     threading.Thread(target=watch, daemon=True).start()
@@ -144,4 +178,4 @@ if __name__ == "__main__":
     if sys.argv[1] == "--serve":
         serve(int(sys.argv[2]), sys.argv[3])
     else:
-        launch_children(socket.socket(fileno=int(sys.argv[1])), sys.argv[2:])
+        launch_children(socket.socket(fileno=int(sys.argv[1])))

@@ -23,7 +23,7 @@ def _frames(subject: Subject) -> Finding:
         failure = driver.fresh(_clip(subject).sampled(max_tokens=1)).failure
         if failure and (failure.kind == "unsupported" or driver is subject.reference):
             return skipped(f"{driver.setup.engine}: {first_line(failure.message)}", "unsupported")
-    return crosscheck(subject, _clip(subject), in_chunks=False)
+    return crosscheck(subject, _clip(subject), chunked=False)
 
 
 def _file(subject: Subject) -> Finding:

@@ -117,6 +117,7 @@ _WAYS = (
     Way("declared-dependencies", "An install of only the declared packages", requests=_one_image),
     Way("chat-route", "OpenAI's chat route", requests=_for_route),
 )
+ROUNDING = {way.mode for way in _WAYS if way.noise}  # there, any reordering turns a text
 CHECKS: Checks = {
     **{str(way.mode): way for way in _WAYS},
     "kv-rotating": _rotating,

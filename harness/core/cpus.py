@@ -1,0 +1,34 @@
+"""How many CPUs this process may really use."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def usable_cpus() -> int:
+    """A container's quota counts too, which `os.cpu_count` and BLAS libraries overlook."""
+    allowed = getattr(os, "sched_getaffinity", None)
+    count = len(allowed(0)) if allowed else os.cpu_count() or 1
+    return min([count, *_quotas()])
+
+
+def most_jobs() -> int:
+    """More threads than this would only wait for the harness's own interpreter lock."""
+    return min(usable_cpus(), 8)
+
+
+def _quotas() -> list[int]:
+    own = Path()
+    with suppress(OSError):
+        own = Path(Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
+    settings = [[folder / "cpu.max"] for folder in (own, *own.parents)]
+    settings.append([Path("cpu/cpu.cfs_quota_us"), Path("cpu/cpu.cfs_period_us")])
+    quotas = []
+    for files in settings:
+        with suppress(OSError, ValueError):  # no such controller, or "max"
+            quota, period = map(int, " ".join((_CGROUPS / f).read_text() for f in files).split())
+            quotas += [math.ceil(quota / period)] * (quota > 0)
+    return quotas

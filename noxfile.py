@@ -133,6 +133,13 @@ def history(session: nox.Session) -> None:
 
 
 @nox.session
+def mutants(session: nox.Session) -> None:
+    """Count the random faults in mlx-vlm that --base catches, and see harmless edits pass."""
+    install_everything(session)
+    session.run("python", "-m", "benchmarks.mutants", *session.posargs)
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Measure the speed ratios. Arguments choose among stack, scoring, reporting and overhead."""
     install_everything(session)

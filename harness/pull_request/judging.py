@@ -40,8 +40,8 @@ class Shift:
         label = self.now.label or "a request"
         if self.what == "outcome":
             now, before = (output_of(one)["outcome"] for one in (self.now, self.before))
-            return f"The outcome of {label} went from {before!r} to {now!r}"
-        return f"The {self.what} of {label} changed"
+            return f"For {label}, the outcome went from {before!r} to {now!r}"
+        return f"For {label}, the {self.what} changed"
 
 
 def noise_of(subject: Subject) -> float:
@@ -90,11 +90,13 @@ def rule(head: Subject, base: Subject, shift: Shift) -> tuple[Kind, Finding]:
     moved = f" (mean KL was {kls[1]:.2g} and is {kls[0]:.2g})" * math.isfinite(sum(kls))
     if kind == "fixed":
         rest = f" Still, {now.reason}" if now.failed else ""
-        return kind, Finding("pass", f"{shift.opening}, and is closer to {name}{moved}.{rest}")
+        return kind, Finding(
+            "pass", f"{shift.opening}, and the result is closer to {name}{moved}.{rest}"
+        )
     if kind == "regression" and now.failed and not before.failed:
         return kind, replace(now, reason=f"{shift.opening}, and now {now.reason}", code=kind)
     if kind == "regression":
-        said = f"{shift.opening}, and is further from {name}{moved}"
+        said = f"{shift.opening}, and the result is further from {name}{moved}"
     elif now.status in ("pass", "fail"):
         said = f"{shift.opening}, and {name} does not show which side is right{moved}"
     else:

@@ -89,7 +89,7 @@ def _plan(subject: Subject) -> Iterator[Planned]:
         request = request if "logits" in shown else revealing(subject, request)
         if name == "long-prompt" and subject.offers("prefill_step"):
             request = request.replace(prefill_step=PREFILL_STEP)
-        exchange = subject.driver.ask(request, f"the request ({name})", Probe(observe=shown))
+        exchange = subject.driver.ask(request, f"the {name} request", Probe(observe=shown))
         return judged(subject, "It is answered", expect("answers", exchange, may_refuse=True))
 
     requests = shapes(subject)

@@ -1,5 +1,6 @@
 """Carries out a plan in a folder, and saves each result as it comes."""
 
+import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -78,7 +79,7 @@ def finish(
     """Run the units that `run` lacks. Returns the gated record, and what stopped it, if any."""
     work: Work = [(n, plan.units[n]) for n in run.own_units() if n not in run.done]
     results: list[Result] = []
-    began, stopped = time.monotonic(), None
+    began, stopped, is_over = time.monotonic(), None, threading.Event()
 
     def so_far() -> Run:
         seconds = round(run.seconds + time.monotonic() - began, 2)
@@ -93,7 +94,13 @@ def finish(
     snapshot()
     try:
         with progress(len(work)) as listener:
-            heard = listener.exchange if listener else lambda _: None
+
+            def heard(exchange: Exchange) -> None:
+                if is_over.is_set():
+                    raise SystemExit  # ends a thread whose unit is no longer wanted
+                if listener:
+                    listener.exchange(exchange)
+
             new_runner = partial(plan.runner or Runner, heard)
             coming = (
                 run_on_cluster(work, scheduler) if scheduler else run_here(work, jobs, new_runner)
@@ -112,6 +119,7 @@ def finish(
                         break
     except (KeyboardInterrupt, HarnessError) as error:
         stopped = error
+    is_over.set()
     cases = (unit.case for unit in plan.units if unit.case)
     originals = {image.digest: image for case in cases for image in case.request("", 1).images}
     saved = store.save_run(judge(so_far(), baseline), out, originals)

@@ -14,6 +14,7 @@ Ask = Callable[[Request, str], Exchange]
 SIZES = {"A": (512, 512), "B": (512, 512), "C": (512, 320), "D": (512, 320), "E": (256, 448)}
 TEXT_ONLY = "Name three rivers and say where each one ends."
 ANSWER_TOKENS = 24
+TWIN_TOKENS = 12  # a twin has no usual opening, so its first words already depend on everything
 THINKING_TOKENS = 2048
 FAST_SECONDS = 1.5  # a request
 SAMPLE_WORDS = 64
@@ -29,7 +30,9 @@ def in_depth(subject: Subject) -> bool:
 
 def answer_length(subject: Subject) -> int:
     """Short, unless the model thinks and its thinking opens alike whatever the image is."""
-    if subject.card.twin or not thinks(first := _opening(subject, "A")):
+    if subject.card.twin:
+        return TWIN_TOKENS
+    if not thinks(first := _opening(subject, "A")):
         return ANSWER_TOKENS
     second = _opening(subject, "B")
     # An engine that varies may change a word or two.

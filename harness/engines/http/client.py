@@ -88,7 +88,6 @@ def wait_until_ready(transport: Transport, has_exited: Callable[[], bool]) -> st
             # Any other status will do: a server need not have this route.
             if status != 503 and not health.get("preload_in_progress"):
                 return None
-            time.sleep(0.1)
         time.sleep(0.02)
     return (
         f"was not ready on {transport.url.netloc} within {transport.time_limit:g} s. "

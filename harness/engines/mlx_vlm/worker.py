@@ -236,11 +236,12 @@ def _refusals() -> Iterator[None]:
 
 
 def _make_caches(wanted: list[str]) -> Json:
-    source = inspect.getsource(mlx_vlm.stream_generate)
+    # It takes them out of **kwargs by name. Reading its source would take longer than a load.
+    code = inspect.unwrap(mlx_vlm.stream_generate).__code__
     return {
         keyword: getattr(importlib.import_module(module), name)()
         for keyword, module, name in (_CACHES[option] for option in wanted)
-        if keyword in source
+        if keyword in (*code.co_consts, *code.co_varnames)
     }
 
 

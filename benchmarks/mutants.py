@@ -1,0 +1,212 @@
+"""How well `--base` tells random faults in mlx-vlm from harmless edits.
+
+    python -m benchmarks.mutants [--only harmless|AREA...] [--jobs N]
+
+Exits with 1 if it catches too few, leaves an unrun line unlisted, or blocks a harmless edit.
+"""
+
+import argparse
+import ast
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from benchmarks.mutations import Function, Rewrite, functions, harmless, mutants
+from harness.api import prepare_against
+from harness.core.cpus import most_jobs
+from harness.core.settings import Matrix
+from harness.environments.releases import find_release, source_files
+from harness.pull_request.base import Before, base_results
+from harness.pull_request.diff import find_diff
+from harness.pull_request.recording import Recorder
+from harness.runs import execute
+from harness.runs.plan import Choices, Plan, Unit
+from harness.runs.record import Run
+
+RELEASE, SEED, TARGET = "0.8.6", 0, 0.85
+ARCHITECTURES, IN_EACH_ARCHITECTURE, IN_EACH_AREA, UNRUN, OF_EACH_HARMLESS_KIND = 16, 2, 7, 6, 5
+AREAS = {
+    "generation": ("generate/*", "sample_utils.py", "tokenizer_utils.py"),
+    "caches": ("models/cache.py", "apc*", "vision_cache.py"),
+    "prompts": ("prompt_utils.py",),
+    "server": ("server/*",),
+}
+HARMLESS_IN = (*AREAS, "qwen3_vl", "gemma4")
+# Survivors that change no behaviour, each with the reason. Any other counts as missed.
+EQUIVALENT = tomllib.loads(Path(__file__).with_name("equivalent.toml").read_text())
+
+Coverage = dict[str, int]
+
+
+@dataclass(frozen=True)
+class Mutant:
+    area: str
+    file: str
+    rewrite: Rewrite
+    ran: bool  # whether any check ran its line on the base
+
+
+def repository(folder: Path, release: str = RELEASE) -> Path:
+    """The release's source as one commit, whose id is the same every time."""
+    [source] = source_files("mlx-vlm", release, ".").glob("mlx_vlm-*")
+    shutil.copytree(source, folder)
+    date = str(find_release("mlx-vlm", release).date)
+    signed = {"NAME": "vlm-harness", "EMAIL": "none", "DATE": date}
+    env = {f"GIT_{role}_{k}": v for role in ("AUTHOR", "COMMITTER") for k, v in signed.items()}
+    for words in ("init -q -b main", "add -A", f"commit -q --no-gpg-sign -m {release}"):
+        subprocess.run(["git", *words.split()], cwd=folder, env=os.environ | env, check=True)
+    return folder
+
+
+class Bench:
+    def __init__(self, folder: Path, jobs: int) -> None:
+        self.repo, self.out, self.jobs = repository(folder / "repo"), folder / "out", jobs
+        self.settings = folder / "harness.toml"
+        self.settings.write_text("time_limit = 60")  # a mutant may loop for ever
+
+    def source(self, file: str) -> str:
+        return (self.repo / file).read_text()
+
+    def plan(self, rewrites: list[tuple[str, Rewrite]]) -> Plan:
+        subprocess.run(["git", "checkout", "-q", "."], cwd=self.repo, check=True)
+        for file, rewrite in rewrites:
+            (self.repo / file).write_text(rewrite.applied(self.source(file)))
+        flags = Matrix(engines=(f"mlx-vlm@{self.repo}",))
+        return prepare_against(
+            "main", flags, self.settings, choices=Choices(), out=self.out, jobs=self.jobs
+        )
+
+    def gate(self, rewrites: list[tuple[str, Rewrite]]) -> Run:
+        plan = self.plan(rewrites)
+        run = execute.begin(plan, self.out)
+        run, stopped = execute.finish(plan, run, self.out, None, jobs=self.jobs, fail_fast=True)
+        if stopped:
+            raise stopped
+        return run
+
+    def coverage(self) -> Coverage:
+        """All that the base runs in the checks which a change to every request would choose."""
+        plan = self.plan([("mlx_vlm/__init__.py", Rewrite(1, ("import atexit, sys",)))])
+        diff = find_diff(self.repo, "main", follow_lines=True, out=self.out)
+
+        def results(unit: Unit) -> list[Before]:
+            with Recorder(diff.base, lambda _: None) as recorder:
+                return list(base_results(unit, diff, recorder).values())
+
+        lines: Coverage = defaultdict(int)
+        with ThreadPoolExecutor(self.jobs) as pool:
+            for one in (one for found in pool.map(results, plan.units) for one in found):
+                for file in one.lines:
+                    lines[file] |= one.ran(file)
+        self.plan([])
+        return lines
+
+    def entered(self, lines: Coverage) -> Iterator[tuple[str, str, Function]]:
+        """Each function that a request ran, with its area and its file."""
+        for file in sorted(lines):
+            path = file.removeprefix("mlx_vlm/")
+            areas = [a for a, patterns in AREAS.items() if any(fnmatch(path, p) for p in patterns)]
+            areas += path.split("/")[1:2] if fnmatch(path, "models/*/*") else []
+            for function in functions(self.source(file)) if areas else ():
+                if _ran(lines[file], function.body[0].lineno, function.end_lineno):
+                    yield areas[0], file, function
+
+
+def _ran(lines: int, first: int, last: int | None) -> bool:
+    return any(lines >> line & 1 for line in range(first, (last or first) + 1))
+
+
+def draw_mutants(bench: Bench, lines: Coverage) -> list[Mutant]:
+    found: dict[tuple[str, bool], dict[object, list[Mutant]]] = defaultdict(dict)
+    for area, file, function in bench.entered(lines):
+        source = bench.source(file)
+        inner = (node for one in function.body for node in ast.walk(one))
+        for node in (node for node in inner if isinstance(node, ast.stmt)):
+            ran = _ran(lines[file], node.lineno, node.end_lineno)
+            if possible := [Mutant(area, file, one, ran) for one in mutants(source, node)]:
+                found[area, ran][file, node.lineno] = possible
+    chance = random.Random(SEED)
+
+    def draw(statements: list[list[Mutant]], count: int) -> list[Mutant]:
+        return [chance.choice(one) for one in chance.sample(statements, count)]
+
+    models = sorted(
+        a for (a, ran), some in found.items() if ran and a not in AREAS and len(some) > 30
+    )
+    counts = dict.fromkeys(chance.sample(models, ARCHITECTURES), IN_EACH_ARCHITECTURE)
+    counts |= dict.fromkeys(AREAS, IN_EACH_AREA)
+    drawn = [one for area, n in counts.items() for one in draw([*found[area, True].values()], n)]
+    return drawn + draw([one for area in AREAS for one in found[area, False].values()], UNRUN)
+
+
+def draw_harmless(bench: Bench, lines: Coverage) -> list[tuple[str, Rewrite]]:
+    possible = [
+        (kind, file, function.lineno, rewrite)
+        for area, file, function in bench.entered(lines)
+        if area in HARMLESS_IN and len(functions(ast.unparse(function))) == 1
+        for kind, rewrite in harmless(bench.source(file), function).items()
+    ]
+    random.Random(SEED).shuffle(possible)
+    chosen: dict[object, tuple[str, str, Rewrite]] = {}  # one in a function
+    for kind, file, line, rewrite in possible:
+        if sum(one[0] == kind for one in chosen.values()) < OF_EACH_HARMLESS_KIND:
+            chosen.setdefault((file, line), (kind, file, rewrite))
+    return [(file, rewrite) for _, file, rewrite in chosen.values()]
+
+
+def fate(mutant: Mutant, run: Run) -> tuple[str, str]:
+    if run.exit_status:
+        blocker = next(iter(sorted(run.blocked(), key=str)), ("", "not judged"))
+        return "caught", f"{blocker[1]} on {blocker[0]}"
+    if mutant.rewrite.line in run.untested().get(mutant.file, ()):
+        return "untested", ""
+    if reason := EQUIVALENT.get(f"{mutant.file}:{mutant.rewrite.line}"):
+        return "equivalent", reason
+    return "missed" if mutant.ran else "unlisted", run.verdict.headline if run.verdict else ""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", default=["*"], metavar="NAME", help="or FILE:LINE")
+    parser.add_argument("--jobs", type=int, default=most_jobs())
+    arguments, fates, is_green = parser.parse_args(), [], True
+
+    def wanted(*names: str) -> bool:
+        return any(fnmatch(name, pattern) for name in names for pattern in arguments.only)
+
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), arguments.jobs)
+        lines = bench.coverage()
+        drawn, edits = draw_mutants(bench, lines), draw_harmless(bench, lines)
+        if wanted("harmless"):  # all at once, since each would take as long
+            run = bench.gate(edits)
+            is_green = run.exit_status == 0
+            said = run.verdict and run.verdict.headline
+            print(f"{len(edits)} harmless edits, in {run.seconds:.0f} s: {said}", flush=True)
+            for check in (c for c in run.checks if any(c.id == one[1] for one in run.blocked())):
+                print(f"  {check.id} on {check.model}: {check.reason}")
+        for number, mutant in enumerate(drawn, 1):
+            if wanted(mutant.area, place := f"{mutant.file}:{mutant.rewrite.line}"):
+                began = time.monotonic()
+                word, why = fate(mutant, bench.gate([(mutant.file, mutant.rewrite)]))
+                fates.append(word)
+                print(f"{number}/{len(drawn)} {word} in {time.monotonic() - began:.0f} s: {place}")
+                print(f"    {mutant.rewrite.lines[0].strip()}\n    {why}".rstrip(), flush=True)
+    print(", ".join(f"{fates.count(word)} {word}" for word in dict.fromkeys(fates)))
+    caught, missed = fates.count("caught"), fates.count("missed")
+    return int(caught < TARGET * (caught + missed) or "unlisted" in fates or not is_green)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -56,9 +56,7 @@ FAULTS: tuple[Fault, ...] = (
         "moondream-kv-cache",
         "The same request twice gives two answers",
         r"Request 2 \(image A\).* fresh process",
-        Trial(
-            "llama-cpp", "tiny-llava", "repeat/same-request", ("chat_handler=MoondreamChatHandler",)
-        ),
+        Trial("llama-cpp", "tiny-moondream", "repeat/same-request"),
         bad="0.2.69 0.2.72",
         clean="0.2.73 0.3.38",
     ),

@@ -96,8 +96,9 @@ class Bench:
         return run
 
     def coverage(self) -> Coverage:
-        """All that the base runs in the checks which a change to every request would choose."""
-        plan = self.plan([("mlx_vlm/__init__.py", Rewrite(1, ("import atexit, sys",)))])
+        """All that the base runs in the checks for a change to every request and to the server."""
+        hook = Rewrite(1, ("import atexit, sys",))
+        plan = self.plan([("mlx_vlm/__init__.py", hook), ("mlx_vlm/server/__main__.py", hook)])
         diff = find_diff(self.repo, "main", follow_lines=True, out=self.out)
 
         def results(unit: Unit) -> list[Before]:

@@ -12,7 +12,7 @@ from harness.checkpoints.gguf_source import stored_tensor
 from harness.core.errors import UsageError
 from harness.core.files import cached
 from harness.core.record import digest
-from harness.stack.checkpoint import Checkpoint
+from harness.stack.checkpoint import Checkpoint, require_memory
 
 
 def as_float32(folder: Path) -> Path:
@@ -20,6 +20,7 @@ def as_float32(folder: Path) -> Path:
     shards, types = sorted(folder.glob("*.safetensors")), stored_types(folder)
     if types <= {"F32"} or not types <= {"F32", "F16", "BF16"}:
         return folder
+    require_memory(folder, "float32")
     # The weights apart from the settings, so that every longest edge shares one copy.
     weights = cached("float32", f"weights-{_key(shards)}", lambda work: _convert(shards, work))
     files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))

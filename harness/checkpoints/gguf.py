@@ -75,9 +75,8 @@ def gguf_files(card: Card, precision: str = "f16", *, python: Path | None = None
 
 
 def _exported(card: Card, precision: str) -> tuple[Path, Path]:
+    from harness.checkpoints import gguf_moondream, gguf_text, gguf_vision
     from harness.checkpoints.gguf_source import not_exported
-    from harness.checkpoints.gguf_text import export_text
-    from harness.checkpoints.gguf_vision import export_vision
     from harness.stack.checkpoint import Checkpoint
 
     source = Checkpoint(checkpoint(card))
@@ -96,18 +95,20 @@ def _exported(card: Card, precision: str) -> tuple[Path, Path]:
         def vision(path: Path) -> None:
             _convert([*command, "--outfile", str(path), "--mmproj"])
 
-    elif family not in _FAMILIES:
+    elif family not in _FAMILIES and card.twin != "moondream":
         raise not_exported(f"{card.name}, whose architecture is {family!r}")
     elif "quantization" in source.config or "quantization_config" in source.config:
         raise not_exported(f"{card.name}, whose weights are already quantised")
     else:
         makers = [path.read_text() for path in sorted(Path(__file__).parent.glob("gguf_*.py"))]
 
+        is_usual = family in _FAMILIES
+
         def text(path: Path) -> None:
-            export_text(source, precision, path)
+            (gguf_text if is_usual else gguf_moondream).export_text(source, precision, path)
 
         def vision(path: Path) -> None:
-            export_vision(source, precision, path)
+            (gguf_vision if is_usual else gguf_moondream).export_vision(source, precision, path)
 
     # Without the image settings, so that every longest edge shares one text model.
     files = [p for p in source.folder.iterdir() if p.name not in (PREPROCESSOR, PROCESSOR)]

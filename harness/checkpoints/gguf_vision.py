@@ -33,8 +33,6 @@ _BLOCK_NAMES = {
 
 
 def export_vision(checkpoint: Checkpoint, precision: str, path: Path) -> None:
-    config, images = checkpoint.config, checkpoint.image_config
-    vision, is_llava = config.get("vision_config", {}), config["model_type"] == "llava"
     tensors = _renamed(read_tensors(checkpoint))
     if "v.patch_embd.weight" not in tensors:
         raise not_exported("a checkpoint without a vision tower in its safetensors files")
@@ -43,11 +41,20 @@ def export_vision(checkpoint: Checkpoint, precision: str, path: Path) -> None:
     if patches.shape[1] != 3:  # MLX's layout has the channels last
         first = patches.then(lambda values: values.transpose(0, 3, 1, 2), width, 3, patch, patch)
         tensors["v.patch_embd.weight"] = first
-    layers = sum(name.endswith("ln1.weight") for name in tensors)
+    if checkpoint.config["model_type"] == "llava":
+        _keep_feature_layers(tensors, checkpoint.config.get("vision_feature_layer", -2))
+    write_mmproj(checkpoint, tensors, precision, path)
 
+
+def write_mmproj(
+    checkpoint: Checkpoint, tensors: dict[str, Tensor], precision: str, path: Path
+) -> None:
+    """`tensors` have llama.cpp's names and layout."""
+    config, images = checkpoint.config, checkpoint.image_config
+    vision, is_llava = config.get("vision_config", {}), "mm.2.weight" in tensors
+    width, _, patch, _ = tensors["v.patch_embd.weight"].shape
     writer = gguf.GGUFWriter(None, "clip")
     if is_llava:
-        layers = _keep_feature_layers(tensors, config.get("vision_feature_layer", -2), layers)
         writer.add_clip_projector_type("mlp")
     else:
         writer.add_clip_projector_type("idefics3")
@@ -64,7 +71,7 @@ def export_vision(checkpoint: Checkpoint, precision: str, path: Path) -> None:
     writer.add_vision_patch_size(patch)
     writer.add_vision_embedding_length(width)
     writer.add_vision_feed_forward_length(tensors["v.blk.0.ffn_down.weight"].shape[0])
-    writer.add_vision_block_count(layers)
+    writer.add_vision_block_count(_blocks(tensors))
     writer.add_vision_head_count(vision.get("num_attention_heads", 12 if is_llava else 16))
     epsilon = vision.get("layer_norm_eps", 1e-5 if is_llava else 1e-6)
     writer.add_vision_attention_layernorm_eps(epsilon)
@@ -95,8 +102,9 @@ def _renamed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return renamed
 
 
-def _keep_feature_layers(tensors: dict[str, Tensor], feature_layer: object, layers: int) -> int:
+def _keep_feature_layers(tensors: dict[str, Tensor], feature_layer: object) -> None:
     """Drop what LLaVA does not use. llama.cpp skips the last block of the file, so one stays."""
+    layers = _blocks(tensors)
     if "v.class_embd" not in tensors:
         raise not_exported("LLaVA with a vision tower other than CLIP")
     if not isinstance(feature_layer, int) or not 0 < feature_layer % (layers + 1) < layers:
@@ -106,4 +114,7 @@ def _keep_feature_layers(tensors: dict[str, Tensor], feature_layer: object, laye
         block = re.match(r"v\.blk\.(\d+)", name)
         if name.startswith("v.post_ln") or (block and int(block[1]) >= kept):
             del tensors[name]
-    return kept
+
+
+def _blocks(tensors: dict[str, Tensor]) -> int:
+    return sum(name.endswith("ln1.weight") for name in tensors)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 import urllib.parse
 from contextlib import chdir
 from importlib.metadata import distribution
@@ -16,7 +15,7 @@ from harness.core.cards import DEFAULT_MODEL
 from harness.core.errors import UsageError
 from harness.core.files import write_atomically
 from harness.core.text import printable
-from harness.engines.registry import DEFAULT_ENGINE, find_setup, packages
+from harness.engines.registry import DEFAULT_ENGINE, find_setup, own_engine
 from harness.engines.spec import specs
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -35,22 +34,21 @@ def init(
 ) -> None:
     if not folder.is_dir():
         raise UsageError(f"The folder {folder} does not exist. Name a repository's top folder.")
-    own = _own_engine(folder)
+    own = own_engine(folder)
     chosen, model = engine or own or DEFAULT_ENGINE, model or DEFAULT_MODEL
+    is_own = own is not None and chosen.removesuffix("@.") in (own, f"{own}-server")
+    chosen = f"{chosen.removesuffix('@.')}@." if is_own else chosen
     source = _installable(source) if source else _own_source()
     with chdir(folder):
-        # The repository's own plug-in need not be installed yet.
-        find_setup(DEFAULT_ENGINE if chosen == own else chosen, model)
+        find_setup(chosen, model)
     noxfile = _noxfile(folder)
     command = "nox -s regress" if noxfile == "noxfile.py" else f"nox -f {noxfile} -s regress"
-    is_own = own is not None and chosen in (own, f"{own}-server")
-    # An engine comes from the repository, from an extra of vlm-harness, or from its own package.
-    spec, wanted, extras = specs().get(chosen), ["."] * is_own, ""
-    provided = spec.package.name if spec and spec.package else None
-    if spec and spec.extra and not (is_own and spec.needs != "torch"):
+    # The harness builds a checkout's environment itself, and needs only its reference.
+    spec, wanted, extras = specs().get(chosen), [], "[reference]" * is_own
+    if spec and spec.extra:
         extras = f"[{spec.extra}]"
-    elif provided and not is_own:
-        wanted = [provided]
+    elif spec and spec.package and not spec.package.foreign:
+        wanted = [spec.package.name]
     quoted = {
         "ENGINE": chosen,
         "MODEL": model,
@@ -63,7 +61,7 @@ def init(
     files = {
         "harness.toml": "harness.toml.in",
         noxfile: "noxfile.py.in",
-        ".github/workflows/vlm-harness.yml": "workflow.yml.in",
+        ".github/workflows/vlm-harness.yml": "pull_request.yml.in" if is_own else "workflow.yml.in",
     }
     for name, template in files.items():
         path = folder / name
@@ -78,6 +76,10 @@ def init(
         print(f"Name your engine in harness.toml: it now tests the bundled one, {chosen}.")
     if not re.match(r"(git\+)?(https?|ssh)://", source):
         print(printable(f"CI cannot reach {source}. Set SOURCE in {noxfile} to a git URL."))
+    if is_own:
+        print(f"The workflow gates each pull request. To try it: {command} -- --base main")
+        print("Have git ignore reports/run/ and .nox/.")
+        return
     print(f"Run '{command}', then 'harness accept reports/run'.")
     print("Commit the baseline, and have git ignore reports/run/ and .nox/.")
 
@@ -89,18 +91,6 @@ def _noxfile(folder: Path) -> str:
         usual.is_file() and b"VLM_HARNESS_SOURCE" in usual.read_bytes()
     )
     return usual.name if is_free else "noxfile_harness.py"
-
-
-def _own_engine(folder: Path) -> str | None:
-    try:
-        text = (folder / "pyproject.toml").read_text(encoding="utf-8-sig")
-        project = tomllib.loads(text).get("project", {})
-    except (OSError, ValueError, RecursionError):
-        return None
-    name = re.sub(r"[-_.]+", "-", str(project.get("name")).lower())
-    plugins = project.get("entry-points", {}).get("harness.engines", {})
-    bundled = [engine for engine, package in packages().items() if package.name == name]
-    return next(iter([*plugins, *bundled]), None)
 
 
 def _installable(source: str) -> str:

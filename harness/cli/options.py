@@ -12,7 +12,9 @@ from harness.core.errors import UsageError
 from harness.core.stored import refuse_deep_nesting, too_deep
 from harness.core.text import printable
 
-ENGINE_HELP = "mlx, transformers, llama-cpp, mlx-vlm, a server, a URL or cmd:...; add @VERSION."
+ENGINE_HELP = (
+    "mlx, transformers, llama-cpp, mlx-vlm, nexa, a server, a URL or cmd:...; add @VERSION."
+)
 MODEL_HELP = "A card's name or file, a hub id, a folder, twin:TYPE, or a GGUF file with --mmproj."
 
 EngineName = Annotated[str, Option("--engine", help=ENGINE_HELP)]

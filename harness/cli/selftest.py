@@ -43,11 +43,14 @@ def selftest(
 ) -> None:
     if sum(map(bool, (fault, quick, healthy))) > 1:
         raise UsageError("--fault, --quick and --healthy each choose what is run. Give only one.")
+    from harness.checkpoints.twins import RECIPES
     from harness.selftest.execute import Conditions, quick_faults
     from harness.selftest.faults import FAULTS, find_fault
 
     if healthy:
-        twins = [model] if model else [name for name in card_names() if find_card(name).twin]
+        twins = (
+            [model] if model else [name for name in card_names() if find_card(name).twin in RECIPES]
+        )
         seeds = range(seed, seed + healthy)
         runs = [Conditions(twins[n % len(twins)], against, n, http) for n in seeds]
         alarms = sum(_run_healthy(conditions) for conditions in runs)

@@ -2,14 +2,23 @@
 
 import math
 import os
+import subprocess
+import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
+@cache
 def usable_cpus() -> int:
     """A container's quota counts too, which `os.cpu_count` and BLAS libraries overlook."""
+    if sys.platform == "darwin":
+        # A thread on an efficiency core holds back all the others.
+        asked = ["sysctl", "-n", "hw.perflevel0.physicalcpu"]
+        with suppress(OSError, ValueError):
+            return int(subprocess.run(asked, capture_output=True).stdout)
     allowed = getattr(os, "sched_getaffinity", None)
     count = len(allowed(0)) if allowed else os.cpu_count() or 1
     return min([count, *_quotas()])

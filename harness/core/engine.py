@@ -116,10 +116,14 @@ class EngineInfo(Record):
     precision: str | None = None  # "float32", "f16", "bfloat16", "q8_0", "q4_k_m", "4bit", ...
     prefill_step: int | None = None
     context: int | None = None  # tokens
+    strongest_penalty: float | None = None  # the highest repetition_penalty that it takes
     versions: dict[str, str] = {}
     notes: tuple[str, ...] = ()  # how it is driven, and anything that the harness changed
     wire: Wire | None = None
     modes: dict[str, Mode] = {}
+
+    def penalty_up_to(self, wanted: float) -> float:
+        return min(wanted, self.strongest_penalty or wanted)
 
     def moved_to(self, other: "EngineInfo") -> str | None:
         """The first library whose version is another there, in words."""

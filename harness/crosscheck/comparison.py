@@ -205,7 +205,8 @@ class _Walk:
         return Difference("decoding", f"{detail}, and neither shows whether that is a tie")
 
     def _sampler(self) -> None:
-        penalties = (3.0, 1.3) if self.card.twin else (3.0,)
+        strong = min(side.info.penalty_up_to(3.0) for side in (self.subject, self.reference))
+        penalties = (strong, 1.3) if self.card.twin else (strong,)
         self.outcomes["sampler"] = compare_sampler(
             self.subject, self.reference, self.ours, self.tokens, penalties, self.limit.gap
         )

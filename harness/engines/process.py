@@ -13,10 +13,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import psutil
-
+from harness.core.cpus import usable_cpus
 from harness.core.engine import StartError
 from harness.engines.workers import launcher
+from harness.engines.workers.memory import footprint
 from harness.engines.workers.protocol import encode
 from harness.environments.environments import Environment
 
@@ -25,6 +25,8 @@ LOG_TAIL_BYTES = 4000
 MAX_LAUNCHERS = 8
 # Set around a start, for every process of it to leave the lines that it ran in this folder.
 lines_folder: ContextVar[Path | None] = ContextVar("lines_folder", default=None)
+# Set where several engines run at once, to share the CPUs among them.
+_threads_each: ContextVar[int | None] = ContextVar("threads_each", default=None)
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Process:
             "command": launch.command,
             "worker": launch.worker,
             "cwd": str(Path.cwd()),
-            "env": {**os.environ, **found.env, **launch.late_env, **measured},
+            "env": {**_usual_env(), **found.env, **launch.late_env, **measured},
             "preload": () if launch.command else found.preload + found.libraries,
         }
         try:
@@ -91,10 +93,7 @@ class Process:
         return tail.decode(errors="replace").strip()
 
     def memory(self) -> int | None:
-        try:
-            return int(psutil.Process(self.pid).memory_info().rss) or None
-        except psutil.Error:
-            return None
+        return footprint(self.pid)
 
     def kill(self) -> None:
         """End it and all that it started. The log stays readable."""
@@ -141,6 +140,28 @@ def run_to_end(found: Environment, arguments: list[str], time_limit: float, what
             raise StartError(f"{what} {process.ending()}: {last}", process.log_tail())
 
 
+def _usual_env() -> dict[str, str]:
+    """Ours, unless the user's says otherwise."""
+    return {
+        "OMP_NUM_THREADS": str(_threads_each.get() or usable_cpus()),
+        # A thread that spins while it waits takes the CPU from the one that it waits for.
+        "OMP_WAIT_POLICY": "PASSIVE",
+        "OPENBLAS_THREAD_TIMEOUT": "4",
+        "MLX_ENABLE_TF32": "0",  # M5 chips would otherwise round float32 products to 10 bits
+        **os.environ,
+    }
+
+
+def share_cpus(jobs: int) -> None:
+    """For the engines that this thread starts, beside those of `jobs - 1` others."""
+    _threads_each.set(max(usable_cpus() // jobs, 1))
+
+
+def engine_threads() -> int:
+    asked = _usual_env()["OMP_NUM_THREADS"]
+    return int(asked) if asked.isdecimal() and int(asked) else usable_cpus()
+
+
 _launchers: dict[object, tuple[subprocess.Popen[bytes], socket.socket]] = {}
 _lock = threading.Lock()
 
@@ -148,7 +169,7 @@ _lock = threading.Lock()
 def _send(launch: Launch, fds: list[int]) -> None:
     # A command gets its environment when it starts, so all commands share one launcher.
     found = Environment(Path(sys.executable)) if launch.command else launch.environment
-    key = (found.python, found.preload, tuple(sorted(found.env.items())))
+    key = (found.python, found.preload, _threads_each.get(), tuple(sorted(found.env.items())))
     with _lock:
         entry = _launchers.pop(key, None)
         if entry is None or entry[0].poll() is not None:
@@ -174,7 +195,7 @@ def _start_launcher(found: Environment) -> tuple[subprocess.Popen[bytes], socket
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             pass_fds=[control_end.fileno()],
-            env={**os.environ, **found.env},
+            env=_usual_env() | found.env,
             # Ctrl-C must reach the harness alone, or it would look like the engine's crash.
             start_new_session=True,
         )

@@ -15,7 +15,7 @@ from harness.engines.conversions import converted
 from harness.engines.http import command
 from harness.engines.http.credentials import refuse_credentials
 from harness.engines.http.engine import connect
-from harness.engines.http.local import LocalServer
+from harness.engines.http.local import start_server
 from harness.engines.spec import AnyRecipe, ServerRecipe, Spec, specs
 from harness.engines.workers.engine import checkout_recipe, plugin_recipe, start_worker
 from harness.environments import checkouts
@@ -74,7 +74,7 @@ def start_engine(setup: Setup, recipes: dict[str, AnyRecipe] | None = None) -> E
             recipes[key] = converted(find_recipe(setup), setup.time_limit)
         recipe = recipes[key]
         engine = (
-            LocalServer(setup, recipe)
+            start_server(setup, recipe)
             if isinstance(recipe, ServerRecipe)
             else start_worker(setup, recipe)
         )
@@ -114,4 +114,5 @@ def own_engine(folder: Path) -> str | None:
         if (spec.package and spec.package.name == name)
         or (spec.mark and (folder / spec.mark).exists())
     ]
+    # An API before its server, and our own stack before the plug-in that plants faults in it.
     return next(iter([*bundled, *declared]), None)

@@ -52,6 +52,7 @@ class ServerRecipe(Recipe):
     model: str | None = None  # the name to send; likewise
     variables: dict[str, str] = field(default_factory=dict)  # its settings that are not flags
     info: Json = field(default_factory=dict)  # `EngineInfo` values that the server does not tell
+    restarts: bool = True  # for each fresh request, unless the option `restart` says otherwise
 
     def arguments(self, port: int, key: str = "") -> list[str]:
         values = {**self.files, "port": port, "key": key, "python": self.environment.python}

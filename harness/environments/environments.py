@@ -47,6 +47,8 @@ class Package:
     extras: tuple[str, ...] = ()
     undeclared: tuple[str, ...] = ()  # requirements that it needs and does not declare
     build: dict[str, str] | None = None  # variables for its build, if it is compiled with CMake
+    foreign: tuple[str, ...] = ()  # uv's flags, if its only wheels are another platform's
+    rebuilt_as: tuple[str, ...] = ()  # other names that a user's environment may hold it under
     published: bool = True  # if not, a checkout of it runs on the harness's own dependencies
     # The libraries whose versions are recorded beside its own.
     recorded: tuple[str, ...] = (
@@ -108,9 +110,9 @@ def environment(
         found = _with_path(found, installer.added(found.python, ["coverage"]))
         patterns = json.dumps([str(root / name) for name in setup.measured])
         found = _with_path(replace(found, env=found.env | {_MEASURED: patterns}), _MEASURING)
-    names = (package.name, *setup.pins, *package.recorded)
+    names = (package.name, *package.rebuilt_as, *setup.pins, *package.recorded)
     versions = _versions(found.python, found.env.get("PYTHONPATH"), *names) | found.versions
-    if package.name not in versions:
+    if not versions.keys() & {package.name, *package.rebuilt_as}:
         raise UsageError(
             f"{found.python} has no {package.name}. "
             "Install it there, or name a release after the @."
@@ -201,7 +203,9 @@ def _built(
     """A cached environment. `as_of` asks the index, so it is called only to build one."""
 
     def fill(python: Path) -> None:
-        wanted = [*required, *package.undeclared]
+        wanted = [*package.undeclared] if package.foreign else [*required, *package.undeclared]
+        if package.foreign:
+            installer.install_foreign(python, [*required, *package.foreign])
         _, day = installer.install_as_of(python, wanted, as_of(), package.build, package.name)
         if day:
             (python.parents[1] / _AS_OF).write_text(day)

@@ -39,7 +39,7 @@ def install(
 ) -> str:
     """`build` has the variables with which `package` is compiled, if it is."""
     command = [uv(), "pip", "install", "--python", python, *arguments]
-    if build is not None and (flags := os.environ.get("CMAKE_ARGS")):
+    if package and build is not None and (flags := os.environ.get("CMAKE_ARGS")):
         # uv would reuse a wheel built under other flags, but not under other settings.
         setting = f"{package}:cmake.define.HARNESS_FLAGS={digest(flags)}"
         command += ["--config-settings-package", setting]
@@ -67,6 +67,12 @@ def install_as_of(
             if days == _GRACE_DAYS[-1] or "No solution found" not in error.log:
                 raise
     return output, f"{cutoff:%Y-%m-%d}"
+
+
+def install_foreign(python: Path, arguments: list[str]) -> None:
+    """Unpack a wheel that was built for another platform, without what it requires."""
+    flags = ["--no-deps", "--only-binary", ":all:", "--target", _site_packages(python)]
+    install(python, [*arguments, *map(str, flags)], {"MACOSX_DEPLOYMENT_TARGET": "15.0"})
 
 
 def pinned(python: Path, pins: dict[str, str]) -> Path:

@@ -13,7 +13,7 @@ MAX_REQUESTS = 8
 
 _SAMPLINGS: dict[str, dict[str, Any]] = {
     "short": {"max_tokens": 3},
-    "penalised": {"repetition_penalty": 3.0},
+    "penalised": {"repetition_penalty": 2.0},
     "sampled": {"temperature": 1.5, "seed": 7},
 }
 _REPLIES = {"second turn": "It is a card.", "edited turn": "It is a page."}

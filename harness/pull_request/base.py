@@ -52,8 +52,9 @@ def base_results(unit: Unit, diff: Diff, recorder: Recorder) -> dict[str, Before
     """By check id. What the base refuses to start is not the change's fault, so it never raises."""
     unit = on_base(unit, diff)
     unit = replace(unit, choices=replace(unit.choices, keep_going=True))
-    path = cache_root() / "bases" / diff.commit / f"{_key(unit)}.json"
-    if path.exists():
+    every_check = replace(unit, choices=replace(unit.choices, checks=()))
+    paths = [cache_root() / "bases" / diff.commit / f"{_key(u)}.json" for u in (unit, every_check)]
+    if path := next(filter(Path.exists, paths), None):
         checks = _Stored.model_validate_json(path.read_bytes()).checks
     else:
         checks = tuple(
@@ -66,8 +67,10 @@ def base_results(unit: Unit, diff: Diff, recorder: Recorder) -> dict[str, Before
         )
         # A download or an install may work the next time.
         if not any(one.check.status == "error" and not one.lines for one in checks):
-            write_atomically(path, _Stored(checks=checks).model_dump_json(exclude_defaults=True))
-    return {one.check.id: one for one in checks}
+            write_atomically(
+                paths[0], _Stored(checks=checks).model_dump_json(exclude_defaults=True)
+            )
+    return {one.check.id: one for one in checks if unit.choices.selects(one.check.id)}
 
 
 def _key(unit: Unit) -> str:

@@ -15,6 +15,7 @@ from harness.core.errors import UsageError
 from harness.core.pace import ticking
 from harness.core.settings import SETTINGS_FILE, Matrix
 from harness.crosscheck.sides import AUTHORITY
+from harness.engines.process import share_cpus
 from harness.engines.registry import find_setup, find_spec, own_engine
 from harness.engines.spec import specs
 from harness.environments import checkouts
@@ -22,7 +23,7 @@ from harness.environments.environments import named_path
 from harness.pull_request import outputs
 from harness.pull_request.accepted import read_accepted
 from harness.pull_request.base import Before, base_results
-from harness.pull_request.choosing import Choice, choose
+from harness.pull_request.choosing import CORE, Choice, Depth, choose
 from harness.pull_request.diff import Diff, find_diff
 from harness.pull_request.recording import Recorder
 from harness.pull_request.runner import BaseRunner, Gating
@@ -56,10 +57,13 @@ def plan_against(
         types = {name for listed in offered.values() for name in listed}
         models += [TWIN + name for name in twins if name.partition("+")[0] in types]
         survey = partial(maker.survey, setup.engine, models, jobs)
-        choice = choose(diff, standard, _twins_by_name(offered, twins), survey)
+        has_server = f"{setup.name}-server" in specs()
+        choice = choose(
+            diff, standard, _twins_by_name(offered, twins), survey, has_server=has_server
+        )
         if offered and not has_torch:
             choice.reasons.append("Install the extra 'reference' for twins of other architectures.")
-        units, whole = maker.chosen(setup, choice, standard[0])
+        units, whole = maker.chosen(setup, choice)
         reasons = choice.reasons
     scenarios = {(target_of(unit.target.setup), unit.scenario.name) for unit in whole}
     gating = Gating(diff, scenarios, read_accepted(diff.checkout, diff.digest))
@@ -103,6 +107,11 @@ def _twins_by_name(offered: dict[str, list[str]], twins: list[str]) -> dict[str,
     }
 
 
+def _order(unit: Unit) -> int:
+    """Outputs show most changes, and soonest. Modes take longest, so they must not start last."""
+    return {outputs.SCENARIO.name: 0, "modes": 1}.get(unit.scenario.name, 2)
+
+
 class _Units:
     def __init__(
         self, row: Matrix, choices: Choices, folder: Path, diff: Diff, is_compiled: bool
@@ -123,7 +132,6 @@ class _Units:
         return setup.replace(as_of=self._as_of, measured=self._measured)
 
     def units(self, engine: str, models: Sequence[str], names: Sequence[str] = ()) -> list[Unit]:
-        """Outputs come first, since they show most changes, and soonest."""
         found, cases = self._targets(engine, models), cases_of(self._row, self._folder)
         return [
             unit
@@ -132,18 +140,31 @@ class _Units:
             for unit in Plan.of(target, scenarios, self._choices, cases).units
         ]
 
-    def chosen(self, setup: Setup, choice: Choice, first: str) -> tuple[list[Unit], list[Unit]]:
-        """The units, and those among them whose checks all run."""
-        names, server = self._row.scenarios or _CHOSEN_FROM, f"{setup.name}-server"
-        deep = self.units(setup.engine, choice.deep, names)
-        if server in specs():
-            deep += self.units(f"{server}@{setup.version}", choice.served, names)
+    def chosen(self, setup: Setup, choice: Choice) -> tuple[list[Unit], list[Unit]]:
+        """The units, and those among them whose checks run whatever coverage says."""
+        engines = {
+            setup.engine: choice.depths,
+            f"{setup.name}-server@{setup.version}": choice.served,
+        }
+        units, whole = list[Unit](), list[Unit]()
+        for engine, depths in engines.items():
+            for model, depth in depths.items():
+                own = self._at_depth(engine, model, depth)
+                units += own
+                whole += own if depth == Depth.ALL or (depth and self._diff.others) else []
         # Something must run, or a broken import would go unseen.
-        always = self.units(setup.engine, choice.deep[:1] or [first])
-        shallow = [model for model in choice.shallow if model not in choice.deep]
-        units = sorted(deep or always, key=lambda unit: unit.scenario != outputs.SCENARIO)
-        whole = [unit for unit in deep if unit.target.setup.card.name in choice.whole]
-        return units + self.units(setup.engine, shallow), always + whole
+        return sorted(units, key=_order), [units[0], *whole]
+
+    def _at_depth(self, engine: str, model: str, depth: Depth) -> list[Unit]:
+        names = self._row.scenarios or _CHOSEN_FROM
+        first, *rest = self.units(engine, [model], names if depth else ())
+        if depth == Depth.CORE and not (self._row.scenarios or self._choices.checks):
+            core, used = (
+                replace(self._choices, checks=CORE),
+                {one.partition("/")[0] for one in CORE},
+            )
+            rest = [replace(unit, choices=core) for unit in rest if unit.scenario.name in used]
+        return [first, *rest]
 
     def survey(self, engine: str, models: list[str], jobs: int) -> dict[str, list[Before]]:
         def one(unit: Unit) -> list[Before]:
@@ -151,7 +172,7 @@ class _Units:
             with Recorder(self._diff.base, lambda _: None) as recorder:
                 return list(base_results(unit, self._diff, recorder).values())
 
-        with ThreadPoolExecutor(jobs) as pool:
+        with ThreadPoolExecutor(jobs, initializer=share_cpus, initargs=(jobs,)) as pool:
             results = pool.map(one, self.units(engine, models))
             found = list(ticking(results, len(models), "models surveyed on the base"))
         return dict(zip(models, found, strict=True))

@@ -19,6 +19,7 @@ from harness.claims.judge import judge_all
 from harness.claims.text import printable, quoted
 from harness.engines.http.keys import KEY_VARIABLE, hidden
 from harness.engines.workers import protocol
+from harness.engines.workers.memory import footprint
 from harness.engines.workers.protocol import Json
 
 NOT_JUDGED = 3
@@ -45,6 +46,7 @@ def main(case: Case) -> int:
     )
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    os.environ.setdefault("MLX_ENABLE_TF32", "0")  # as in the run that it reproduces
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -160,13 +162,4 @@ def _outcome(reply: Json, pid: int | None) -> Json:
         alive = not failure.get("fatal")
         return {"failure": failure["kind"], "message": failure["message"], "alive": alive}
     generation: Json = reply["generation"]
-    return generation | {"memory": _resident(pid)}
-
-
-def _resident(pid: int | None) -> int | None:
-    with suppress(OSError, ValueError, subprocess.CalledProcessError):
-        if sys.platform == "linux":
-            pages = Path(f"/proc/{pid}/statm").read_text().split()[1]
-            return int(pages) * os.sysconf("SC_PAGE_SIZE")
-        return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid or 0)])) * 1024
-    return None
+    return generation | {"memory": footprint(pid)}

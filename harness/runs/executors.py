@@ -12,6 +12,7 @@ from typing import Any
 
 from harness.core.errors import UnavailableError, missing_extra
 from harness.core.request import Image
+from harness.engines.process import share_cpus
 from harness.runs.plan import Unit
 from harness.runs.record import Result
 from harness.runs.runner import Runner
@@ -26,6 +27,7 @@ def run_here(work: Work, jobs: int, new_runner: Callable[[], Runner]) -> Generat
     results: queue.SimpleQueue[Result | BaseException] = queue.SimpleQueue()
 
     def serve() -> None:
+        share_cpus(jobs)
         try:
             with new_runner() as runner:
                 for item in iter(pending.popleft, None):

@@ -21,7 +21,8 @@ def _unlike(subject: Subject) -> list[Request]:
         if "top_k" in subject.driver.info.sampling
         else second
     )
-    return [longer, third.sampled(repetition_penalty=3.0), text_only(subject), hot]
+    penalty = subject.driver.info.penalty_up_to(3.0)
+    return [longer, third.sampled(repetition_penalty=penalty), text_only(subject), hot]
 
 
 def _streams(subject: Subject) -> list[Request]:

@@ -179,7 +179,9 @@ def _penalty(name: str, subject: Subject, ask: Ask, request: Request) -> Finding
 
 
 def _window(subject: Subject, ask: Ask, request: Request) -> Finding:
-    strict = request.sampled(repetition_penalty=50.0, max_tokens=48)
+    strict = request.sampled(
+        repetition_penalty=subject.driver.info.penalty_up_to(50.0), max_tokens=48
+    )
     narrow, wide = _with(ask, strict, penalty_window=1), _with(ask, strict, penalty_window=64)
     if narrow.said == wide.said:
         if narrow.said == _with(ask, strict, repetition_penalty=1.0).said:

@@ -40,7 +40,8 @@ def _sweep(subject: Subject, case: Case) -> Finding:
     control = past_thinking(driver.ask, request, "no penalty")
     answers = {1.0: control}
     scores = {1.0: score_answer(subject, case, control)}
-    for value in (1.02, MILD, 1.3, EXTREME) if _in_depth(subject) else (MILD, EXTREME):
+    extreme = driver.info.penalty_up_to(EXTREME)
+    for value in (1.02, MILD, 1.3, extreme) if _in_depth(subject) else (MILD, extreme):
         answers[value] = _penalised(subject, control, value)
         scores[value] = score_answer(subject, case, answers[value])
 
@@ -61,10 +62,12 @@ def _in_depth(subject: Subject) -> bool:
 
 
 def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float, Score]) -> Finding:
-    control, extreme = answers[1.0], answers[EXTREME]
+    control, extreme = answers[1.0], answers[max(answers)]
     wrong = _misapplied(subject, answers)
     everything, tries = tuple(answers.values()), []
     if unchanged(control, extreme):
+        if (most := subject.driver.info.penalty_up_to(UTMOST)) < UTMOST:
+            return skipped(f"The engine takes no penalty over {most:g}, which may be too weak")
         tries.append(_penalised(subject, control, UTMOST))
     says = (
         f"repetition_penalty is ignored: at {EXTREME:g}, and at {UTMOST:g}, the answer is "

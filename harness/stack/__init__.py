@@ -6,6 +6,7 @@ model.generate(prompt(image("page.png"), "Transcribe this page.", max_tokens=200
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ __all__ = ["image", "load", "prompt"]
 
 # MLX binds its BLAS as it is imported, so this comes before every module of the package.
 blas.preload()
+os.environ.setdefault("MLX_ENABLE_TF32", "0")  # or an M5 chip's float32 has only 10 bits
 
 
 def load(

@@ -1,7 +1,9 @@
 """A checkpoint folder's settings."""
 
 import json
+import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from harness.core.download import download
 from harness.core.errors import UsageError
 
 Config = Mapping[str, Any]
+_MOST_OF_MEMORY = 0.85  # the system and a request's own values need the rest
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,24 @@ def find_checkpoint(
     if not (folder / "config.json").is_file():
         raise UsageError(f"{folder} has no config.json. Name a checkpoint's folder or a hub id.")
     return Checkpoint(folder, trust_remote_code)
+
+
+def require_memory(folder: Path, dtype: str) -> None:
+    """Refuse weights that cannot fit once they have that type, before the system starts to swap."""
+    import psutil
+    from safetensors import SafetensorError, safe_open
+
+    count = 0
+    for path in folder.glob("*.safetensors"):
+        with suppress(SafetensorError, OSError), safe_open(path, "numpy") as file:
+            count += sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
+    needed, memory = count * (4 if dtype == "float32" else 2), psutil.virtual_memory().total
+    if needed > _MOST_OF_MEMORY * memory:
+        step = "Ask for the dtype bfloat16, or name" if dtype == "float32" else "Name"
+        raise UsageError(
+            f"The weights in {folder} take {needed / 1e9:.1f} GB in {dtype}, and this machine has "
+            f"{memory / 1e9:.1f} GB. {step} a smaller model, or its twin: twin:{folder}"
+        )
 
 
 def require(config: Config, setting: str, implemented: Collection[object]) -> None:

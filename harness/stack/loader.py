@@ -10,7 +10,7 @@ from mlx.utils import tree_flatten
 
 from harness.core.errors import UsageError, unknown_name
 from harness.stack import blas
-from harness.stack.checkpoint import Checkpoint, Config, find_checkpoint, require
+from harness.stack.checkpoint import Checkpoint, Config, find_checkpoint, require, require_memory
 from harness.stack.families import find_family
 from harness.stack.family import Network, Processor, Weights
 from harness.stack.kernels import ON_LINUX_CPU
@@ -51,6 +51,7 @@ def load_parts(
         ) from error
     weights = network.sanitize(_read_weights(checkpoint))
     dtype = dtype or _default_dtype(weights)
+    require_memory(checkpoint.folder, dtype)
     _fill(network, weights, DTYPES[dtype], _is_tied(config))
     precision = f"{quantization['bits']}bit" if quantization else dtype
     return Parts(network, processor, _end_ids(checkpoint, tokenizer), precision)
@@ -161,6 +162,8 @@ def _end_ids(checkpoint: Checkpoint, tokenizer: Tokenizer) -> frozenset[int]:
     given = (source.get("eos_token_id") for source in sources)
     stated: int | list[int] = next((ids for ids in given if ids is not None), [])
     ids = {stated} if isinstance(stated, int) else set(stated)
+    if sources[0].get("eos_token_id") is None:
+        ids &= tokenizer.special_ids  # a model's config may hold Llama's 2, which here is text
     if end := tokenizer.named.get("eos_token"):
         ids.add(tokenizer.id_of(end))
     return frozenset(ids)

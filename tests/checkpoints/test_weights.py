@@ -111,4 +111,8 @@ def test_half_a_download_is_not_taken_for_a_model(offline_hub):
 def test_a_bundled_card_is_valid(name):
     card = find_card(name)
     assert card.description
-    assert card.twin in twins.RECIPES if name.startswith("tiny-") else card.weights
+    assert (
+        card.twin in twins.RECIPES | twins.FOREIGN_RECIPES
+        if name.startswith("tiny-")
+        else card.weights
+    )

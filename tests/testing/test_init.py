@@ -67,8 +67,11 @@ def test_nothing_is_overwritten_and_a_second_time_changes_nothing(tmp_path, inst
 def test_a_repository_that_is_an_engine_tests_its_own_checkout(tmp_path, installs):
     (tmp_path / "pyproject.toml").write_text('[project.entry-points."harness.engines"]\nmy = "m:M"')
     assert "CI cannot reach" in init(tmp_path, "--source", str(tmp_path))
-    assert read_settings(tmp_path / "harness.toml")[0].matrix[0].engines == ("my",)
-    assert installs(tmp_path / "noxfile.py") == (f"vlm-harness @ {tmp_path.as_uri()}", ".")
+    assert read_settings(tmp_path / "harness.toml")[0].matrix[0].engines == ("my@.",)
+    assert installs(tmp_path / "noxfile.py") == (f"vlm-harness[reference] @ {tmp_path.as_uri()}",)
+    workflow = (tmp_path / ".github/workflows/vlm-harness.yml").read_text()
+    assert 'nox -s regress -- --base "$BASE"' in workflow
+    assert "[ubuntu-latest, macos-latest]" in workflow
     assert "wrote" not in init(tmp_path, "--source", URL)
 
 
@@ -85,3 +88,19 @@ def test_a_bad_choice_writes_nothing(tmp_path, words):
     with pytest.raises(UsageError, match=words[1]):
         init(tmp_path, "--source", URL, *words)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "engine"),
+    [
+        ("pyproject.toml", '[project]\nname = "mlx-vlm"', "mlx-vlm@."),
+        ("pyproject.toml", '\ufeff[project]\r\nname = "llama_cpp_python"', "llama-cpp@."),
+        ("tools/mtmd/CMakeLists.txt", "", "llama-server@."),
+        ("harness/stack/model.py", "", "mlx@."),
+    ],
+)
+def test_an_engine_is_known_by_its_checkout(tmp_path, file, text, engine):
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).write_text(text)
+    init(tmp_path, "--source", URL)
+    assert read_settings(tmp_path / "harness.toml")[0].matrix[0].engines == (engine,)

@@ -21,6 +21,7 @@ RECIPES = {
     "llava-mistral": "llava:llava_mistral",
     "llava-qwen2": "llava:llava_qwen2",
     "llava-phi3": "llava:llava_phi3",
+    "llava-phi-3-template": "llava:llava_phi_3_template",
     "llava-next": "llava:llava_next",
     "qwen3-vl": "qwen3_vl:qwen3_vl",
     "glm-ocr": "glm_ocr:glm_ocr",
@@ -32,14 +33,16 @@ ORIGINAL_RECIPES = {
     "deepseek-vl": "multi_modality:multi_modality",
     "deepseek-vl-hybrid": "multi_modality:multi_modality_hybrid",
 }
+# Architectures that only other engines implement.
+FOREIGN_RECIPES = {"moondream": "moondream:moondream"}
 
 
 def twin(
     recipe: str, *, seed: int = 0, layout: Layout = "transformers", script: Script | None = None
 ) -> Path:
-    if recipe not in RECIPES:
-        raise unknown_name("twin", recipe, RECIPES)
-    recipes = RECIPES | ORIGINAL_RECIPES if layout == "original" else RECIPES
+    recipes = RECIPES | FOREIGN_RECIPES | (ORIGINAL_RECIPES if layout == "original" else {})
+    if recipe not in recipes:
+        raise unknown_name("twin", recipe, recipes)
     module, _, function = recipes[recipe].partition(":")
 
     def build(folder: Path) -> None:

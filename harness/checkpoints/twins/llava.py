@@ -19,6 +19,13 @@ TEMPLATE = (
     "{% for part in message['content'] if part['type'] == 'text' %}{{ part['text'] }} {% endfor %}"
     "{% endif %}{% endfor %}{% if add_generation_prompt %}ASSISTANT:{% endif %}"
 )
+# Phi-3's takes only text, so the caller writes the image's marker. A turn ends with its own token.
+PHI_3_TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}"
+    "{{ '<|' + message['role'] + '|>\n' + message['content'] + '<|end|>\n' }}"
+    "{% endfor %}{% if add_generation_prompt %}{{ '<|assistant|>\n' }}{% endif %}"
+)
+_PHI_3_TOKENS = ("<|system|>", "<|user|>", "<|assistant|>", "<|end|>")
 
 
 def llava(seed: int) -> parts.Twin:
@@ -36,6 +43,11 @@ def llava_qwen2(seed: int) -> parts.Twin:
 
 def llava_phi3(seed: int) -> parts.Twin:
     return _llava(seed, "phi3")
+
+
+def llava_phi_3_template(seed: int) -> parts.Twin:
+    """As llava-phi-3 was published: Phi-3's weights under Llama's names, with Phi-3's prompt."""
+    return _llava(seed, "llama", phi_3_prompt=True)
 
 
 def llava_next(seed: int) -> parts.Twin:
@@ -63,12 +75,15 @@ def llava_next(seed: int) -> parts.Twin:
     return parts.Twin(base.tensors | weights.tensors, base.files | changed)
 
 
-def _llava(seed: int, text_type: str, *, siglip: bool = False) -> parts.Twin:
+def _llava(
+    seed: int, text_type: str, *, siglip: bool = False, phi_3_prompt: bool = False
+) -> parts.Twin:
     if text_type == "qwen2":
         vocabulary = byte_level(["<unk>", "<s>", "</s>", "<image>", "<pad>"])
     else:
-        vocabulary = sentencepiece(["<image>", "<pad>"])
-    special = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
+        vocabulary = sentencepiece(["<image>", "<pad>", *_PHI_3_TOKENS * phi_3_prompt])
+    template, end = (PHI_3_TEMPLATE, "<|end|>") if phi_3_prompt else (TEMPLATE, "</s>")
+    special = {"bos_token": "<s>", "eos_token": end, "pad_token": "<pad>"}
     ids = {f"{name}_id": vocabulary[token] for name, token in special.items()}
     text = parts.text_config(text_type, vocabulary, **ids)
     if text_type == "mistral":
@@ -137,6 +152,6 @@ def _llava(seed: int, text_type: str, *, siglip: bool = False) -> parts.Twin:
             "num_additional_image_tokens": 0 if siglip else 1,
             **strategy,
         },
-        **vocabulary.files(TEMPLATE, unk_token="<unk>", **special),
+        **vocabulary.files(template, unk_token="<unk>", **special),
     }
     return parts.Twin(weights.tensors, files)

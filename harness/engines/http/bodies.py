@@ -9,6 +9,7 @@ from harness.core.routes import ROUTES, from_chat
 from harness.engines.workers.protocol import Json, UnsupportedError
 from harness.engines.workers.requests import is_penalised, is_streamed, penalty_window
 
+IMAGE_PLACE = "[img]"  # Ollama's
 HISTORY = ("penalty_window", "penalize_prompt")  # they matter only beside a penalty
 
 
@@ -31,7 +32,10 @@ def settings(request: Json, server: Json) -> tuple[Json, list[str]]:
         if values.get(ours) not in (None, [], {})
     }
     notes = _history_notes(sampling, server) if is_penalised(sampling) else []
-    return sent | server["body"], notes
+    # A `body.` option replaces what every request says, and never the value under test.
+    tested = {name for name, neutral in server["neutral"].items() if sampling[name] != neutral}
+    kept = {f for ours in (*tested, *request["overrides"]) for f in server["names"].get(ours, ())}
+    return sent | {name: value for name, value in server["body"].items() if name not in kept}, notes
 
 
 def chat_body(request: Json, server: Json, sent: Json, urls: Sequence[str]) -> Json:
@@ -45,7 +49,9 @@ def chat_body(request: Json, server: Json, sent: Json, urls: Sequence[str]) -> J
     if server["wire"] == "ollama":
         body |= {} if think is None else {"think": think}
         # Left to itself, Ollama drops what does not fit its context and says nothing.
-        messages = [_ollama_message(message) for message in request["messages"]]
+        messages = [
+            _ollama_message(message, server["places_images"]) for message in request["messages"]
+        ]
         return body | {"messages": messages, "options": sent, "truncate": False, "shift": False}
     body |= {} if think is None else {"chat_template_kwargs": {"enable_thinking": think}}
     if body["stream"] and server["stream_usage"]:
@@ -77,11 +83,23 @@ def _openai_message(message: Json, urls: Iterator[str]) -> Json:
     return {"role": role, "content": content}
 
 
-def _ollama_message(message: Json) -> Json:
+def needs_placing(message: Json) -> bool:
+    """Whether some text comes before an image."""
+    is_text = [isinstance(part, str) for part in message["parts"]]
+    return is_text != sorted(is_text)
+
+
+def _ollama_message(message: Json, places_images: bool) -> Json:
     parts = message["parts"]
     images = [part for part in parts if not isinstance(part, str)]
     # Images go before the text unless a marker holds their place.
-    marker = "" if parts[: len(images)] == images else "[img]"
+    marker = IMAGE_PLACE if needs_placing(message) else ""
+    if marker and not places_images:  # a GGUF's own template puts them after it
+        if parts[-len(images) :] != images:
+            raise UnsupportedError(
+                "With this model's template, Ollama cannot put text after an image"
+            )
+        marker = ""
     return {
         "role": message["role"],
         "content": "".join(part if isinstance(part, str) else marker for part in parts),

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from harness.engines.http.bodies import chat_body, settings
+from harness.engines.http.bodies import IMAGE_PLACE, chat_body, needs_placing, settings
 from harness.engines.http.keys import hidden_in_data
 from harness.engines.http.replies import ReplyReader
 from harness.engines.http.transport import BASE_SIZE_LIMIT, Transport, as_object
@@ -18,17 +18,38 @@ from harness.engines.workers.protocol import FailedError, Json, Worker, staggere
 HOST = "127.0.0.1"
 IMAGE_MARKER = "<image>"
 _MEDIA_MARKER = re.compile(r"<__media_\w*_>")  # llama-server's own, with a random middle
+_WANTS_NEW_LIMIT = re.compile(r"max_tokens\W+is not supported.*max_completion_tokens", re.DOTALL)
 # Several times what any server spends on one streamed token, or on one of its alternatives.
 _BYTES_A_TOKEN = 2048
 
 
 class Client(Worker):
     def __init__(self, transport: Transport, server: Json) -> None:
-        self._transport, self._server = transport, server
+        self._transport = transport
+        self._server: Json = {"places_images": None, **server}
 
     def generate(self, request: Json, probe: Json) -> Json:
-        with offered(request, self._server["images"]) as urls:
+        server = self._server
+        is_placed = server["wire"] == "ollama" and any(map(needs_placing, request["messages"]))
+        if is_placed and server["places_images"] is None:
+            server["places_images"] = self._places_images(request)
+        with offered(request, server["images"]) as urls:
+            try:
+                return self._generate(request, probe, urls)
+            except FailedError as error:
+                # OpenAI's reasoning models take only the newer name, and say so.
+                if error.kind != "refused" or not _WANTS_NEW_LIMIT.search(str(error)):
+                    raise
+            server["names"] = server["names"] | {"max_tokens": ["max_completion_tokens"]}
             return self._generate(request, probe, urls)
+
+    def _places_images(self, request: Json) -> bool:
+        """Only Ollama's own templates know its marker. Any other leaves it in the prompt."""
+        body = chat_body(request, self._server | {"places_images": True}, {"num_predict": 1}, [])
+        body |= {"stream": False, "_debug_render_only": True}
+        with suppress(FailedError), self._transport.post(self._server["route"], body) as reply:
+            return IMAGE_PLACE not in str(as_object(reply.read()).get("_debug_info"))
+        return True
 
     def _generate(self, request: Json, probe: Json, urls: list[str]) -> Json:
         server, key = self._server, self._transport.key

@@ -58,6 +58,7 @@ class Dialect:
     whole_history: int = 0  # the penalty window that covers every token
     own_window: int | None = None  # what it uses when it cannot be told; None if not known
     penalizes_prompt: bool | None = None  # likewise
+    strongest_penalty: float | None = None
     seeds: int = 2**63  # how many seeds it takes
     penalty_note: str = ""
     modes: dict[str, Mode] = field(default_factory=dict)  # that need no restart, beside MODES
@@ -71,7 +72,7 @@ class Dialect:
     pages: dict[str, str] = field(default_factory=dict)  # paths, with a key that each one has
 
     has_schema: bool = True  # whether /openapi.json, if there is one, lists all that it takes
-    loaded_model: Callable[[Pages], str | None] | None = None  # if /models lists others too
+    loaded_model: Callable[[Pages], str | None] | None = None  # if it loads what it is sent
     # For a model's name: any of version, context, precision, prefill_step, shows and bos_text.
     describe: Callable[[Pages, str], dict[str, Any]] = lambda pages, model: {}
 

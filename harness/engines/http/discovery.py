@@ -30,6 +30,7 @@ def discover(
         sampling=tuple(dict.fromkeys([*dialect.names, *HISTORY])),
         shows=facts.get("shows", dialect.shows),
         restartable=False,
+        strongest_penalty=dialect.strongest_penalty,
         modes=MODES | dialect.modes,
         precision=(facts.get("precision") or "").lower() or None,
         context=facts.get("context"),
@@ -124,7 +125,7 @@ class _Site:
         if card.served:
             return card.served
         if dialect.loaded_model:
-            return dialect.loaded_model(self) or card.weights or card.name
+            return card.weights or dialect.loaded_model(self) or card.name
         listed = list(self.models)
         for name in listed:
             if is_name_of(card, name):

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from harness.core.engine import EngineInfo, Setup, StartError
 from harness.core.errors import UsageError, unknown_name
 from harness.core.generation import Probe
-from harness.core.request import Request
+from harness.core.request import Request, Sampling
 from harness.core.routes import ROUTES
 from harness.engines.base import PlainEngine
 from harness.engines.http.client import Client
@@ -99,6 +99,7 @@ def client_settings(setup: Setup, info: EngineInfo) -> dict[str, Any]:
         "shows": list(info.shows),
         "from_card": setup.card.model_dump(include=from_card) if is_ours else {},
         "body": prefixed(setup, BODY_OPTION),
+        "neutral": Sampling().model_dump(mode="json"),
         "think": think,
         "images": images,
         **other_route,

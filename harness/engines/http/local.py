@@ -18,9 +18,24 @@ from harness.engines.http.keys import hidden
 from harness.engines.http.transport import Transport, is_loopback
 from harness.engines.process import Process, run_in
 from harness.engines.spec import ServerRecipe
+from harness.engines.workers.memory import footprint
 from harness.engines.workers.protocol import Json, filled
 
 _described: dict[str, EngineInfo] = {}
+_kept = threading.local()  # the one server that a thread keeps running, and its recipe
+
+
+def start_server(setup: Setup, recipe: ServerRecipe) -> HttpEngine:
+    """One that is not restarted is shared as a URL is, until another takes its place."""
+    if setup.options.get("restart", recipe.restarts):
+        return LocalServer(setup, recipe)
+    server: LocalServer | None = getattr(_kept, "server", None)
+    if not (server and server.alive() and _kept.recipe == recipe):
+        if server:
+            server.close()
+        server = _kept.server = LocalServer(setup, recipe)
+        _kept.recipe = recipe
+    return HttpEngine(setup, server.transport, server.info.replace(restartable=False))
 
 
 class LocalServer(HttpEngine):
@@ -28,7 +43,7 @@ class LocalServer(HttpEngine):
         port, self._key = free_port(), api_key()
         self._explaining = threading.Lock()  # overlapping requests fail together
         self._process = _run(setup, recipe, recipe.arguments(port, self._key))
-        transport = Transport(f"http://{HOST}:{port}", self._key, setup.time_limit)
+        self.transport = transport = Transport(f"http://{HOST}:{port}", self._key, setup.time_limit)
         try:
             if problem := wait_until_ready(transport, lambda: not self.alive()):
                 if not self.alive():
@@ -60,11 +75,7 @@ class LocalServer(HttpEngine):
 
     def memory(self) -> int | None:
         """With its children, since a command is often a wrapper around the real server."""
-        total = 0
-        for member in self._family():
-            with contextlib.suppress(psutil.Error):
-                total += member.memory_info().rss
-        return total or None
+        return sum(footprint(member.pid) or 0 for member in self._family()) or None
 
     def close(self) -> None:
         self._process.close()

@@ -97,6 +97,7 @@ class ReplyReader:
             notes.append("The server gave no token counts.")
         if self._request["logprobs"] and not any(step["top"] for step in steps):
             notes.append("The server gave no top log-probabilities.")
+            steps = []  # or each token would seem to have had no rival
         return fields | {
             "text": "".join(self._chunks),
             "reasoning": "".join(self._reasoning) or None,

@@ -59,15 +59,17 @@ class Template:
         # transformers' own tag marks an answer for training, and renders as nothing.
         source = re.sub(r"(\{%-?\s*)generation(\s*-?%\})", r"\1if true\2", self._source)
         source = re.sub(r"(\{%-?\s*)endgeneration(\s*-?%\})", r"\1endif\2", source)
+
+        def content(parts: list[Any]) -> str | list[Json]:
+            if "image" not in self._source:  # it takes only text, with LLaVA's marker for an image
+                return "".join(p if isinstance(p, str) else f"{self.marker}\n" for p in parts)
+            return [
+                {"type": "text", "text": p} if isinstance(p, str) else {"type": "image"}
+                for p in parts
+            ]
+
         messages = [
-            {
-                "role": message["role"],
-                "content": [
-                    {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
-                    for part in message["parts"]
-                ],
-            }
-            for message in request["messages"]
+            {"role": m["role"], "content": content(m["parts"])} for m in request["messages"]
         ]
         return environment.from_string(source).render(
             messages=messages,

@@ -1,6 +1,5 @@
 """`llama-server`, which is llama.cpp's own, and `llama-cpp-server`, which is llama-cpp-python's."""
 
-import os
 import re
 import shutil
 from dataclasses import replace
@@ -17,6 +16,7 @@ from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.llama_cpp.files import model_files
 from harness.engines.llama_cpp.modes import PYTHON_SERVER, SERVER
 from harness.engines.llama_cpp.spec import DOUBLED_TILE, LACKS_MODEL, PACKAGE
+from harness.engines.process import engine_threads
 from harness.engines.spec import Recipe, ServerRecipe, Spec, WorkerRecipe, command_recipe
 from harness.environments import builds
 from harness.environments.environments import environment, named_path
@@ -86,7 +86,12 @@ PYTHON = Dialect(
 
 def recipe(setup: Setup) -> ServerRecipe | WorkerRecipe:
     binary = _binary(setup)
-    defaults = {"model": "<gguf>", "mmproj": "<mmproj>", "ctx-size": CONTEXT, "threads": _threads()}
+    defaults = {
+        "model": "<gguf>",
+        "mmproj": "<mmproj>",
+        "ctx-size": CONTEXT,
+        "threads": engine_threads(),
+    }
     chosen = flags(setup, dict(defaults))
     files = model_files(setup.card, _precision(setup))._asdict()
     if chosen.pop("command", False):
@@ -109,8 +114,8 @@ def _python_recipe(setup: Setup) -> ServerRecipe:
     defaults: dict[str, object] = {
         "n_ctx": CONTEXT,
         "n_batch": 512,
-        "n_threads": _threads(),
-        "n_threads_batch": _threads(),
+        "n_threads": engine_threads(),
+        "n_threads_batch": engine_threads(),
         "last_n_tokens_size": PYTHON.own_window,
         # By default, and as documented, a new request ends the stream of the one before it.
         "interrupt_requests": False,
@@ -141,12 +146,6 @@ def _python_recipe(setup: Setup) -> ServerRecipe:
             preload=("llama_cpp.server.app", "uvicorn.protocols.http.auto"),
         ),
     )
-
-
-def _threads() -> int | None:
-    """llama.cpp counts the machine's cores, however few of them a job has been given."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) or None if asked.isdecimal() else None
 
 
 def _precision_in(gguf: str) -> str | None:

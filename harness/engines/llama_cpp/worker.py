@@ -214,7 +214,8 @@ def _constructor_settings(options: Json, *, logits_all: bool) -> Json:
     known = inspect.signature(llama_cpp.Llama).parameters
     for name in options.keys() - known.keys():
         raise protocol.RefusedError(f"This release has no option {name!r}. Remove it.")
-    threads = _threads()
+    asked = os.environ.get("OMP_NUM_THREADS", "")  # the harness sets it; None is the engine's own
+    threads = int(asked) or None if asked.isdecimal() else None
     # Room for a request's own prefill step. Other requests go in the engine's usual one.
     sizes = {"n_ctx": CONTEXT, "n_batch": CONTEXT}
     return {
@@ -223,14 +224,6 @@ def _constructor_settings(options: Json, *, logits_all: bool) -> Json:
         "n_threads_batch": threads,
         "logits_all": logits_all,
     } | options
-
-
-def _threads() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdigit() and int(asked):
-        return int(asked)
-    usable = getattr(os, "sched_getaffinity", None)
-    return len(usable(0)) if usable else os.cpu_count() or 1
 
 
 def _precision(file_type: str, settings: Json) -> str | None:

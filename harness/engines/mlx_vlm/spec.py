@@ -98,6 +98,10 @@ def prepare(setup: Setup, *, torch: bool = False) -> Recipe:
         raise UnsupportedModelError(
             f"mlx-vlm reads {model_type} only in its vendor's layout, and a twin has transformers'"
         )
+    if setup.card.twin == "moondream":
+        raise UnsupportedModelError(
+            "mlx-vlm takes moondream's tokenizer from the hub, and never the checkpoint's own"
+        )
     quicken = sys.platform == "linux" and not options.as_installed
     found = replace(environment(PACKAGE, setup, torch=torch, blas=quicken), preload=_PRELOAD)
     published = checkpoint(setup.card, layout="original")

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer
+from transformers import AutoImageProcessor, AutoProcessor
 from transformers.image_utils import load_image
 
 from harness.engines.workers import image_forms, protocol, requests
@@ -33,19 +33,16 @@ def load_processor(folder: Path, trust: Json, backend: Json, notes: list[str]) -
 
 
 def _without_video(folder: Path, trust: Json) -> Any:
-    """The checkpoint's own processor class, told that it has only the other two parts."""
+    """The checkpoint's own processor with all its settings, and False for its video part."""
     files = (folder / name for name in ("processor_config.json", "preprocessor_config.json"))
     names = (
         json.loads(file.read_bytes()).get("processor_class") for file in files if file.exists()
     )
     whole = getattr(transformers, next(filter(None, names)))
-    parts = {"get_attributes": classmethod(lambda _: ["image_processor", "tokenizer"])}
-    template = whole.get_processor_dict(folder)[0].get("chat_template")
-    return type(whole.__name__, (whole,), parts)(
-        AutoImageProcessor.from_pretrained(folder, **trust),
-        AutoTokenizer.from_pretrained(folder, **trust),
-        chat_template=template,
+    lenient: Any = type(
+        whole.__name__, (whole,), {"check_argument_for_proper_class": lambda *_: None}
     )
+    return lenient.from_pretrained(folder, video_processor=False, **trust)
 
 
 def complete_llava(processor: Any, config: Any, notes: list[str]) -> None:

@@ -21,6 +21,8 @@ class _Options(Options):
 
 
 def _recipe(setup: Setup) -> WorkerRecipe:
+    from harness.stack.checkpoint import require_memory
+
     settings = read_options(setup, _Options).model_dump(exclude={"exact"})
     settings["trust_remote_code"] = setup.card.trust_remote_code
     # The two backends resize a little differently, and the default depends on what else is
@@ -28,6 +30,7 @@ def _recipe(setup: Setup) -> WorkerRecipe:
     if setup.exact:
         settings["image_backend"] = settings["image_backend"] or "pil"
     files = {"weights": checkpoint(setup.card)}
+    require_memory(files["weights"], settings["dtype"])
     found = environment(PACKAGE, setup, torch=True)
     found = replace(found, preload=(_WORKER,))
     return WorkerRecipe(_WORKER, settings, files=files, environment=found)

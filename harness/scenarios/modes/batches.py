@@ -50,7 +50,8 @@ def _counts(subject: Subject) -> list[Request]:
 def _samplers(subject: Subject) -> list[Request]:
     first, second = _images(subject, "AB")
     hot_but_certain = second.sampled(temperature=2.0, top_k=1)
-    return [first, hot_but_certain, first.sampled(repetition_penalty=3.0), second]
+    penalty = subject.driver.info.penalty_up_to(3.0)
+    return [first, hot_but_certain, first.sampled(repetition_penalty=penalty), second]
 
 
 def _seeds(subject: Subject) -> list[Request]:

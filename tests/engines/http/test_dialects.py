@@ -200,3 +200,58 @@ def test_llama_servers_prompt_is_shown_in_the_models_own_terms(server):
 def test_a_model_that_never_loaded_has_not_crashed(server):
     server.reply = lambda call: call.send(500, {"detail": "Failed to load model: no such folder"})
     assert server.ask(ASK, dialect="mlx-vlm").kind == "unreachable"
+
+
+def test_sglang_is_sent_only_what_it_takes(server):
+    server.pages = listing("sglang")
+    assert server.ask(ASK).sent["top_k"] == -1
+    info = server.start().info
+    assert (info.penalty_up_to(5.0), info.penalty_up_to(1.3)) == (2.0, 1.3)
+
+
+def test_a_body_option_never_replaces_the_value_under_test(server):
+    options = {"body.temperature": 0.6, "body.top_p": 0.9}
+    sent = server.ask(ASK.sampled(temperature=2.0), **options).sent
+    assert (sent["temperature"], sent["top_p"]) == (2.0, 0.9)
+    assert "top_p" not in server.ask(ASK.replace(overrides={"top_p": None}), **options).sent
+
+
+def test_mlx_vlm_is_asked_for_the_cards_model_whatever_it_has_loaded(server):
+    server.pages = schema("MLX-VLM", "logprobs") | {"/health": {"loaded_model": "other/model"}}
+    for model, named in (("granite-docling", "ibm-granite/granite"), ("tiny-llava", "other/model")):
+        server.ask(ASK, model=model)
+        assert server.calls[-1].body["model"].startswith(named)
+
+
+def test_steps_without_candidates_are_no_log_probabilities(server):
+    step = {"token": "a", "logprob": -0.7, "top_logprobs": []}
+    choice = {"message": {"content": "a"}, "logprobs": {"content": [step]}}
+    server.reply = lambda call: call.send(200, {"choices": [choice]})
+    assert server.ask(ASK.replace(logprobs=5)).steps is None
+
+
+def test_a_reasoning_model_gets_the_token_limit_under_its_newer_name(server):
+    refusal = (
+        "Unsupported parameter: 'max_tokens' is not supported with this model. "
+        "Use 'max_completion_tokens' instead."
+    )
+    server.reply = lambda call: (
+        call.send(400, {"error": {"message": refusal}})
+        if "max_tokens" in call.body
+        else call.answer()
+    )
+    engine = server.start()
+    for _ in range(2):
+        assert engine.attempt(ASK, Probe()).sent["max_completion_tokens"] == 128
+    assert len(server.calls) == 3
+
+
+@pytest.mark.parametrize(("rendered", "content"), [("a[img-0]", "a[img]"), ("a[img]<media>", "a")])
+def test_ollama_gets_its_image_marker_only_if_the_template_knows_it(server, rendered, content):
+    reply = {"message": {"content": "x"}, "done": True}
+    server.reply = lambda call: call.send(200, reply | {"_debug_info": {"template": rendered}})
+    image = draw_code("A")
+    server.ask(prompt("a", image), dialect="ollama")
+    assert server.calls[-1].body["messages"][0]["content"] == content
+    between = server.ask(prompt("a", image, "b"), dialect="ollama")
+    assert getattr(between, "kind", "answered") == ("unsupported" if content == "a" else "answered")

@@ -1,4 +1,4 @@
-"""A second real model: tied embeddings, another tokenizer, and markup in its answers."""
+"""More real models: one with tied embeddings and markup, and one that takes video."""
 
 import numpy as np
 import pytest
@@ -15,10 +15,11 @@ pytestmark = pytest.mark.weights
 CARD = find_card("granite-docling")
 
 
-def test_the_stack_equals_transformers_on_a_page():
-    folder = checkpoint(CARD)
+@pytest.mark.parametrize("card", [CARD, find_card("smolvlm2-256m")], ids=lambda card: card.name)
+def test_the_stack_equals_transformers_on_a_page(card):
+    folder = checkpoint(card)
     [page] = (case for case in bundled_cases() if case.name == "clean")
-    request = prompt(*page.images, CARD.prompt, max_tokens=64)
+    request = prompt(*page.images, card.prompt, max_tokens=64)
     actual = stack.load(folder, dtype="float32").generate(request, EVERYTHING)
     expected = Reference(folder).answer(request)
     assert actual.trace.prompt_ids == expected.prompt_ids

@@ -1,0 +1,1 @@
+"""NexaSDK's MLX backend."""

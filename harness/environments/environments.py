@@ -48,7 +48,6 @@ class Package:
     undeclared: tuple[str, ...] = ()  # requirements that it needs and does not declare
     build: dict[str, str] | None = None  # variables for its build, if it is compiled with CMake
     foreign: tuple[str, ...] = ()  # uv's flags, if its only wheels are another platform's
-    rebuilt_as: tuple[str, ...] = ()  # other names that a user's environment may hold it under
     published: bool = True  # if not, a checkout of it runs on the harness's own dependencies
     # The libraries whose versions are recorded beside its own.
     recorded: tuple[str, ...] = (
@@ -110,9 +109,9 @@ def environment(
         found = _with_path(found, installer.added(found.python, ["coverage"]))
         patterns = json.dumps([str(root / name) for name in setup.measured])
         found = _with_path(replace(found, env=found.env | {_MEASURED: patterns}), _MEASURING)
-    names = (package.name, *package.rebuilt_as, *setup.pins, *package.recorded)
+    names = (package.name, *setup.pins, *package.recorded)
     versions = _versions(found.python, found.env.get("PYTHONPATH"), *names) | found.versions
-    if not versions.keys() & {package.name, *package.rebuilt_as}:
+    if package.name not in versions:
         raise UsageError(
             f"{found.python} has no {package.name}. "
             "Install it there, or name a release after the @."

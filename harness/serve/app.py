@@ -5,8 +5,8 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 
 from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi import Request as Call
@@ -37,6 +37,11 @@ class Policy(Record):
 def build_app(model: Model, name: str, policy: Policy) -> FastAPI:
     """There is one model, and it answers to any name."""
     turns, started = Turns(model), int(time.time())
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        turns.close()
 
     async def authorise(call: Call) -> None:
         scheme, _, key = call.headers.get("authorization", "").partition(" ")
@@ -86,7 +91,7 @@ def build_app(model: Model, name: str, policy: Policy) -> FastAPI:
                     break
         return Response(status_code=_GONE)
 
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(lifespan=lifespan, openapi_url=None)
     for prefix in ("", "/v1"):
         app.include_router(routes, prefix=prefix)
     app.add_exception_handler(HTTPException, _failed)

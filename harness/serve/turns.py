@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 
+import mlx.core as mx
+
 from harness.core.request import Request
 from harness.stack.answer import Chunk
 from harness.stack.model import Model
@@ -28,3 +30,8 @@ class Turns:
                     yield chunk
             finally:
                 self._thread.submit(chunks.close)  # after the token that may be under way
+
+    def close(self) -> None:
+        """MLX aborts the process if a thread ends with its streams and compiled functions alive."""
+        self._thread.submit(mx.clear_streams)
+        self._thread.shutdown()

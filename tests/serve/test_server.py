@@ -1,4 +1,7 @@
 import base64
+import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -226,3 +229,18 @@ def test_a_crash_is_reported_and_the_server_goes_on(client, served, monkeypatch,
 def test_a_port_in_use_is_refused(client):
     with pytest.raises(UsageError, match="Choose another"):
         listen.bind("127.0.0.1", client.base_url.port)
+
+
+def test_ctrl_c_ends_it_cleanly_where_mlx_compiles_as_on_a_mac():
+    as_on_a_mac = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "import harness.stack.kernels as kernels; kernels.ON_LINUX_CPU = False;"
+        "import harness.cli; harness.cli.main()"
+    )
+    command = [sys.executable, "-c", as_on_a_mac, "serve", "--model=tiny-idefics3", "--port=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        url = server.stderr.readline().split()[-1]
+        body = {"messages": HELLO, "max_tokens": 4}
+        answered = httpx.post(f"{url}/chat/completions", json=body, timeout=120).is_success
+        server.send_signal(signal.SIGINT)
+        assert (answered, server.wait(60), server.stderr.read().strip()) == (True, 130, "")

@@ -152,3 +152,12 @@ def test_a_request_imports_neither_torch_nor_transformers(twin_folder):
     )
     output = subprocess.check_output([sys.executable, "-c", script, twin_folder], text=True)
     assert output == "set()\n"
+
+
+def test_an_end_token_that_only_the_models_config_names_must_be_special(twin_folder, tmp_path):
+    folder = shutil.copytree(twin_folder, tmp_path / "model")
+    (folder / "generation_config.json").unlink()
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"eos_token_id": 2}))
+    model = stack.load(folder)
+    assert model.end_ids == {model.tokenizer.id_of(model.tokenizer.named["eos_token"])}

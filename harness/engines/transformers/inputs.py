@@ -32,8 +32,16 @@ def load_processor(folder: Path, trust: Json, backend: Json, notes: list[str]) -
     return processor
 
 
+class _Absent(dict[str, None]):
+    """Some processors read their video part's settings even for an image, and print them."""
+
+    def __getattr__(self, name: str) -> None:
+        if name.startswith("_"):
+            raise AttributeError(name)
+
+
 def _without_video(folder: Path, trust: Json) -> Any:
-    """The checkpoint's own processor with all its settings, and False for its video part."""
+    """The checkpoint's own processor with all its settings, and nothing for its video part."""
     files = (folder / name for name in ("processor_config.json", "preprocessor_config.json"))
     names = (
         json.loads(file.read_bytes()).get("processor_class") for file in files if file.exists()
@@ -42,7 +50,7 @@ def _without_video(folder: Path, trust: Json) -> Any:
     lenient: Any = type(
         whole.__name__, (whole,), {"check_argument_for_proper_class": lambda *_: None}
     )
-    return lenient.from_pretrained(folder, video_processor=False, **trust)
+    return lenient.from_pretrained(folder, video_processor=_Absent(), **trust)
 
 
 def complete_llava(processor: Any, config: Any, notes: list[str]) -> None:

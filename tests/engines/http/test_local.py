@@ -112,3 +112,12 @@ def test_our_server_answers_as_the_stack_does():
     assert whole.text == streamed.text == expected.text
     assert whole.prompt_tokens == streamed.prompt_tokens == expected.prompt_tokens
     assert len(streamed.steps) == 8
+
+
+def test_a_server_that_is_slow_to_start_can_be_kept_running():
+    setup = find_setup("mlx-server", "tiny-idefics3", options={"restart": False})
+    first, second = start_engine(setup), start_engine(setup)
+    first.close()
+    assert second.attempt(prompt("Hi", max_tokens=2), Probe()).completion_tokens == 2
+    assert not second.info.restartable
+    assert first._client._transport is second._client._transport

@@ -5,6 +5,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
+import harness
 from harness.cases.codes import draw_code
 from harness.cases.datasets import bundled_cases
 from harness.cases.images import png
@@ -191,3 +192,19 @@ def test_our_f16_smolvlm_agrees_with_transformers_on_the_wide_page(driver_of, me
     divergence = mean_kl(authority, theirs)
     print(f"Mean KL {divergence:.1e} over {len(theirs.token_ids)} steps")
     assert divergence < 1e-5
+
+
+def test_a_template_that_takes_only_text_gives_the_stacks_prompt_and_answer():
+    checks = harness.run(
+        model="tiny-llava-phi-3", scenario="crosscheck", against="llama-cpp"
+    ).checks
+    by_id = {check.id: check for check in checks}
+    assert by_id["crosscheck/text-only"].status == "pass"
+    # llama.cpp misplaces LLaVA's class token, and all before that agrees.
+    assert by_id["crosscheck/several-turns"].evidence.stage == "vision features"
+
+
+def test_moondreams_twin_sees_images_through_its_own_handler():
+    run = harness.run(engine="llama-cpp", model="tiny-moondream", scenario="load", against="none")
+    assert {check.status for check in run.checks} == {"pass"}
+    assert "MoondreamChatHandler" in run.tested[0].info.notes[0]

@@ -141,10 +141,9 @@ def mutants(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Measure the speed ratios. Arguments choose among stack, scoring, reporting and overhead."""
+    """Measure the speed figures, and fail if one misses its target. Arguments choose parts."""
     install_everything(session)
-    for name in session.posargs or ("stack", "scoring", "reporting", "overhead"):
-        session.run("python", "-m", f"benchmarks.{name}")
+    session.run("python", "-m", "benchmarks.speed", *session.posargs)
 
 
 @nox.session(reuse_venv=False)

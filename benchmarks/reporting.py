@@ -1,9 +1,11 @@
-"""How the gate and the report grow with ten times the cases: `python -m benchmarks.reporting`."""
+"""How the gate and the report grow with ten times the cases."""
 
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.scoring import LIMIT, Work, prose, within_limit
+from benchmarks.figures import Figure
+from benchmarks.scoring import Work, growth, prose
 from harness.core.cards import Card
 from harness.core.check import Check, Evidence
 from harness.core.engine import Setup
@@ -56,18 +58,10 @@ def reporting(run: Run, out: Path) -> Work:
     return work
 
 
-def main() -> None:
-    print("Judging, saving and reporting 1,000 and 10,000 cases.")
-    print(f"{'':<32}{'small':>10}{'large':>10}{'time':>9}{'memory':>9}")
-    met = []
+def figures() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         reporting(many_cases(10), Path(folder))()  # compiles the templates
         for name, every in (("one case in 50 fails", 50), ("every case fails", 1)):
             runs = (many_cases(count, failing_every=every) for count in (1_000, 10_000))
             small, large = (reporting(run, Path(folder)) for run in runs)
-            met.append(within_limit(name, small, large))
-    print(f"The target of {LIMIT:.0f}x is {'met' if all(met) else 'missed'}.")
-
-
-if __name__ == "__main__":
-    main()
+            yield from growth(f"Reporting 10,000 cases, where {name}", small, large)

@@ -1,11 +1,12 @@
-"""How loop detection and scoring grow with tenfold input: `python -m benchmarks.scoring`."""
+"""How loop detection and scoring grow with tenfold input."""
 
 import random
 import statistics
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+from benchmarks.figures import Figure
 from harness.cases.datasets import bundled_cases
 from harness.scoring.loops import find_loop
 from harness.scoring.text import combined, score
@@ -66,27 +67,16 @@ def peak_bytes(work: Work) -> int:
     return peak
 
 
-def within_limit(name: str, small: Work, large: Work) -> bool:
+def growth(name: str, small: Work, large: Work) -> Iterator[Figure]:
     # The sizes take turns of equal length, so that a busy moment weighs on both alike.
     rounds = [(seconds(small, 10), seconds(large)) for _ in range(ROUNDS)]
     quick, slow = (statistics.median(column) for column in zip(*rounds, strict=True))
-    memory = peak_bytes(large) / peak_bytes(small)
-    print(
-        f"{name:<32}{quick:>8.3f} s{slow:>8.3f} s{slow / quick:>8.1f}x{memory:>8.1f}x", flush=True
-    )
-    return max(slow / quick, memory) <= LIMIT
+    yield Figure(f"{name} ({slow:.1f} s): growth of time", slow / quick, most=LIMIT)
+    yield Figure(f"{name}: growth of memory", peak_bytes(large) / peak_bytes(small), most=LIMIT)
 
 
-def main() -> None:
-    print("Loops: 100,000 and 1,000,000 characters. Scoring: 1,000 and 10,000 cases.")
-    print(f"{'':<32}{'small':>10}{'large':>10}{'time':>9}{'memory':>9}")
-    met = [
-        within_limit(f"loops in {name}", detecting(make(100_000)), detecting(make(1_000_000)))
-        for name, make in TEXTS.items()
-    ]
-    met.append(within_limit("scoring", scoring(1_000), scoring(10_000)))
-    print(f"The target of {LIMIT:.0f}x is {'met' if all(met) else 'missed'}.")
-
-
-if __name__ == "__main__":
-    main()
+def figures() -> Iterator[Figure]:
+    for name, make in TEXTS.items():
+        small, large = (detecting(make(length)) for length in (100_000, 1_000_000))
+        yield from growth(f"Loops in 1,000,000 characters of {name}", small, large)
+    yield from growth("Scoring 10,000 cases", scoring(1_000), scoring(10_000))

@@ -12,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from harness.core.cpus import usable_cpus
 from harness.core.errors import UnavailableError
 from harness.core.files import cached
 
@@ -35,10 +36,11 @@ def preload() -> str | None:
         reason = "MLX was imported before harness.stack. Import harness.stack first."
     else:
         try:
-            ctypes.CDLL(str(_find()), mode=ctypes.RTLD_GLOBAL)
+            loaded = ctypes.CDLL(str(_find()), mode=ctypes.RTLD_GLOBAL)
         except (UnavailableError, OSError) as error:
             reason = str(error)
         else:
+            getattr(loaded, "limit_threads", int)(usable_cpus())
             return None
     return f"MLX is using its reference BLAS, which is tens of times slower: {reason}"
 
@@ -72,7 +74,7 @@ def _compile(openblas: Path, target: Path) -> None:
             "there is no C compiler to link scipy-openblas32 with. "
             "Install gcc or clang, or the system's OpenBLAS."
         )
-    flags = ["-O2", "-shared", "-fPIC", "-nostdlib", "-Xlinker", f"-rpath={openblas.parent}"]
+    flags = ["-O3", "-shared", "-fPIC", "-pthread", "-Xlinker", f"-rpath={openblas.parent}"]
     command = [*compiler, *flags, "-o", str(target), str(_SOURCE), str(openblas)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:

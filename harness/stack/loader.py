@@ -14,6 +14,7 @@ from harness.stack.checkpoint import Checkpoint, Config, find_checkpoint, requir
 from harness.stack.families import find_family
 from harness.stack.family import Network, Processor, Weights
 from harness.stack.kernels import ON_LINUX_CPU
+from harness.stack.narrow import keep_narrow
 from harness.stack.tokenizer import Tokenizer
 
 DTYPES = {"float32": mx.float32, "bfloat16": mx.bfloat16, "float16": mx.float16}
@@ -53,6 +54,9 @@ def load_parts(
     dtype = dtype or _default_dtype(weights)
     require_memory(checkpoint.folder, dtype)
     _fill(network, weights, DTYPES[dtype], _is_tied(config))
+    if ON_LINUX_CPU:
+        language = network.language
+        keep_narrow(language, language.lm_head or language.model.embed_tokens)
     precision = f"{quantization['bits']}bit" if quantization else dtype
     return Parts(network, processor, _end_ids(checkpoint, tokenizer), precision)
 

@@ -3,11 +3,14 @@ import os
 import subprocess
 import sys
 
+import mlx.core as mx
+import mlx.nn as nn
 import numpy as np
 import pytest
 
 from harness.core.request import prompt
 from harness.stack import blas
+from harness.stack.narrow import keep_narrow
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="macOS has Accelerate")
 ROW_MAJOR, PLAIN, TRANSPOSED = 101, 111, 112
@@ -25,6 +28,33 @@ def test_the_forwarder_multiplies(rows, a_form, b_form):
         *(a.ctypes, 8, b.ctypes, 8, ctypes.c_float(3), c.ctypes, 8),
     )
     np.testing.assert_allclose(c[:rows, :4], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 40])
+@pytest.mark.parametrize("is_exact", [True, False])
+def test_weights_are_read_as_bfloat16_only_where_that_loses_nothing(rows, is_exact):
+    layer, x = nn.Linear(512, 300, bias=False), mx.random.normal((rows, 512))
+    if is_exact:
+        layer.weight = layer.weight.astype(mx.bfloat16).astype(mx.float32)
+    assert keep_narrow(layer, layer) == is_exact
+    for _ in range(2):
+        expected = np.array(x, np.float64) @ np.array(layer.weight, np.float64).T
+        np.testing.assert_allclose(layer(x), expected, atol=1e-5)
+        layer.weight[0] = 2**-5  # a changed weight must not be served from the copy
+
+
+_SHARED = """
+import harness.stack, mlx.core as mx, numpy as np
+for m, n, k in [(1, 3001, 257), (2, 515, 1024), (130, 333, 64), (700, 5, 300)] * 20:
+    a, b = np.random.rand(m, k), np.random.rand(k, n)
+    for right in (mx.array(b), mx.contiguous(mx.array(b.T)).T):
+        np.testing.assert_allclose(mx.array(a) @ right, a @ b, rtol=1e-5)
+"""
+
+
+def test_threads_share_products_of_any_shape():
+    threads = {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
+    assert subprocess.call([sys.executable, "-c", _SHARED], env=os.environ | threads) == 0
 
 
 def test_mlx_binds_the_forwarder():

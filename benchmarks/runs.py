@@ -1,0 +1,87 @@
+"""How long whole runs take, started as a user starts them."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from benchmarks.figures import Figure
+from harness.checkpoints.twins.generic import generic_twin, twin_names
+from harness.core.cards import DEFAULT_MODEL, TWIN
+from harness.core.cpus import most_jobs, usable_cpus
+from harness.runs.record import Run
+from harness.runs.store import load_run
+
+BASELINE = Path(__file__).parents[1] / "reports/baselines/baseline.json"
+MATRIX = (
+    *("--model=twin:*", "--against=transformers", "--scenario=load,repeat,swap,crosscheck"),
+    f"--jobs={most_jobs()}",
+)
+_SHORT_RUNS = {
+    **{
+        f"a page on {engine}": (f"--engine={engine}", "--check=ocr/clean")
+        for engine in ("mlx", "llama-cpp", "transformers")
+    },
+    "a run on a twin": ("--model=tiny-idefics3", "--scenario=load,repeat,swap"),
+}
+
+
+def timed(*arguments: str) -> tuple[float, Run]:
+    with tempfile.TemporaryDirectory() as folder:  # where our own harness.toml does not apply
+        command = [sys.executable, "-m", "harness", "run", *arguments, "--out=."]
+        began = time.perf_counter()
+        subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=False)
+        seconds, run = time.perf_counter() - began, load_run(Path(folder))
+    if not any(check.status == "pass" for check in run.checks):
+        sys.exit(f"No check of 'harness run {' '.join(arguments)}' passed, so it is not timed.")
+    return seconds, run
+
+
+def own_share() -> Iterator[Figure]:
+    seconds, run = timed(f"--model={DEFAULT_MODEL}")
+    share = 100 * (1 - run.engine_seconds / seconds)
+    yield Figure("A default run: % of the time outside the engines", share, most=5)
+
+
+def on_busy_cpus() -> Iterator[Figure]:
+    for name, arguments in _SHORT_RUNS.items():
+        idle = min(timed(*arguments, "--against=none")[0] for _ in range(2))  # the first may build
+        with _rivals():
+            busy = timed(*arguments, "--against=none")[0]
+        yield Figure(f"Busy over idle CPUs: {name} ({idle:.1f} s idle)", busy / idle, most=2.5)
+
+
+@contextmanager
+def _rivals() -> Iterator[None]:
+    """One process that never rests for each CPU, which leaves the run half of them."""
+    with ExitStack() as running:
+        for _ in range(usable_cpus()):
+            # Linux shares the CPUs by session first, and each engine has a session of its own.
+            spinning = subprocess.Popen(
+                [sys.executable, "-c", "while 1: pass"], start_new_session=True
+            )
+            running.callback(running.enter_context(spinning).kill)
+        yield
+
+
+def on_one_twin() -> Iterator[Figure]:
+    checks = {f"--check={check.id}" for check in load_run(BASELINE).checks}
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        times = [timed("--model=tiny-idefics3", "--against=mlx", *checks) for _ in range(2)]
+    finally:
+        os.sched_setaffinity(0, allowed)
+    seconds, run = times[-1]
+    yield Figure(f"{len(run.checks)} checks on a twin and one core, s", seconds, most=20)
+
+
+def on_every_twin() -> Iterator[Figure]:
+    for name in twin_names():
+        generic_twin(TWIN + name)
+    seconds, run = timed("--engine=mlx-vlm@0.8.6", *MATRIX)
+    yield Figure(f"{len(run.tested)} twins on mlx-vlm, minutes", seconds / 60, most=15)

@@ -5,11 +5,13 @@ import re
 import shutil
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from harness.core.errors import UsageError
+from harness.core.files import cache_root
 from harness.environments.git import git
 from harness.environments.releases import releases
 
@@ -70,6 +72,20 @@ def stamps(checkout: Path) -> list[tuple[str, int, int]]:
     found = files(checkout) if checkout.is_dir() else [checkout.with_suffix(".py")]
     statuses = ((path, path.lstat()) for path in found)
     return sorted((str(path), status.st_size, status.st_mtime_ns) for path, status in statuses)
+
+
+def bytecode_folder(root: Path) -> Path:
+    """Where its bytecode is kept, since compiling takes longer than a twin's answers.
+
+    Python would miss an edit that keeps a file's size and falls in the same second.
+    """
+    folder = cache_root() / "bytecode"
+    for compiled in (folder / root.relative_to(root.anchor)).rglob("*.pyc"):
+        source = Path(root.anchor, compiled.relative_to(folder).with_suffix("").with_suffix(".py"))
+        with suppress(OSError):
+            if source.stat().st_ctime_ns >= compiled.stat().st_mtime_ns:
+                compiled.unlink()
+    return folder
 
 
 def own_engines(checkout: Path) -> tuple[str, dict[str, str]]:

@@ -183,9 +183,8 @@ def _checkout(package: Package, checkout: Path, torch: bool, as_of: datetime | N
     else:
         found = Environment(Path(sys.executable), notes=("The harness's own dependencies.",))
     env = {
-        # Its bytecode is kept outside it, since compiling takes longer than a twin's answers.
         **_BYTECODE,
-        "PYTHONPYCACHEPREFIX": str(cache_root() / "bytecode"),
+        "PYTHONPYCACHEPREFIX": str(checkouts.bytecode_folder(root)),
         # So that nothing imported or converted before an edit is used after it.
         "HARNESS_SOURCE": digest(checkouts.stamps(root / package.imported_as)),
     }

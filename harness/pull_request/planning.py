@@ -85,7 +85,7 @@ def _checkout_setup(row: Matrix, choices: Choices) -> Setup:
     if len(named) != 1:
         raise UsageError(
             f"--base compares one engine's checkout, and {len(named)} are named by --engine or "
-            f"{SETTINGS_FILE}. Name one, as in --engine mlx-vlm@."
+            f"{SETTINGS_FILE}. Name one, as in --engine NAME@."
         )
     [engine] = named
     is_bare = "@" not in engine and ":" not in engine
@@ -93,7 +93,7 @@ def _checkout_setup(row: Matrix, choices: Choices) -> Setup:
     if not ((path := named_path(setup)) and path.is_dir()):
         raise UsageError(
             f"--base needs a checkout, and {engine!r} names none. "
-            "Give its folder after the @, as in --engine mlx-vlm@."
+            "Give its folder after the @, as in --engine NAME@."
         )
     return setup.replace(packages=choices.settings.packages)
 

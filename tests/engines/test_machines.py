@@ -67,7 +67,7 @@ def test_a_containers_quota_limits_the_threads(tmp_path, monkeypatch, files, cou
 def test_weights_that_cannot_fit_are_refused_before_they_are_read(monkeypatch):
     folder = twin("idefics3")
     stored = (folder / "model.safetensors").stat().st_size
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=stored))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=stored, available=0))
     with pytest.raises(UsageError, match=r"GB in float32, and this machine has .* bfloat16"):
         stack.load(folder, dtype="float32")
     assert stack.load(folder, dtype="bfloat16").precision == "bfloat16"

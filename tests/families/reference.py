@@ -39,9 +39,7 @@ class Reference:
             {"role": message.role, "content": [_part(part) for part in message.parts]}
             for message in request.messages
         ]
-        inputs = self.processor.apply_chat_template(
-            turns, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
-        )
+        inputs = self._inputs(turns)
         output = self.model.generate(
             **inputs,
             max_new_tokens=request.sampling.max_tokens,
@@ -62,6 +60,23 @@ class Reference:
             tokens=tuple(tokens),
             text=self.processor.decode(tokens, skip_special_tokens=True),
         )
+
+    def _inputs(self, turns):
+        if "image" in self.processor.chat_template:
+            return self.processor.apply_chat_template(
+                turns,
+                add_generation_prompt=True,
+                tokenize=True,
+                return_dict=True,
+                return_tensors="pt",
+            )
+        # Such a template takes strings, in which its users mark the images themselves.
+        images = [part["image"] for turn in turns for part in turn["content"] if "image" in part]
+        for turn in turns:
+            turn["content"] = "".join(part.get("text", "<image>\n") for part in turn["content"])
+        text = self.processor.apply_chat_template(turns, add_generation_prompt=True)
+        has_start = text.startswith(self.processor.tokenizer.bos_token)
+        return self.processor(images, text, add_special_tokens=not has_start, return_tensors="pt")
 
 
 def _part(part):

@@ -77,7 +77,7 @@ def test_progress_from_many_threads_gives_whole_plain_lines(capsys):
 
 
 def test_a_quiet_run_says_in_a_log_that_it_is_alive(capsys, monkeypatch):
-    monkeypatch.setattr(terminal, "_QUIET_SECONDS", -1)
+    monkeypatch.setattr(terminal, "QUIET_SECONDS", -1)
     with Progress(3) as progress:
         progress.unit_done()
     assert "1/3 done" in capsys.readouterr().err

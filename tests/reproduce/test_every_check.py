@@ -11,6 +11,7 @@ from harness.engines import process
 from harness.runs.store import load_run
 from tests.broken import reporting
 from tests.broken_modes import BROKEN
+from tests.reproduce import forking
 from tests.toy_server import serving
 
 ROOT = Path(__file__).parents[2]
@@ -29,6 +30,7 @@ def plugin(tmp_path_factory):
         patch.syspath_prepend(site)
         patch.setenv("PYTHONPATH", str(ROOT))
         patch.setattr(process, "_launchers", {})  # those that run already have another path
+        patch.setattr("harness.engines.workers.engine.Environment", lambda *_, **__: forking.READY)
         yield ("--engine", "toy", "--model", "tiny-idefics3", "--against", "toy")
 
 
@@ -44,13 +46,13 @@ def keep(command):
 
 
 @pytest.mark.parametrize("check_id", BROKEN)
-def test_checks_that_need_no_dataset(check_id, plugin, keep, command, script):
+def test_checks_that_need_no_dataset(check_id, plugin, keep, command):
     Path("broken").write_text(check_id)
     keep(check_id, *plugin)
-    assert script("kept", python=PYTHON)[0] == 1
+    assert forking.exit_status("kept") == 1
     Path("broken").write_text("")
     assert command("replay", "kept")[0] == 0
-    assert script("kept", python=PYTHON)[0] == 0
+    assert forking.exit_status("kept") == 0
 
 
 PAGE = "The ferry leaves at nine and returns before dark."

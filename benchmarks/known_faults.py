@@ -61,6 +61,20 @@ FAULTS: tuple[Fault, ...] = (
         clean="0.2.73 0.3.38",
     ),
     by_release(
+        "nexa-second-call",
+        "The second identical call loses its prompt",
+        r"Request 2 .*Found 0 <image> tokens",
+        Trial("nexa", "tiny-idefics3", "repeat/same-request"),
+        bad="1.0.19 1.0.36",
+    ),
+    by_release(
+        "nexa-second-turn",
+        "A second turn is answered without the first",
+        r"the second turn.* counts \d+ prompt tokens",
+        Trial("nexa", "tiny-idefics3", "chat/continued"),
+        bad="1.0.19 1.0.36",
+    ),
+    by_release(
         "llava-next-padding",
         "Tiles are merged without unpadding",
         r"image tokens stage.*confirmed",

@@ -218,6 +218,10 @@ BROKEN = {
     "chat/reply-parts": (with_parts(lambda parts: parts[:1]), "last text part of the reply"),
     "chat/part-order": (with_parts(lambda parts: sorted(parts, key=repr)), "makes no difference"),
     "chat/image-place": (with_parts(lambda parts: sorted(parts, key=repr)), "place of the image"),
+    "chat/continued": (
+        spoiled_after(lambda p, r: len(p.messages) < len(r.messages)),
+        "the second turn",
+    ),
     "chat/revised": (
         spoiled_after(lambda p, r: len(p.messages) == len(r.messages)),
         "an edited history",

@@ -64,7 +64,9 @@ def score_under(
     """Teacher-force another engine's answer. None if its tokens cannot be found."""
     request, answer = spoken.request.replace(prefill_step=None), spoken.answer
     observe = tuple(name for name in {*observe, "logits"} if name in judge.info.shows)
-    stopped = answer.finish_reason == "stop"
+    # Some servers say "stop" at the token limit too, which is a fault of another stage.
+    is_cut = (answer.completion_tokens or 0) >= request.sampling.max_tokens
+    stopped = answer.finish_reason == "stop" and not is_cut
     if answer.token_ids:
         ids = _ended(answer.token_ids, tokens) if stopped else answer.token_ids
         return _force(judge, request, ids, observe)

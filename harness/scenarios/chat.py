@@ -79,6 +79,7 @@ def plan(subject: Subject) -> Iterator[Planned]:
     optional["image-place"] = partial(_image_place, subject)
     for name, find in optional.items():
         yield name, partial(if_offered, find, subject)
+    yield "continued", lambda: _continued(subject)
     yield "revised", lambda: _revised(subject)
 
 
@@ -146,11 +147,24 @@ def _told_apart(subject: Subject, what: str, one: Exchange, other: Exchange) -> 
     return finding.reworded(f"The {what} changes the outcome")
 
 
+def _followed_up(subject: Subject, opening: Conversation) -> Conversation:
+    """With the engine's own reply, as a chat client sends it back."""
+    reply = subject.driver.fresh(opening.request(subject), "the first turn").content.strip()
+    return replace(opening, reply=reply or Conversation.reply)
+
+
+def _continued(subject: Subject) -> Finding:
+    """With no image to miss, an engine that skips what it has seen answers and does not crash."""
+    opening = Conversation(reply="", first_images="")
+    requests = [turn.request(subject) for turn in (opening, _followed_up(subject, opening))]
+    history = run_history(subject, requests, ["the first turn", "the second turn"])
+    return consistent(subject, history, "A second turn of text gets the cold answer")
+
+
 def _revised(subject: Subject) -> Finding:
     """What an engine that tracks a session by length, or by text alone, gets wrong."""
     opening = Conversation(reply="")
-    reply = subject.driver.fresh(opening.request(subject), "the first turn").content.strip()
-    continued = Conversation(reply=reply or Conversation.reply)
+    continued = _followed_up(subject, opening)
     edited = replace(continued, question="Which hue is this paper?")
     turns = {
         "the first turn": opening,

@@ -95,6 +95,8 @@ def _against_fresh(subject: Subject, history: Sequence[Exchange], index: int) ->
             says = f"$of was answered with {source}'s text"
         if cached := exchange.answer.cached_tokens:
             says += f"; {cached} of its prompt tokens came from a cache"
+        elif (counted := exchange.answer.prompt_tokens) != (cold := fresh.answer.prompt_tokens):
+            says += f"; it counts {counted} prompt tokens, and the other {cold}"
         finding = same(subject, exchange, fresh, says, context=context)
     return _with_state(subject, context, fresh, finding) if finding.status == "fail" else finding
 

@@ -12,6 +12,7 @@ from harness.crosscheck.comparison import PREFILL_STEP, Conclusion, compare
 from harness.crosscheck.sides import Side, reference_side
 from harness.decoding.case_requests import case_request
 from harness.engines.base import StartError
+from harness.engines.driver import Driver
 from harness.scenarios.inputs import TEXT_ONLY, code_image
 from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged, skipped
 from harness.scenarios.usage import trusted
@@ -69,6 +70,8 @@ def crosscheck(subject: Subject, request: Request, *, chunked: bool = True) -> F
         facts = {"conclusion": "the reference is unusable"}
         return Finding("error", reason, Evidence(facts=facts, log=error.log), code="reference")
     judge = replace(judge, counts_tokens=partial(trusted, replace(subject, driver=reference)))
+    if not (_sizes_images(driver) and _sizes_images(reference)):
+        request = request.replace(longest_edge=None)
     # A process of its own, so that state left by another case is not mistaken for a stage.
     with driver.history() as history:
         side = Side(ours, driver.info, history.ask, counts_tokens=partial(trusted, subject))
@@ -80,6 +83,12 @@ def crosscheck(subject: Subject, request: Request, *, chunked: bool = True) -> F
         finding = replace(finding, status=ruled.status, code=ruled.code, severity=ruled.severity)
         finding = finding.showing(focus=0, claims=ruled.evidence.claims)
     return replace(finding, inputs=request.fingerprint())
+
+
+def _sizes_images(driver: Driver) -> bool:
+    """A server that someone else started keeps the image size that it was started with."""
+    wire = driver.info.wire
+    return not (driver.setup.is_url and wire and "longest_edge" not in wire.names)
 
 
 SCENARIO = Scenario("crosscheck", _plan, _plan_case, max_cases=8)

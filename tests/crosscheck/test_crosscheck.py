@@ -200,3 +200,12 @@ def test_mlx_vlm_merges_llava_nexts_tiles_wrongly():
     with driver(model="tiny-llava-next", role="reference") as stack:
         found = crosscheck(ONE_TILE, driver("mlx-vlm@0.8.6", "tiny-llava-next"), stack)
     assert (found.status, found.evidence.stage) == ("fail", "image tokens")
+
+
+def test_a_wrong_finish_reason_is_not_blamed_on_the_sampler(reference):
+    def always_stops(answer):
+        counts = {"completion_tokens": answer.completion_tokens}
+        return Generation(text=answer.text, finish_reason="stop", **counts)
+
+    found = crosscheck(WIDE, driver(starter=altered(always_stops, shows=())), reference)
+    assert found.status == "pass", found.reason

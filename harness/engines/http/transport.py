@@ -24,7 +24,7 @@ from harness.engines.workers.protocol import FailedError, Json
 CONNECT_SECONDS = 10.0
 LOOKUP_SECONDS = 30.0
 BASE_SIZE_LIMIT = 4 * 2**20
-RETRY_WAITS = (0.5, 1.0, 2.0)  # after a 429 that names no wait of its own
+RETRY_WAITS = (0.5, 1.0, 2.0)  # for a busy server that names no wait of its own
 MAX_RETRY_WAIT = 30.0
 _MESSAGE_LIMIT = 2000
 
@@ -33,7 +33,7 @@ _ADVICE = {
     403: f"Check the key in {KEY_VARIABLE}.",
     404: "Check the address, and the name given as --model.",
     405: "Check the address.",
-    429: "Try again later, or with fewer jobs.",
+    **dict.fromkeys((429, 503), "Try again later, or with fewer jobs."),
 }
 
 
@@ -98,12 +98,16 @@ class Transport:
         try:
             while True:
                 with self._response(path, body, end) as response:
-                    wait = _retry_wait(response, len(retries))
+                    # To a look-up, 503 is an answer: the server is still loading.
+                    is_busy = response.status == 429 or (body and response.status == 503)
+                    wait = _retry_wait(response, len(retries)) if is_busy else None
                     if wait is None or time.monotonic() + wait >= end:
                         pieces = self._pieces(response, size, end)
                         yield Reply(response.status, response.headers, pieces, retries)
                         return
-                retries.append(f"The server answered 429; sent again after {wait:g} s.")
+                retries.append(
+                    f"The server answered {response.status}; sent again after {wait:g} s."
+                )
                 time.sleep(wait)
         except (OSError, http.client.HTTPException) as error:
             if time.monotonic() >= end:
@@ -185,7 +189,7 @@ class Transport:
         detail = error_text(as_object(content)) or content.decode(errors="replace")
         parts = [f"HTTP {status}: {' '.join(detail.split()).rstrip('.') or 'no reason given'}."]
         if reply.retries:
-            parts.append(f"It was sent {len(reply.retries) + 1} times, after answers of 429.")
+            parts.append(f"It was sent {len(reply.retries) + 1} times, since the server was busy.")
         return self.failure(_kind(status), " ".join([*parts, _ADVICE.get(status, "")]).strip())
 
 
@@ -227,7 +231,7 @@ def _kind(status: int) -> str:
 
 
 def _retry_wait(response: http.client.HTTPResponse, retries: int) -> float | None:
-    if response.status != 429 or retries == len(RETRY_WAITS):
+    if retries == len(RETRY_WAITS):
         return None
     try:
         asked = float(response.headers.get("retry-after", ""))

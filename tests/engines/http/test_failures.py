@@ -35,7 +35,7 @@ def test_a_server_that_goes_away_is_unreachable(server):
         (422, {"detail": [{"msg": "bad top_k"}]}, "refused", "bad top_k"),
         (401, {"error": "who?"}, "unreachable", "HARNESS_API_KEY"),
         (404, {"error": "no model"}, "unreachable", "--model"),
-        (503, {"error": "Loading model"}, "unreachable", "Loading model"),
+        (502, {"error": "Bad gateway"}, "unreachable", "Bad gateway"),
         (500, {"detail": "ValueError: shapes"}, "crashed", "ValueError: shapes"),
         (500, b"Internal Server Error", "crashed", "Internal Server Error"),
         (200, {"error": {"message": "boom"}}, "crashed", "boom"),
@@ -59,15 +59,16 @@ def test_a_web_page_says_nothing_about_the_engine(server):
     assert "web page" in failure.message
 
 
-def test_a_retry_after_429_is_recorded(server):
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_retry_of_a_busy_server_is_recorded(server, status):
     def reply(call):
         busy = len(server.calls) == 1
-        call.send(429, {}, headers={"Retry-After": "0"}) if busy else call.answer()
+        call.send(status, {}, headers={"Retry-After": "0"}) if busy else call.answer()
 
     server.reply = reply
     answer = server.ask(ASK)
     assert answer.text == "Hello"
-    assert "429" in answer.notes[0]
+    assert str(status) in answer.notes[0]
 
 
 def test_a_retry_does_not_hide_a_crash(server):
@@ -76,7 +77,7 @@ def test_a_retry_does_not_hide_a_crash(server):
     )
     failure = server.ask(ASK)
     assert (failure.kind, len(server.calls)) == ("crashed", 2)
-    assert "429" in failure.message
+    assert "was busy" in failure.message
 
 
 def test_a_server_too_busy_to_say_what_it_is_is_not_guessed_at(server):

@@ -7,6 +7,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+import harness
 from harness.cases.codes import draw_code
 from harness.core.errors import UsageError
 from harness.core.generation import Probe
@@ -121,3 +122,13 @@ def test_a_server_that_is_slow_to_start_can_be_kept_running():
     assert second.attempt(prompt("Hi", max_tokens=2), Probe()).completion_tokens == 2
     assert not second.info.restartable
     assert first._client._transport is second._client._transport
+
+
+def test_a_url_that_cannot_be_told_an_image_size_is_compared_at_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    kept = start_engine(find_setup("mlx-server", "tiny-idefics3", options={"restart": False}))
+    url = kept._client._transport.url.geturl()
+    run = harness.run(
+        engine=url, model="tiny-idefics3", scenario="crosscheck", options={"dialect": "openai"}
+    )
+    assert {check.status for check in run.checks} == {"pass"}

@@ -1,6 +1,6 @@
 """How well `--base` tells random faults in mlx-vlm from harmless edits.
 
-    python -m benchmarks.mutants [--only harmless|AREA...] [--jobs N]
+    python -m benchmarks.mutants [--only harmless|FILE:LINE...] [--seed N] [--jobs N]
 
 Exits with 1 if it catches too few, leaves an unrun line unlisted, or blocks a harmless edit.
 """
@@ -13,16 +13,16 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import tomllib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
 
-from benchmarks.mutations import Function, Rewrite, functions, harmless, mutants
+from benchmarks.mutations import Function, Rewrite, functions, harmless, mutants, mutants_of_line
 from harness.api import prepare_against
 from harness.core.cpus import most_jobs
 from harness.core.settings import Matrix
@@ -34,7 +34,7 @@ from harness.runs import execute
 from harness.runs.plan import Choices, Plan, Unit
 from harness.runs.record import Run
 
-RELEASE, SEED, TARGET = "0.8.6", 0, 0.85
+RELEASE, TARGET = "0.8.6", 0.85
 ARCHITECTURES, IN_EACH_ARCHITECTURE, IN_EACH_AREA, UNRUN, OF_EACH_HARMLESS_KIND = 16, 2, 7, 6, 5
 AREAS = {
     "generation": ("generate/*", "sample_utils.py", "tokenizer_utils.py"),
@@ -43,18 +43,21 @@ AREAS = {
     "server": ("server/*",),
 }
 HARMLESS_IN = (*AREAS, "qwen3_vl", "gemma4")
-# Survivors that change no behaviour, each with the reason. Any other counts as missed.
-EQUIVALENT = tomllib.loads(Path(__file__).with_name("equivalent.toml").read_text())
+KEPT = Path(__file__).with_name("mutants.toml")
 
 Coverage = dict[str, int]
 
 
 @dataclass(frozen=True)
 class Mutant:
-    area: str
     file: str
     rewrite: Rewrite
-    ran: bool  # whether any check ran its line on the base
+    ran: bool = True  # whether any check ran its line on the base
+    equivalent: str = ""  # why no request gets another answer, if that is so
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.rewrite.line}"
 
 
 def repository(folder: Path, release: str = RELEASE) -> Path:
@@ -128,16 +131,22 @@ def _ran(lines: int, first: int, last: int | None) -> bool:
     return any(lines >> line & 1 for line in range(first, (last or first) + 1))
 
 
-def draw_mutants(bench: Bench, lines: Coverage) -> list[Mutant]:
+def kept_mutants(bench: Bench) -> Iterator[Mutant]:
+    for name, facts in tomllib.loads(KEPT.read_text()).items():
+        file, line, number = name.split(":")
+        yield Mutant(file, mutants_of_line(bench.source(file), int(line))[int(number)], **facts)
+
+
+def draw_mutants(bench: Bench, lines: Coverage, seed: int) -> list[Mutant]:
     found: dict[tuple[str, bool], dict[object, list[Mutant]]] = defaultdict(dict)
     for area, file, function in bench.entered(lines):
         source = bench.source(file)
         inner = (node for one in function.body for node in ast.walk(one))
         for node in (node for node in inner if isinstance(node, ast.stmt)):
             ran = _ran(lines[file], node.lineno, node.end_lineno)
-            if possible := [Mutant(area, file, one, ran) for one in mutants(source, node)]:
+            if possible := [Mutant(file, one, ran) for one in mutants(source, node)]:
                 found[area, ran][file, node.lineno] = possible
-    chance = random.Random(SEED)
+    chance = random.Random(seed)
 
     def draw(statements: list[list[Mutant]], count: int) -> list[Mutant]:
         return [chance.choice(one) for one in chance.sample(statements, count)]
@@ -151,14 +160,14 @@ def draw_mutants(bench: Bench, lines: Coverage) -> list[Mutant]:
     return drawn + draw([one for area in AREAS for one in found[area, False].values()], UNRUN)
 
 
-def draw_harmless(bench: Bench, lines: Coverage) -> list[tuple[str, Rewrite]]:
+def draw_harmless(bench: Bench, lines: Coverage, seed: int) -> list[tuple[str, Rewrite]]:
     possible = [
         (kind, file, function.lineno, rewrite)
         for area, file, function in bench.entered(lines)
         if area in HARMLESS_IN and len(functions(ast.unparse(function))) == 1
         for kind, rewrite in harmless(bench.source(file), function).items()
     ]
-    random.Random(SEED).shuffle(possible)
+    random.Random(seed).shuffle(possible)
     chosen: dict[object, tuple[str, str, Rewrite]] = {}  # one in a function
     for kind, file, line, rewrite in possible:
         if sum(one[0] == kind for one in chosen.values()) < OF_EACH_HARMLESS_KIND:
@@ -172,41 +181,54 @@ def fate(mutant: Mutant, run: Run) -> tuple[str, str]:
         return "caught", f"{blocker[1]} on {blocker[0]}"
     if mutant.rewrite.line in run.untested().get(mutant.file, ()):
         return "untested", ""
-    if reason := EQUIVALENT.get(f"{mutant.file}:{mutant.rewrite.line}"):
-        return "equivalent", reason
+    if mutant.equivalent:
+        return "equivalent", mutant.equivalent
     return "missed" if mutant.ran else "unlisted", run.verdict.headline if run.verdict else ""
+
+
+def stay_green(bench: Bench, edits: list[tuple[str, Rewrite]]) -> bool:
+    run = bench.gate(edits)  # all at once, since each would take as long
+    said = run.verdict and run.verdict.headline
+    print(f"{len(edits)} harmless edits, in {run.seconds:.0f} s: {said}", flush=True)
+    for check in (c for c in run.checks if any(c.id == one[1] for one in run.blocked())):
+        print(f"  {check.id} on {check.model}: {check.reason}")
+    return run.exit_status == 0
+
+
+def fates(bench: Bench, drawn: list[Mutant]) -> Iterator[str]:
+    # A green gate takes longest, so those that should leave it green share one.
+    quiet = [one for one in drawn if one.equivalent or not one.ran]
+    shared = bench.gate([(one.file, one.rewrite) for one in quiet])
+    for number, mutant in enumerate(drawn, 1):
+        is_settled = mutant in quiet and shared.exit_status == 0
+        run = shared if is_settled else bench.gate([(mutant.file, mutant.rewrite)])
+        word, why = fate(mutant, run)
+        print(f"{number}/{len(drawn)} {word} in {run.seconds:.0f} s: {mutant.place}")
+        print(f"    {mutant.rewrite.lines[0].strip()}\n    {why}".rstrip(), flush=True)
+        yield word
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", default=["*"], metavar="NAME", help="or FILE:LINE")
+    parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN")
+    parser.add_argument("--seed", type=int, help=f"draw new mutants, and not those of {KEPT.name}")
     parser.add_argument("--jobs", type=int, default=most_jobs())
-    arguments, fates, is_green = parser.parse_args(), [], True
+    arguments = parser.parse_args()
 
-    def wanted(*names: str) -> bool:
-        return any(fnmatch(name, pattern) for name in names for pattern in arguments.only)
+    def wanted(name: str) -> bool:
+        return any(fnmatch(name, pattern) for pattern in arguments.only)
 
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), arguments.jobs)
-        lines = bench.coverage()
-        drawn, edits = draw_mutants(bench, lines), draw_harmless(bench, lines)
-        if wanted("harmless"):  # all at once, since each would take as long
-            run = bench.gate(edits)
-            is_green = run.exit_status == 0
-            said = run.verdict and run.verdict.headline
-            print(f"{len(edits)} harmless edits, in {run.seconds:.0f} s: {said}", flush=True)
-            for check in (c for c in run.checks if any(c.id == one[1] for one in run.blocked())):
-                print(f"  {check.id} on {check.model}: {check.reason}")
-        for number, mutant in enumerate(drawn, 1):
-            if wanted(mutant.area, place := f"{mutant.file}:{mutant.rewrite.line}"):
-                began = time.monotonic()
-                word, why = fate(mutant, bench.gate([(mutant.file, mutant.rewrite)]))
-                fates.append(word)
-                print(f"{number}/{len(drawn)} {word} in {time.monotonic() - began:.0f} s: {place}")
-                print(f"    {mutant.rewrite.lines[0].strip()}\n    {why}".rstrip(), flush=True)
-    print(", ".join(f"{fates.count(word)} {word}" for word in dict.fromkeys(fates)))
-    caught, missed = fates.count("caught"), fates.count("missed")
-    return int(caught < TARGET * (caught + missed) or "unlisted" in fates or not is_green)
+        bench, seed = Bench(Path(folder), arguments.jobs), arguments.seed
+        coverage = cache(bench.coverage)
+        drawn = [*kept_mutants(bench)] if seed is None else draw_mutants(bench, coverage(), seed)
+        is_green = not wanted("harmless") or stay_green(
+            bench, draw_harmless(bench, coverage(), seed or 0)
+        )
+        counts = Counter(fates(bench, [one for one in drawn if wanted(one.place)]))
+    print(", ".join(f"{count} {word}" for word, count in counts.items()))
+    is_enough = counts["caught"] >= TARGET * (counts["caught"] + counts["missed"])
+    return int(not (is_enough and is_green) or "unlisted" in counts)
 
 
 if __name__ == "__main__":

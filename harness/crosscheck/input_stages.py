@@ -66,6 +66,7 @@ def compare_inputs(inputs: Inputs) -> dict[str, Outcome]:
     return {stage: compare(inputs) for stage, compare in stages.items()}
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a broken engine gives huge values
 def relative_error(got: Array, wanted: Array) -> float:
     error = float(np.linalg.norm(got.ravel() - wanted.ravel()) / (np.linalg.norm(wanted) or 1))
     return math.inf if math.isnan(error) else error

@@ -205,11 +205,13 @@ def _shape_key(value: Json) -> object:
     return value["is_float"], *value["shape"]
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _in_order(rows: Rows, candidates: list[Rows]) -> float:
     distance = min(np.linalg.norm(rows - other) for other in candidates)
     return float(distance / (np.linalg.norm(rows) or 1))
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _among(rows: Rows, others: Rows) -> float:
     sample = rows[:: math.ceil(len(rows) / _SAMPLED_ROWS)]
     nearest = [np.square(others - row).sum(axis=1).min() for row in sample]

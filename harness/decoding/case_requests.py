@@ -15,7 +15,7 @@ _MOST_TOKENS = 8192
 def case_request(card: Card, case: Case, default_max_tokens: int) -> Request:
     """A bundled case's longest edge applies only to the models that have one."""
     edge = case.longest_edge
-    if edge and (edge == card.longest_edge or (case.scenarios and not _takes_edge(card, edge))):
+    if edge and (edge == card.longest_edge or (case.scenarios and not takes_edge(card, edge))):
         case = case.replace(longest_edge=None)
     return case.request(card.prompt, default_max_tokens)
 
@@ -32,7 +32,7 @@ def transcription(card: Card, case: Case) -> Request:
     return case_request(card, case, min(needed * (2 if card.strip else 1), _MOST_TOKENS))
 
 
-def _takes_edge(card: Card, edge: int) -> bool:
+def takes_edge(card: Card, edge: int) -> bool:
     if card.served or card.gguf.model:
         return False
     if card.longest_edge:

@@ -25,7 +25,8 @@ class Depth(IntEnum):
 CORE = (
     *("repeat/same-request", "repeat/other-sizes", "swap/same-bytes", "long/small-steps"),
     *("modes/converted", "modes/4bit", "modes/kv-8bit", "modes/prefill", "modes/prompt-cache"),
-    *("modes/batch-image-sizes", "modes/batch-text-lengths", "modes/good-draft", "modes/frames"),
+    *("modes/batch-image-sizes", "modes/batch-text-lengths", "modes/batch-prompt-lengths"),
+    *("modes/good-draft", "modes/bad-draft", "modes/frames", "modes/video"),
 )
 _WORDS = {
     Depth.CORE: "the checks of state, batches, caches and conversion",
@@ -86,6 +87,8 @@ def choose(
             choice.add(model, Depth.CORE, "as one of the standard set")
         if has_server:
             choice.add(first, further, "likewise", served=True)
+            for model in rest[-1:]:  # what already fails on the first would hide a new fault
+                choice.add(model, Depth.CORE, "likewise", served=True)
         if users and not set(users) & set(standard):
             choice.add(users[0], Depth.CORE, f"because it runs the change to {file}")
     if others := [model for model in dict.fromkeys(compared) if model not in choice.depths]:

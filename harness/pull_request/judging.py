@@ -12,6 +12,7 @@ from harness.core.expectation import expect
 from harness.core.generation import Exchange, Failure, NoAnswerError, Probe
 from harness.core.precision import arithmetic, output_noise
 from harness.core.request import Request, Sampling
+from harness.core.text import first_line
 from harness.crosscheck.comparison import compare
 from harness.crosscheck.logit_stages import margin_at_parting
 from harness.crosscheck.sides import Side, reference_side
@@ -77,6 +78,10 @@ def _fresh(subject: Subject, seen: Exchange) -> Exchange:
 
 def rule(head: Subject, base: Subject, shift: Shift) -> tuple[Kind, Finding]:
     """The reference can judge only the plain, greedy answer to the same messages."""
+    if (failure := shift.now.failure) and not shift.before.failure:
+        said = f"{shift.opening}: {first_line(failure.message)}"
+        evidence = Evidence(exchanges=(shift.now,), focus=0, log=failure.log)
+        return "regression", Finding("fail", said, evidence, code="regression")
     seen = shift.now.request
     limit = Sampling(max_tokens=min(seen.sampling.max_tokens, 40))
     request = Request(messages=seen.messages, sampling=limit, longest_edge=seen.longest_edge)

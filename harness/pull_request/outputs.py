@@ -11,14 +11,16 @@ from numpy.typing import ArrayLike
 from harness.core.expectation import expect
 from harness.core.generation import Exchange, Observable, Probe
 from harness.core.record import Record, digest
-from harness.core.request import Request, user
+from harness.core.request import Request, assistant, user
 from harness.crosscheck.comparison import PREFILL_STEP
+from harness.decoding.case_requests import takes_edge
 from harness.scenarios.comparing import revealing
 from harness.scenarios.crosscheck import shapes
 from harness.scenarios.inputs import code_image
 from harness.scenarios.scenario import Finding, Planned, Scenario, Subject, judged
 
 _SKETCH_WIDTH = 32
+_TILED_EDGE = 1024  # for a model that scales every image to one edge, and cuts tiles of 512
 
 
 class Sketch(Record):
@@ -94,9 +96,18 @@ def _plan(subject: Subject) -> Iterator[Planned]:
 
     requests = shapes(subject)
     small, large = code_image(subject, "C"), code_image(replace(subject, image_scale=2), "E")
-    for name, image in (("one-image", small), ("large-image", large)):
-        alone = requests["text-only"].replace(messages=[user(image, subject.card.prompt)])
-        yield name, partial(answers, name, alone)
+    edge = _TILED_EDGE if takes_edge(subject.card, _TILED_EDGE) else None
+    alone = {"one-image": (small, None), "large-image": (large, edge)}
+    for name, (image, size) in alone.items():
+        messages = [user(image, subject.card.prompt)]
+        yield (
+            name,
+            partial(
+                answers, name, requests["text-only"].replace(messages=messages, longest_edge=size)
+            ),
+        )
+    turns = [user(small), assistant("Yes?"), user(subject.card.prompt)]
+    requests["image-alone"] = requests["text-only"].replace(messages=turns)
     for name, request in requests.items():
         yield name, partial(answers, name, request)
 

@@ -24,6 +24,7 @@ class Recorded:
     exchanges: dict[str, Exchange]  # the first of each kind that it used
     outputs: dict[str, Output]  # of the same
     lines: dict[str, Lines]  # by file
+    overlaps: bool  # whether it had several requests in flight
 
 
 class Recorder(Runner):
@@ -40,12 +41,12 @@ class Recorder(Runner):
         for check, used, folders in self._with_uses(driver, unit):
             exchanges = {key_of(one): one for one in reversed(used) if not one.overlapped}
             outputs = {key: self._outputs[e.process, e.sequence] for key, e in exchanges.items()}
-            made.append((check, exchanges, outputs, folders))
+            made.append((check, exchanges, outputs, folders, any(one.overlapped for one in used)))
         self.close()  # a process saves its lines as it ends
         read = cache(self._read)
         return [
-            Recorded(check, exchanges, outputs, _union(map(read, folders)))
-            for check, exchanges, outputs, folders in made
+            Recorded(check, exchanges, outputs, _union(map(read, folders)), overlaps)
+            for check, exchanges, outputs, folders, overlaps in made
         ]
 
     def _with_uses(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from harness.core.check import Check
 from harness.core.generation import Exchange
 from harness.core.request import Sampling
-from harness.pull_request import outputs
+from harness.pull_request import outputs, races
 from harness.pull_request.accepted import acceptance
 from harness.pull_request.base import Before, base_results, on_base
 from harness.pull_request.diff import Diff
@@ -21,6 +21,7 @@ from harness.runs.runner import Runner
 from harness.scenarios.scenario import Finding, Subject, as_check
 
 Ruling = tuple[Kind, Finding]
+_OLD_RACE = "It comes and goes, and further runs of both sides do not show that it is new."
 _NOT_OFFERED: outputs.Output = {"outcome": "unsupported"}  # the base did not even start
 
 
@@ -33,6 +34,7 @@ class Gating:
     whole: set[tuple[TargetKey, str]]
     accepted: tuple[str, ...] = ()
     rulings: dict[tuple[TargetKey, object], Ruling] = field(default_factory=dict)
+    new_races: set[TargetKey] = field(default_factory=set)
 
 
 class BaseRunner(Runner):
@@ -72,15 +74,33 @@ class BaseRunner(Runner):
             return check.replace(status="skip", reason=reason)
         if check.status == "error" and check.code in ("not-started", "rejected"):
             check = check.replace(status="fail", code="crashed")
-        if _is_worse(check, old):
-            # A fault that comes and goes may have spared the base when it was first run.
-            again = self._base.recorded(_narrowed(on_base(unit, self._diff), [check.id]))
-            old = next((for_the_gate(o.check) for o in again if not _is_worse(check, o.check)), old)
+        if made.overlaps:
+            check = check.replace(severity=None)  # timing decides which answer is spoilt, and where
+        if _is_worse(check, old) and made.overlaps:
+            if not self._race_is_new(unit, check):
+                return check.replace(status="known", listed=_OLD_RACE)
+        elif _is_worse(check, old) or (_is_worse(old, check) and made.overlaps):
+            # A fault that comes and goes may have spared, or struck, the base's one run.
+            old = self._again(unit, check, self._base)
         # A check that was put right explains its own outputs, unless it only shows them.
         is_explained = old.status == "fail" and check.scenario != outputs.SCENARIO.name
         if not (_is_worse(check, old) or (check.status == "pass" and is_explained)):
             check = self._with_outputs(unit, made, before) or check
         return check.replace(base=old.replace(engine=check.engine))
+
+    def _again(self, unit: Unit, check: Check, side: Recorder) -> Check:
+        asked = _narrowed(on_base(unit, self._diff) if side is self._base else unit, [check.id])
+        return for_the_gate(side.recorded(asked)[0].check)
+
+    def _race_is_new(self, unit: Unit, check: Check) -> bool:
+        """One such fault that is shown to be new stands for the target's others."""
+        target = target_of(unit.target.setup)
+        if target not in self._gating.new_races and races.is_new(
+            lambda: self._again(unit, check, self._head).status != "pass",
+            lambda: not _is_worse(check, self._again(unit, check, self._base)),
+        ):
+            self._gating.new_races.add(target)
+        return target in self._gating.new_races
 
     def _with_outputs(self, unit: Unit, made: Recorded, before: Before) -> Check | None:
         head, check = self._head.subject(unit), made.check

@@ -40,6 +40,7 @@ _BOTH = {
 }
 API = _BOTH | {
     "batch": _with(call="batch"),
+    "batch-cached": _with(call="batch", caches=False, prefix_cache=True),
     "kv-rotating": _with(max_kv_size=96),
     "prompt-cache": _with(caches=False, prompt_cache=True),
     "prefix-cache": _with(caches=False, prefix_cache=True),

@@ -148,7 +148,7 @@ def architectures(setup: Setup) -> dict[str, list[str]]:
         return dict(json.loads(out.read_text()))
 
 
-STANDARD_MODELS = ("tiny-qwen3-vl", "twin:gemma4")
+STANDARD_MODELS = ("tiny-qwen3-vl", "twin:gemma4", "twin:qwen3_5")
 ENGINES = [
     Spec(
         "mlx-vlm",

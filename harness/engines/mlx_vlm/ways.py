@@ -16,7 +16,7 @@ from harness.engines.workers import image_forms, observing, protocol, requests
 from harness.engines.workers.protocol import Json
 
 
-def batch(model: Any, processor: Any, members: list[Json]) -> list[str]:
+def batch(model: Any, processor: Any, members: list[Json], caches: Json) -> list[str]:
     """It takes one text for each member, and one image for all of them or for none."""
     counts = {len(requests.images_of(member)) for member in members}
     if counts not in ({0}, {1}) or any(len(member["messages"]) > 1 for member in members):
@@ -33,6 +33,7 @@ def batch(model: Any, processor: Any, members: list[Json]) -> list[str]:
             images=paths or None,
             prompts=[requests.text_of(member) for member in members],
             max_tokens=[member["sampling"]["max_tokens"] for member in members],
+            **{name: cache for name, cache in caches.items() if name == "apc_manager"},
         )
     return list(response.texts)
 

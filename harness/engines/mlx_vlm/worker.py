@@ -91,7 +91,7 @@ class MlxVlm(protocol.Worker):
 
     def many(self, op: str, requests: list[Json]) -> list[Json]:
         with _refusals():
-            texts = ways.batch(self._model, self._processor, requests)
+            texts = ways.batch(self._model, self._processor, requests, self._caches)
         return [{"generation": {"text": text}} for text in texts]
 
     def _generate(

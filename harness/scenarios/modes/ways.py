@@ -103,6 +103,7 @@ _WAYS = (
     ),
     Way("kv-8bit", "An 8-bit KV cache", noise="8bit", scored=True),
     Way("kv-bounded", "A bound on the KV cache that is not reached", scored=True),
+    Way("batch-cached", "The batch call with a prefix cache", requests=lambda s: _two(s) * 2),
     Way("thread", "Calling from a second thread"),
     Way("command-line", "The command line", requests=_one_image, within=True),
     *(

@@ -17,6 +17,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 ROOT = Path(__file__).parent.resolve()
 PINS = ROOT / "constraints.txt"
+JOBS = f"--jobs={min(os.cpu_count() or 1, 4)}"  # each loads a model of its own
 
 
 def group(name: str) -> tuple[str, ...]:
@@ -63,7 +64,7 @@ def install_everything(session: nox.Session) -> None:
 def regress(session: nox.Session) -> None:
     """The release gate: the matrix in harness.toml, against the committed baseline."""
     install(session, extras="llama-cpp")
-    session.run("harness", "run", *session.posargs)
+    session.run("harness", "run", JOBS, *session.posargs)
 
 
 @nox.session
@@ -94,7 +95,7 @@ def matrix(session: nox.Session) -> None:
     engine = () if "--engine" in session.posargs else ("--engine", "mlx-vlm@0.8.6")
     scenarios = [f"--scenario={name}" for name in ("load", "repeat", "swap", "crosscheck")]
     every = ("--model", "twin:*", "--against", "transformers", "--out", "reports/matrix")
-    session.run("harness", "run", *engine, *every, *scenarios, *session.posargs)
+    session.run("harness", "run", *engine, *every, *scenarios, JOBS, *session.posargs)
 
 
 @nox.session
@@ -148,14 +149,19 @@ def bench(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=False)
 def package(session: nox.Session) -> None:
-    """Install from a wheel and a git URL, and work in an empty folder. Takes a model."""
+    """Install from a wheel and a git URL, and work outside the checkout. Takes a model."""
     model = ("--model", *session.posargs) if session.posargs else ()
+    twin = ("--model", "twin:qwen3_vl", "--scenario", "load")
     with tempfile.TemporaryDirectory() as scratch:
         session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", scratch, ".")
         [wheel] = Path(scratch).glob("*.whl")
-        for source in (str(wheel), f"git+{ROOT.as_uri()}"):
+        clone = f"{scratch}/clone"
+        session.run("git", "clone", "-q", ".", clone, external=True)
+        for source in (wheel.as_uri(), f"git+{ROOT.as_uri()}"):
             session.run("python", "-m", "pip", "uninstall", "-qy", "vlm-harness")
-            session.install("--no-compile", "-c", str(PINS), source)
+            session.install("--no-compile", "-c", str(PINS), f"vlm-harness[reference] @ {source}")
             with tempfile.TemporaryDirectory() as empty, session.chdir(empty):
-                session.run("harness", "run", *model)
+                session.run("harness", "run", JOBS, *model)
                 session.run("harness", "sweep", "--param", "repetition_penalty", *model)
+                session.run("harness", "run", *twin)
+                session.run("harness", "run", "--engine", f"mlx@{clone}", "--base", "HEAD", *twin)

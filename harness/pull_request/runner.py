@@ -34,7 +34,7 @@ class Gating:
     whole: set[tuple[TargetKey, str]]
     accepted: tuple[str, ...] = ()
     rulings: dict[tuple[TargetKey, object], Ruling] = field(default_factory=dict)
-    new_races: set[TargetKey] = field(default_factory=set)
+    one_sided: set[tuple[TargetKey, bool]] = field(default_factory=set)
 
 
 class BaseRunner(Runner):
@@ -76,31 +76,34 @@ class BaseRunner(Runner):
             check = check.replace(status="fail", code="crashed")
         if made.overlaps:
             check = check.replace(severity=None)  # timing decides which answer is spoilt, and where
-        if _is_worse(check, old) and made.overlaps:
-            if not self._race_is_new(unit, check):
+            if _is_worse(check, old) and not self._is_race_of(self._head, unit, check):
                 return check.replace(status="known", listed=_OLD_RACE)
-        elif _is_worse(check, old) or (_is_worse(old, check) and made.overlaps):
-            # A fault that comes and goes may have spared, or struck, the base's one run.
-            old = self._again(unit, check, self._base)
+            is_cured = (old.status, check.status) == ("fail", "pass")
+            if is_cured and not self._is_race_of(self._base, unit, old):
+                old = for_the_gate(check)
+        elif _is_worse(check, old):
+            # A fault that comes and goes may have spared the base when it was first run.
+            old = self._again(self._base, unit, check)
         # A check that was put right explains its own outputs, unless it only shows them.
         is_explained = old.status == "fail" and check.scenario != outputs.SCENARIO.name
         if not (_is_worse(check, old) or (check.status == "pass" and is_explained)):
             check = self._with_outputs(unit, made, before) or check
         return check.replace(base=old.replace(engine=check.engine))
 
-    def _again(self, unit: Unit, check: Check, side: Recorder) -> Check:
+    def _again(self, side: Recorder, unit: Unit, check: Check) -> Check:
         asked = _narrowed(on_base(unit, self._diff) if side is self._base else unit, [check.id])
         return for_the_gate(side.recorded(asked)[0].check)
 
-    def _race_is_new(self, unit: Unit, check: Check) -> bool:
-        """One such fault that is shown to be new stands for the target's others."""
-        target = target_of(unit.target.setup)
-        if target not in self._gating.new_races and races.is_new(
-            lambda: self._again(unit, check, self._head).status != "pass",
-            lambda: not _is_worse(check, self._again(unit, check, self._base)),
+    def _is_race_of(self, side: Recorder, unit: Unit, failed: Check) -> bool:
+        """Whether only `side` has this fault. Once that is shown, it stands for its others."""
+        other = self._base if side is self._head else self._head
+        key = (target_of(unit.target.setup), side is self._head)
+        if key not in self._gating.one_sided and races.is_one_sided(
+            lambda: self._again(side, unit, failed).status != "pass",
+            lambda: not _is_worse(failed.replace(severity=None), self._again(other, unit, failed)),
         ):
-            self._gating.new_races.add(target)
-        return target in self._gating.new_races
+            self._gating.one_sided.add(key)
+        return key in self._gating.one_sided
 
     def _with_outputs(self, unit: Unit, made: Recorded, before: Before) -> Check | None:
         head, check = self._head.subject(unit), made.check

@@ -98,3 +98,24 @@ def test_a_missing_dependency_is_a_failure_until_it_is_added(plugin):
 def test_bad_usage_names_the_value(plugin, words, message):
     plugin.harness("run", *words, status=2)
     assert message in plugin.output
+
+
+OVERLAPPING = """
+    info = EngineInfo(features=("overlap",))
+
+    def overlap(self, requests):
+        return [self.generate(requests[index], None) for index in range(len(requests))]
+
+    def generate("""
+
+
+def test_cross_talk_blocks_where_it_is_new_and_its_cure_is_fixed(plugin):
+    plugin.edit("echo.py", "\n    def generate(", OVERLAPPING)
+    plugin.edit("echo.py", "import zlib", "import zlib\nfrom harness import EngineInfo")
+    plugin.commit()
+    words = (*QUICK[:2], "--check", "concurrent/unlike-neighbours", "--against", "none")
+    plugin.edit("echo.py", "requests[index]", "requests[0]")
+    assert [check.status for check in plugin.gate(*words, status=1).checks] == ["fail"]
+    plugin.commit()
+    plugin.edit("echo.py", "requests[0]", "requests[index]")
+    assert [change.kind for change in plugin.gate(*words).verdict.changes] == ["fixed"]

@@ -2,14 +2,14 @@ import random
 
 import pytest
 
-from harness.pull_request.races import is_new
+from harness.pull_request.races import is_one_sided
 
 
 def blocked(now, before, runs=4000):
     """The share of runs that block, if the check fails with these chances."""
     dice = random.Random(0)
     sides = [lambda chance=chance: dice.random() < chance for chance in (now, before)]
-    return sum(sides[0]() and not sides[1]() and is_new(*sides) for _ in range(runs)) / runs
+    return sum(sides[0]() and not sides[1]() and is_one_sided(*sides) for _ in range(runs)) / runs
 
 
 @pytest.mark.parametrize("chance", [0.05, 0.2, 0.35, 0.5, 0.8])

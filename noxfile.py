@@ -92,7 +92,8 @@ def lint(session: nox.Session) -> None:
 def matrix(session: nox.Session) -> None:
     """Every twin on one engine, against transformers. Arguments go to `harness run`."""
     install_everything(session)
-    engine = () if "--engine" in session.posargs else ("--engine", "mlx-vlm@0.8.6")
+    is_named = any(word.startswith("--engine=") or word == "--engine" for word in session.posargs)
+    engine = () if is_named else ("--engine", "mlx-vlm@0.8.6")
     scenarios = [f"--scenario={name}" for name in ("load", "repeat", "swap", "crosscheck")]
     every = ("--model", "twin:*", "--against", "transformers", "--out", "reports/matrix")
     session.run("harness", "run", *engine, *every, *scenarios, JOBS, *session.posargs)

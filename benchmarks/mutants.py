@@ -16,22 +16,22 @@ import tempfile
 import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from benchmarks.mutations import Function, Rewrite, functions, harmless, mutants, mutants_of_line
 from harness.api import prepare_against
 from harness.core.cpus import most_jobs
 from harness.core.settings import Matrix
+from harness.environments.git import REPOSITORY_VARIABLES, git
 from harness.environments.releases import find_release, source_files
-from harness.pull_request.base import Before, base_results
+from harness.pull_request.base import surveyed
 from harness.pull_request.diff import find_diff
-from harness.pull_request.recording import Recorder
 from harness.runs import execute
-from harness.runs.plan import Choices, Plan, Unit
+from harness.runs.plan import Choices, Plan
 from harness.runs.record import Run
 
 RELEASE, TARGET = "0.8.6", 0.85
@@ -66,9 +66,10 @@ def repository(folder: Path, release: str = RELEASE) -> Path:
     shutil.copytree(source, folder)
     date = str(find_release("mlx-vlm", release).date)
     signed = {"NAME": "vlm-harness", "EMAIL": "none", "DATE": date}
-    env = {f"GIT_{role}_{k}": v for role in ("AUTHOR", "COMMITTER") for k, v in signed.items()}
+    env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
+    env |= {f"GIT_{role}_{k}": v for role in ("AUTHOR", "COMMITTER") for k, v in signed.items()}
     for words in ("init -q -b main", "add -A", f"commit -q --no-gpg-sign -m {release}"):
-        subprocess.run(["git", *words.split()], cwd=folder, env=os.environ | env, check=True)
+        subprocess.run(["git", *words.split()], cwd=folder, env=env, check=True)
     return folder
 
 
@@ -82,7 +83,7 @@ class Bench:
         return (self.repo / file).read_text()
 
     def plan(self, rewrites: list[tuple[str, Rewrite]]) -> Plan:
-        subprocess.run(["git", "checkout", "-q", "."], cwd=self.repo, check=True)
+        git(self.repo, "checkout", "-q", ".")
         for file, rewrite in rewrites:
             (self.repo / file).write_text(rewrite.applied(self.source(file)))
         flags = Matrix(engines=(f"mlx-vlm@{self.repo}",))
@@ -104,15 +105,10 @@ class Bench:
         plan = self.plan([("mlx_vlm/__init__.py", hook), ("mlx_vlm/server/__main__.py", hook)])
         diff = find_diff(self.repo, "main", follow_lines=True, out=self.out)
 
-        def results(unit: Unit) -> list[Before]:
-            with Recorder(diff.base, lambda _: None) as recorder:
-                return list(base_results(unit, diff, recorder).values())
-
         lines: Coverage = defaultdict(int)
-        with ThreadPoolExecutor(self.jobs) as pool:
-            for one in (one for found in pool.map(results, plan.units) for one in found):
-                for file in one.lines:
-                    lines[file] |= one.ran(file)
+        for one in chain(*surveyed(plan.units, diff, self.jobs, "parts")):
+            for file in one.lines:
+                lines[file] |= one.ran(file)
         self.plan([])
         return lines
 
@@ -198,10 +194,10 @@ def stay_green(bench: Bench, edits: list[tuple[str, Rewrite]]) -> bool:
 def fates(bench: Bench, drawn: list[Mutant]) -> Iterator[str]:
     # A green gate takes longest, so those that should leave it green share one.
     quiet = [one for one in drawn if one.equivalent or not one.ran]
-    shared = bench.gate([(one.file, one.rewrite) for one in quiet])
+    shared = cache(lambda: bench.gate([(one.file, one.rewrite) for one in quiet]))
     for number, mutant in enumerate(drawn, 1):
-        is_settled = mutant in quiet and shared.exit_status == 0
-        run = shared if is_settled else bench.gate([(mutant.file, mutant.rewrite)])
+        is_settled = mutant in quiet and shared().exit_status == 0
+        run = shared() if is_settled else bench.gate([(mutant.file, mutant.rewrite)])
         word, why = fate(mutant, run)
         print(f"{number}/{len(drawn)} {word} in {run.seconds:.0f} s: {mutant.place}")
         print(f"    {mutant.rewrite.lines[0].strip()}\n    {why}".rstrip(), flush=True)
@@ -226,6 +222,8 @@ def main() -> int:
             bench, draw_harmless(bench, coverage(), seed or 0)
         )
         counts = Counter(fates(bench, [one for one in drawn if wanted(one.place)]))
+    if not (counts or wanted("harmless")):
+        parser.error(f"No mutant is at {' or '.join(arguments.only)}. See {KEPT.name}.")
     print(", ".join(f"{count} {word}" for word, count in counts.items()))
     is_enough = counts["caught"] >= TARGET * (counts["caught"] + counts["missed"])
     return int(not (is_enough and is_green) or "unlisted" in counts)

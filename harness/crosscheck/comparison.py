@@ -37,6 +37,7 @@ STAGES = (
     *("first logits", "decoding", "sampler", "stopping", "detokenising"),
 )
 # Shorter than any prompt with an image, so that a comparison in chunks crosses a chunk's end.
+ASK_THE_AUTHORITY = f"--against {AUTHORITY} tells which is right"
 PREFILL_STEP = 32
 _SAME_INPUT_KL = FLOOR.kl / 100
 
@@ -256,7 +257,7 @@ class _Walk:
             opening = f"The reference, {theirs}, differs from {ours}"
         else:
             opening = f"{ours} and {theirs} first differ"
-            clauses.append(f"--against {AUTHORITY} tells which is right")
+            clauses.append(ASK_THE_AUTHORITY)
         claim = first.claim or expect("differs", self.ours, value=self.ours.text)
         shown, expected = [claim.fields["of"], *claim.exchanges[:-1]], first.expected
         if not first.is_own:

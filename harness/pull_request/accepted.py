@@ -30,7 +30,7 @@ def read_accepted(checkout: Path, change: str) -> tuple[str, ...]:
 def accept(run: Run) -> tuple[Path, list[Check]]:
     """Returns the file to commit, and the checks that no longer block."""
     assert run.base
-    checkout = Path(run.tested[0].setup.version or "")
+    checkout = Path(run.tested[0].setup.version or "").expanduser()
     if not run.finished or not checkout.is_dir():
         raise UsageError(
             "Only a finished run can be accepted, from the folder in which it was made. "

@@ -1,13 +1,17 @@
 """The base's side of each unit of work. It is run once for a commit, and then cached."""
 
 import platform
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from harness.core.check import Check
 from harness.core.files import cache_root, write_atomically
+from harness.core.pace import ticking
 from harness.core.record import Record, digest
+from harness.engines.process import share_cpus
 from harness.pull_request.diff import Diff
 from harness.pull_request.outputs import Output
 from harness.pull_request.recording import Recorder
@@ -18,7 +22,8 @@ from harness.runs.plan import Unit
 # The parts of the harness that decide what a check sends, and what it makes of the answer.
 _DECIDING = (
     *("cases", "checkpoints", "claims", "core", "crosscheck", "engines", "scenarios"),
-    "pull_request/outputs.py",
+    *("decoding", "environments", "scoring", "sweep", "runs/runner.py"),
+    *("pull_request/outputs.py", "pull_request/recording.py"),
 )
 
 
@@ -73,9 +78,22 @@ def base_results(unit: Unit, diff: Diff, recorder: Recorder) -> dict[str, Before
     return {one.check.id: one for one in checks if unit.choices.selects(one.check.id)}
 
 
+def surveyed(units: Sequence[Unit], diff: Diff, jobs: int, what: str) -> list[list[Before]]:
+    """The base's results for each unit. `what` names the units in the lines of progress."""
+
+    def one(unit: Unit) -> list[Before]:
+        with Recorder(diff.base, lambda _: None) as recorder:
+            return list(base_results(unit, diff, recorder).values())
+
+    with ThreadPoolExecutor(jobs, initializer=share_cpus, initargs=(jobs,)) as pool:
+        return list(ticking(pool.map(one, units), len(units), f"{what} surveyed on the base"))
+
+
 def _key(unit: Unit) -> str:
     choices, target = unit.choices, unit.target
-    settings = choices.settings.model_dump_json(include={"thresholds", "known"})
+    settings = choices.settings.model_dump_json(
+        include={"thresholds", "known", "skips", "strict_skips"}
+    )
     asked = (unit.scenario.name, unit.case and unit.case.fingerprint(), choices.checks)
     setups = (target.setup.fingerprint(), target.reference and target.reference.fingerprint())
     machine = (platform.system(), platform.machine(), platform.python_version_tuple()[:2])

@@ -51,6 +51,8 @@ def find_diff(checkout: Path, revision: str, *, follow_lines: bool, out: Path) -
         raise UsageError(
             f"--base needs a git checkout, and {checkout} is none. Name one, as in --engine NAME@."
         )
+    if (out := out.resolve()) == checkout:
+        raise UsageError(f"--out {out} is the checkout itself. Name a folder, such as reports/run.")
     commit = _merge_base(checkout, revision)
     prefix = git(checkout, "rev-parse", "--show-prefix")
     cloned = cached(
@@ -64,7 +66,8 @@ def find_diff(checkout: Path, revision: str, *, follow_lines: bool, out: Path) -
     listed += git(checkout, "ls-files", "--others", "--exclude-standard", "-z")
     edits, others = {}, {}
     for name in sorted(set(filter(None, listed.split("\0")))):
-        if _INERT.search(name) or (checkout / name).is_relative_to(out.resolve()):
+        is_ours = checkout in out.parents and (checkout / name).is_relative_to(out)
+        if is_ours or _INERT.search(name):
             continue
         before, after = _content(base / name), _content(checkout / name)
         others[name] = digest(after)

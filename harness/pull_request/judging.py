@@ -1,7 +1,6 @@
 """Whether an output really changed, and which side the reference takes."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -13,7 +12,7 @@ from harness.core.generation import Exchange, Failure, NoAnswerError, Probe
 from harness.core.precision import arithmetic, output_noise
 from harness.core.request import Request, Sampling
 from harness.core.text import first_line
-from harness.crosscheck.comparison import compare
+from harness.crosscheck.comparison import ASK_THE_AUTHORITY, compare
 from harness.crosscheck.logit_stages import margin_at_parting
 from harness.crosscheck.sides import Side, reference_side
 from harness.decoding.logits import divergences
@@ -160,7 +159,7 @@ def _located(
         if found.claim and found.evidence.stage != "sampler":
             claims = judged(head, "", found.claim, context=found.evidence.exchanges).evidence.claims
             evidence = found.evidence.replace(focus=0, claims=claims)
-            reason = re.sub(r"; --against \S+ tells which is right", "", found.reason)
+            reason = found.reason.replace(f"; {ASK_THE_AUTHORITY}", "")
             return Finding("fail", reason[0].upper() + reason[1:], evidence)
     except NoAnswerError:
         pass

@@ -1,7 +1,6 @@
 """From `--base` and the other flags to a plan."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -12,20 +11,17 @@ from harness.checkpoints.twins.generic import twin_names
 from harness.core.cards import TWIN, card_names
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
-from harness.core.pace import ticking
 from harness.core.settings import SETTINGS_FILE, Matrix
 from harness.crosscheck.sides import AUTHORITY
-from harness.engines.process import share_cpus
 from harness.engines.registry import find_setup, find_spec, own_engine
 from harness.engines.spec import specs
 from harness.environments import checkouts
 from harness.environments.environments import named_path
 from harness.pull_request import outputs
 from harness.pull_request.accepted import read_accepted
-from harness.pull_request.base import Before, base_results
+from harness.pull_request.base import Before, surveyed
 from harness.pull_request.choosing import CORE, Choice, Depth, choose
 from harness.pull_request.diff import Diff, find_diff
-from harness.pull_request.recording import Recorder
 from harness.pull_request.runner import BaseRunner, Gating
 from harness.runs.plan import Choices, Plan, Target, Unit, cases_of, targets
 from harness.runs.record import Base, target_of
@@ -167,15 +163,9 @@ class _Units:
         return [first, *rest]
 
     def survey(self, engine: str, models: list[str], jobs: int) -> dict[str, list[Before]]:
-        def one(unit: Unit) -> list[Before]:
-            unit = replace(unit, choices=replace(unit.choices, checks=()))
-            with Recorder(self._diff.base, lambda _: None) as recorder:
-                return list(base_results(unit, self._diff, recorder).values())
-
-        with ThreadPoolExecutor(jobs, initializer=share_cpus, initargs=(jobs,)) as pool:
-            results = pool.map(one, self.units(engine, models))
-            found = list(ticking(results, len(models), "models surveyed on the base"))
-        return dict(zip(models, found, strict=True))
+        whole = replace(self._choices, checks=())
+        units = [replace(unit, choices=whole) for unit in self.units(engine, models)]
+        return dict(zip(models, surveyed(units, self._diff, jobs, "models"), strict=True))
 
     def _targets(self, engine: str, models: Sequence[str]) -> list[Target]:
         row = self._row.replace(engines=[engine], models=[*dict.fromkeys(models)])

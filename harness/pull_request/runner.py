@@ -69,7 +69,7 @@ class BaseRunner(Runner):
 
     def _compared(self, unit: Unit, made: Recorded, before: Before) -> Check:
         check, old = made.check, before.check
-        if check.status == "error" and check.code == old.code:
+        if check.status == "error" and check.code == old.code != "harness":
             reason = f"{check.reason} The base cannot make this check either."
             return check.replace(status="skip", reason=reason)
         if check.status == "error" and check.code in ("not-started", "rejected"):

@@ -142,7 +142,7 @@ static void multiply(const Product *p, int piece)
     int stride = p->a_form == PLAIN ? 1 : p->lda;
     if (p->narrow)
         multiply_narrow(p, first, first + n);
-    else if (p->m > 1 || p->k == 0)
+    else if (p->m != 1 || p->k == 0)
         scipy_cblas_sgemm(ROW_MAJOR, p->a_form, p->b_form, p->m, n, p->k, p->alpha, p->a, p->lda,
                           b, p->ldb, p->beta, p->c + first, p->ldc);
     /* Decoding multiplies one row at a time, and sgemm would repack the weights for each. */

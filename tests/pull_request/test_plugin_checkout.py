@@ -3,6 +3,7 @@
 import pytest
 
 from harness.core.files import cache_root
+from harness.pull_request.diff import find_diff
 
 QUICK = ("--model", "tiny-idefics3", "--scenario", "load", "--against", "none")
 
@@ -92,6 +93,7 @@ def test_a_missing_dependency_is_a_failure_until_it_is_added(plugin):
         (("--base", "main", "--engine", "mlx-vlm@0.8.6"), "'mlx-vlm@0.8.6' names none"),
         (("--base", "main", "--engine", "mlx-vlm@/"), "/ is none"),
         (("--base", "main", "--with", "-e ."), "--with '-e .' is not a requirement"),
+        (("--base", "main", "--out", "."), "is the checkout itself"),
         (("--base", "main", "--baseline", "x"), "neither --baseline"),
     ],
 )
@@ -119,3 +121,9 @@ def test_cross_talk_blocks_where_it_is_new_and_its_cure_is_fixed(plugin):
     plugin.commit()
     plugin.edit("echo.py", "requests[0]", "requests[index]")
     assert [change.kind for change in plugin.gate(*words).verdict.changes] == ["fixed"]
+
+
+def test_a_folder_for_results_above_the_checkout_hides_no_change(plugin):
+    plugin.edit("echo.py", '"saw ', '"seen ')
+    diff = find_diff(plugin.folder, "main", follow_lines=True, out=plugin.folder.parent)
+    assert list(diff.edits) == ["echo.py"]

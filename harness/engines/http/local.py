@@ -22,19 +22,20 @@ from harness.engines.workers.memory import footprint
 from harness.engines.workers.protocol import Json, filled
 
 _described: dict[str, EngineInfo] = {}
-_kept = threading.local()  # the one server that a thread keeps running, and its recipe
+_kept = threading.local()  # the one server that a thread keeps running, and how it was started
 
 
 def start_server(setup: Setup, recipe: ServerRecipe) -> HttpEngine:
     """One that is not restarted is shared as a URL is, until another takes its place."""
-    if setup.options.get("restart", recipe.restarts):
+    # A process that is measured saves its lines only as it ends.
+    if setup.measured or setup.options.get("restart", recipe.restarts):
         return LocalServer(setup, recipe)
     server: LocalServer | None = getattr(_kept, "server", None)
-    if not (server and server.alive() and _kept.recipe == recipe):
+    if not (server and server.alive() and _kept.started == (recipe, variables(setup))):
         if server:
             server.close()
         server = _kept.server = LocalServer(setup, recipe)
-        _kept.recipe = recipe
+        _kept.started = (recipe, variables(setup))
     return HttpEngine(setup, server.transport, server.info.replace(restartable=False))
 
 

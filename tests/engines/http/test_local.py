@@ -122,6 +122,8 @@ def test_a_server_that_is_slow_to_start_can_be_kept_running():
     assert second.attempt(prompt("Hi", max_tokens=2), Probe()).completion_tokens == 2
     assert not second.info.restartable
     assert first._client._transport is second._client._transport
+    other = start_engine(setup.replace(options={"restart": False, "env.A": "1"}))
+    assert other._client._transport is not second._client._transport
 
 
 def test_a_url_that_cannot_be_told_an_image_size_is_compared_at_its_own(tmp_path, monkeypatch):

@@ -158,7 +158,8 @@ def package(session: nox.Session) -> None:
         [wheel] = Path(scratch).glob("*.whl")
         clone = f"{scratch}/clone"
         session.run("git", "clone", "-q", ".", clone, external=True)
-        for source in (wheel.as_uri(), f"git+{ROOT.as_uri()}"):
+        # Beside a name, older versions of pip take only a URL that has a host.
+        for source in (wheel.as_uri(), ROOT.as_uri().replace("file://", "git+file://localhost")):
             session.run("python", "-m", "pip", "uninstall", "-qy", "vlm-harness")
             session.install("--no-compile", "-c", str(PINS), f"vlm-harness[reference] @ {source}")
             with tempfile.TemporaryDirectory() as empty, session.chdir(empty):

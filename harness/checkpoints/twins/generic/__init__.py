@@ -82,7 +82,7 @@ def generic_twin(name: str, *, seed: int = 0, revision: str | None = None) -> Pa
         if "failure" in reply:
             raise TwinError(
                 f"The harness cannot make a sound {name}: {reply['failure'].rstrip('.')}. "
-                "That says nothing about any engine. Leave it out, or see docs/twins.md."
+                "That says nothing about any engine. Leave it out, or see docs/models.md."
             )
         for note in json.loads((folder / RECORD).read_text())["notes"]:
             print(f"{name}: {note}", file=sys.stderr)

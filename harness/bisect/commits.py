@@ -1,7 +1,6 @@
 """The commits between two revisions, each built in a clone of its own."""
 
 import contextlib
-import hashlib
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from harness.bisect.revisions import RevisionRange
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
 from harness.core.files import cache_root, cached
+from harness.core.record import digest
 from harness.engines.base import StartError
 from harness.engines.process import Launch, Process
 from harness.environments.git import REPOSITORY_VARIABLES, clone, commit_of, git
@@ -37,8 +37,7 @@ class CommitRange(RevisionRange):
             )
         self.revisions = self._describe(path)
         self.good, self.bad = self._describe(ends)
-        asked = f"{self._repo}\n{ends}\n{build}\n{setup.fingerprint()}"
-        self._section = f"checkouts/{hashlib.sha256(asked.encode()).hexdigest()[:16]}"
+        self._section = f"checkouts/{digest((self._repo, ends, build, setup.fingerprint()))}"
 
     @contextlib.contextmanager
     def at(self, revision: Revision) -> Iterator[Setup]:

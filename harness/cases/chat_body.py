@@ -59,16 +59,10 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
 }
 
 
-def parse_body(
-    body: object,
-    *,
-    allow_urls: bool = False,
-    allow_files: bool = False,
-    default_max_tokens: int = DEFAULT_MAX_TOKENS,
-) -> Request:
+def parse_body(body: object, *, allow_urls: bool = False, allow_files: bool = False) -> Request:
     """Refuse any field that would be ignored. What is left out is greedy, with penalties off."""
     access = ImageAccess(urls=allow_urls, folder=Path() if allow_files else None)
-    return _Reader(lenient=False).request(body, access, default_max_tokens)
+    return _Reader(lenient=False).request(body, access)
 
 
 def parse_pasted(
@@ -82,7 +76,7 @@ def parse_pasted(
         body = body.get("body", body.get("params", body))
     body = as_chat(body, url) if isinstance(body, dict) else body
     reader = _Reader(lenient=True)
-    request = reader.request(body, ImageAccess(urls=True, folder=folder), DEFAULT_MAX_TOKENS)
+    request = reader.request(body, ImageAccess(urls=True, folder=folder))
     return request, tuple(reader.notes)
 
 
@@ -101,7 +95,7 @@ class _Reader:
     values: dict[str, Any] = field(default_factory=dict)
     given_as: dict[str, str] = field(default_factory=dict)
 
-    def request(self, body: object, access: ImageAccess, default_max_tokens: int) -> Request:
+    def request(self, body: object, access: ImageAccess) -> Request:
         if not isinstance(body, dict):
             raise UsageError("A chat body is a JSON object with a 'messages' list.")
         wants_usage(body)
@@ -119,7 +113,7 @@ class _Reader:
         sampling = {name: values[name] for name in Sampling.model_fields if name in values}
         try:
             return Request(
-                sampling=Sampling(**{"max_tokens": default_max_tokens, **sampling}),
+                sampling=Sampling(**{"max_tokens": DEFAULT_MAX_TOKENS, **sampling}),
                 stream=values.get("stream", False),
                 logprobs=self._logprobs(),
                 prefill_step=values.get("prefill_step"),

@@ -45,6 +45,11 @@ def is_inline(source: str) -> bool:
     return source[:5].lower() == "data:" or source.startswith(_BASE64_STARTS)
 
 
+def is_image_data(source: str) -> bool:
+    """For a string that is known to give an image. Elsewhere, prose could pass for base64."""
+    return is_inline(source) or bool(re.fullmatch(r"[A-Za-z0-9+/=\s]{256,}", source))
+
+
 def inline_bytes(source: str) -> bytes:
     return images.fetch(source) if source[:5].lower() == "data:" else images.from_base64(source)
 
@@ -97,7 +102,7 @@ def _part(part: object, access: ImageAccess) -> str | Image:
 def _image(source: object, access: ImageAccess) -> Image:
     if not isinstance(source, str) or not source:
         raise UsageError("An image part needs image_url.url: a data URI or a URL.")
-    if is_inline(source) or re.fullmatch(r"[A-Za-z0-9+/=\s]{256,}", source):
+    if is_image_data(source):
         data = inline_bytes(source)
     elif images.is_url(source):
         if not access.urls:

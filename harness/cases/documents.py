@@ -127,7 +127,7 @@ def _intact_size(path: Path) -> tuple[int, int] | None:
 
 
 def _cache_path(digest: str) -> Path:
-    return cache_root().resolve() / "images" / digest[:2] / digest
+    return cache_root() / "images" / digest[:2] / digest
 
 
 def _is_pdf(head: bytes) -> bool:

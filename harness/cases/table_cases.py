@@ -1,4 +1,4 @@
-"""Cases from a table: plain, Hugging Face, VLMEvalKit, olmOCR-bench or OpenAI requests."""
+"""Cases from the rows of a table, in any of the layouts that are read."""
 
 import re
 import shlex
@@ -10,7 +10,7 @@ from typing import Any
 
 from harness.cases import images
 from harness.cases.chat_body import parse_pasted
-from harness.cases.chat_messages import inline_bytes, is_inline
+from harness.cases.chat_messages import inline_bytes, is_image_data, is_inline
 from harness.cases.columns import Columns, as_count, as_text, is_class, is_evalkit, listed
 from harness.cases.documents import Document, on_disk
 from harness.cases.labels.conversations import TURNS, Turn
@@ -110,17 +110,17 @@ class _Table:
         if is_evalkit(cells):
             reference = listed(reference)
         case = Case(name="", reference=as_text(reference, "reference") or None)
-        if TURNS in cells:
-            self._keep(self._with_turns(case, row), row)
-            return
-        if _is_request(cells):
+        if TURNS not in cells and _is_request(cells):
             self._keep(self._with_request(case, row), row)
             return
         case = case.replace(
-            prompt=self._prompt(cells),
             max_tokens=as_count(value("max_tokens", cells), "max_tokens"),
             longest_edge=as_count(value("longest_edge", cells), "longest_edge"),
         )
+        if TURNS in cells:
+            self._keep(self._with_turns(case, row), row)
+            return
+        case = case.replace(prompt=self._prompt(cells))
         filled = (cells[header] for header in self._columns.all("image", cells))
         cell = next((cell for cell in filled if cell or cell == 0), None)
         if cell is None and not case.prompt:
@@ -184,7 +184,7 @@ class _Table:
         content: Path | bytes
         if isinstance(source, bytes):
             content = source
-        elif is_inline(source) or re.fullmatch(r"[A-Za-z0-9+/=\s]{256,}", source):
+        elif is_image_data(source):
             content = inline_bytes(source)
         else:
             name = stem(source.partition("?")[0] if images.is_url(source) else source)
@@ -234,15 +234,19 @@ class _Table:
         case = case.replace(
             images=tuple(part for part in parts if isinstance(part, Image)),
             prompt=" ".join(p for p in messages[-1].parts if isinstance(p, str)).strip() or None,
-            max_tokens=as_count(self._columns.value("max_tokens", row.cells), "max_tokens"),
         )
         # A turn that is only an image takes the card's prompt.
         if len(messages) > 1 or tuple(parts[: len(case.images)]) != case.images:
             case = case.replace(turns=messages)
-        sampling = {name: row.cells[name] for name in Sampling.model_fields if name in row.cells}
+        sampling = {
+            name: cell
+            for name in Sampling.model_fields
+            if (cell := row.cells.get(name)) not in (None, "")
+        }
         if sampling.keys() - {"max_tokens"}:
             request, _ = parse_pasted({"messages": [{"role": "user", "content": ""}], **sampling})
-            case = case.replace(body=request.replace(messages=messages))
+            body = request.replace(messages=messages, longest_edge=case.longest_edge)
+            case = case.replace(body=body)
         return case
 
     def _add_rule(self, row: Row) -> None:

@@ -16,7 +16,7 @@ from harness.cases.labels.pages import CONVERT
 from harness.cases.labels.rows import plain_row
 from harness.cases.paths import is_image_name
 from harness.cases.problems import Problems
-from harness.cases.text_files import open_text
+from harness.cases.text_files import ascii_head, open_text
 from harness.core.errors import UsageError
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet")
@@ -61,8 +61,7 @@ def read_rows(path: Path, columns: Columns, problems: Problems) -> Iterator[Row]
 
 def is_label_list(path: Path) -> bool:
     """Whether a file's first line is an image's name and its label, with no header above."""
-    with path.open("rb") as file:
-        head = file.read(2**12).replace(b"\0", b"").decode("ascii", errors="ignore")
+    head = ascii_head(path)
     first = next((line for line in head.splitlines() if line.strip()), "").rstrip("\t")
     found = _LABEL_LINE.fullmatch(first if "\t" in first or '"' in first else first + "\t")
     has_label = "\t" in head or '"' in first

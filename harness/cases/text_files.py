@@ -38,6 +38,12 @@ def open_text(path: Path) -> TextIO:
     return path.open(encoding=_encoding(path))
 
 
+def ascii_head(path: Path) -> str:
+    """The ASCII characters that a file begins with, which are enough to tell its layout."""
+    with path.open("rb") as file:
+        return file.read(2**12).replace(b"\0", b"").decode("ascii", errors="ignore")
+
+
 def _encoding(path: Path) -> str:
     if path.exists() and not path.is_file():
         return "utf-8-sig"  # a pipe can be read only once

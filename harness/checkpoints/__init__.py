@@ -1,1 +1,1 @@
-"""Downloads, twins and GGUF export."""
+"""A card's weights, twins, and export to GGUF."""

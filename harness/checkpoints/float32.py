@@ -9,10 +9,10 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 from harness.checkpoints.gguf_source import stored_tensor
+from harness.core.checkpoint import Checkpoint, require_memory
 from harness.core.errors import UsageError
-from harness.core.files import cached
+from harness.core.files import cached, stamps
 from harness.core.record import digest
-from harness.stack.checkpoint import Checkpoint, require_memory
 
 
 def as_float32(folder: Path) -> Path:
@@ -22,7 +22,9 @@ def as_float32(folder: Path) -> Path:
         return folder
     require_memory(folder, "float32")
     # The weights apart from the settings, so that every longest edge shares one copy.
-    weights = cached("float32", f"weights-{_key(shards)}", lambda work: _convert(shards, work))
+    weights = cached(
+        "float32", f"weights-{digest(stamps(shards))}", lambda work: _convert(shards, work)
+    )
     files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
 
     def link(work: Path) -> None:
@@ -32,7 +34,7 @@ def as_float32(folder: Path) -> Path:
             else:
                 (work / path.name).symlink_to(weights / path.name if path in shards else path)
 
-    return cached("float32", f"model-{_key(files)}", link)
+    return cached("float32", f"model-{digest(stamps(files))}", link)
 
 
 def stored_types(folder: Path) -> set[str]:
@@ -54,8 +56,3 @@ def _convert(shards: list[Path], target: Path) -> None:
 def _retyped(config: dict[str, Any]) -> dict[str, Any]:
     nested = {key: _retyped(value) for key, value in config.items() if isinstance(value, dict)}
     return config | nested | dict.fromkeys(config.keys() & {"dtype", "torch_dtype"}, "float32")
-
-
-def _key(paths: list[Path]) -> str:
-    stamps = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-    return digest(stamps)

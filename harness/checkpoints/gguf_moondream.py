@@ -9,7 +9,7 @@ import numpy as np
 from harness.checkpoints.gguf_source import FILE_TYPES, Tensor, read_tensors, write
 from harness.checkpoints.gguf_vision import write_mmproj
 from harness.checkpoints.gguf_vocabulary import add_vocabulary
-from harness.stack.checkpoint import Checkpoint
+from harness.core.checkpoint import Checkpoint
 
 _TEXT = {
     **{"wte": "token_embd.weight", "post_ln": "output_norm", "lm_head": "output"},

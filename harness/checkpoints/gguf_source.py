@@ -11,8 +11,8 @@ import numpy as np
 from gguf.utility import SafetensorsLocal
 from numpy.typing import NDArray
 
+from harness.core.checkpoint import Checkpoint
 from harness.core.errors import UsageError
-from harness.stack.checkpoint import Checkpoint
 
 Array = NDArray[np.float32]
 FILE_TYPES = {"f32": gguf.LlamaFileType.ALL_F32, "f16": gguf.LlamaFileType.MOSTLY_F16}

@@ -13,7 +13,7 @@ from harness.checkpoints.gguf_source import (
     write,
 )
 from harness.checkpoints.gguf_vocabulary import add_vocabulary
-from harness.stack.checkpoint import Checkpoint
+from harness.core.checkpoint import Checkpoint
 
 # Mistral is Llama to llama.cpp, and so is Phi-3 once its fused layers are cut apart.
 _TEXT_MODELS = ("llama", "mistral", "phi3")

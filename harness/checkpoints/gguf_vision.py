@@ -6,7 +6,7 @@ from pathlib import Path
 import gguf
 
 from harness.checkpoints.gguf_source import FILE_TYPES, Tensor, not_exported, read_tensors, write
-from harness.stack.checkpoint import Checkpoint
+from harness.core.checkpoint import Checkpoint
 
 LONGEST_EDGE = "clip.vision.preproc_image_size"
 _NAMES = {

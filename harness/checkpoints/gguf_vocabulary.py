@@ -7,7 +7,7 @@ from typing import Any
 from gguf import TokenType
 
 from harness.checkpoints.gguf_source import not_exported
-from harness.stack.checkpoint import Checkpoint
+from harness.core.checkpoint import Checkpoint
 
 
 def add_vocabulary(writer: Any, checkpoint: Checkpoint, size: int) -> None:
@@ -52,7 +52,7 @@ def add_vocabulary(writer: Any, checkpoint: Checkpoint, size: int) -> None:
             break
     writer.add_add_bos_token('"SpecialToken"' in json.dumps(tokenizer.get("post_processor")))
     writer.add_add_eos_token(False)
-    if template := _chat_template(checkpoint):
+    if template := checkpoint.chat_template:
         writer.add_chat_template(template)
 
 
@@ -69,10 +69,3 @@ def _splitting_rule(tokenizer: dict[str, Any]) -> str:
     if r"|\p{N}{1,3}|" in pattern:
         return "llama-bpe" if tokenizer["model"].get("ignore_merges") else "dbrx"
     raise not_exported(f"the pre-tokenizer {kinds}")
-
-
-def _chat_template(checkpoint: Checkpoint) -> str | None:
-    if (path := checkpoint.folder / "chat_template.jinja").is_file():
-        return path.read_text(encoding="utf-8")
-    files = ("chat_template.json", "tokenizer_config.json")
-    return next(filter(None, (checkpoint.read(name).get("chat_template") for name in files)), None)

@@ -2,13 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 from harness.checkpoints.twins import Layout, twin
 from harness.checkpoints.twins.generic import generic_twin
 from harness.checkpoints.twins.generic.source import find_source
 from harness.core.cards import TWIN, Card, card_names
-from harness.core.download import download
+from harness.core.checkpoint import Checkpoint, find_checkpoint
 from harness.core.errors import HarnessError, UsageError
 from harness.core.files import cached
 from harness.core.record import digest
@@ -32,15 +31,13 @@ def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
             f"The model {card.name!r} has no weights that this engine can load. "
             "Name a hub id or a folder, with --model or as `weights` in the card."
         )
-    elif Path(card.weights).is_dir():
-        folder = Path(card.weights).resolve()
     else:
-        folder = download(card.weights, revision=card.revision, code=card.trust_remote_code)
-    if not (folder / "config.json").is_file():
-        raise UsageError(f"{folder} has no config.json. Name the folder that holds the model.")
+        code = card.trust_remote_code
+        found = find_checkpoint(card.weights, revision=card.revision, trust_remote_code=code)
+        folder = found.folder.resolve()
     edited = _longest_edge_files(folder, card) if card.longest_edge else {}
     if card.generation is not None:
-        own = _read(folder / GENERATION) if (folder / GENERATION).is_file() else {}
+        own = Checkpoint(folder).read(GENERATION)
         tokens = {key: value for key, value in own.items() if key.endswith("token_id")}
         edited[GENERATION] = json.dumps(tokens | card.generation)
     return _linked(folder, edited) if edited else folder
@@ -59,20 +56,11 @@ def architecture(card: Card) -> str | None:
         return None
 
 
-def _read(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UsageError(f"{path} is not JSON ({error}). Restore it.") from error
-
-
 def _longest_edge_files(folder: Path, card: Card) -> dict[str, str]:
     """The new text of each file that gives another longest edge than the card."""
     edited, found = {}, False
     for name in (PREPROCESSOR, PROCESSOR):
-        if not (folder / name).is_file():
-            continue
-        settings = _read(folder / name)
+        settings = Checkpoint(folder).read(name)
         size = settings.get("image_processor", settings).get("size")
         # Qwen-VL and GLM use the same key, beside `shortest_edge`, for a number of pixels.
         if isinstance(size, dict) and set(size) == {"longest_edge"}:

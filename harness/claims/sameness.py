@@ -15,6 +15,7 @@ from harness.claims.edits import distance, shared_start
 from harness.claims.rule import Json, Ruling, rule, said
 from harness.claims.text import quoted, quoted_at_parting, trimmed
 
+CANDIDATES = 5  # the log-probabilities to ask for at each step, so that a tie can be seen
 # The chance that one comparison fails an engine that only varies. A run makes some hundreds.
 FALSE_ALARM_RATE = 1e-5
 FEWEST_REPEATS, MOST_REPEATS = 4, 40

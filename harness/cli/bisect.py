@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 from harness.bisect import search
 from harness.bisect.commits import CommitRange
-from harness.bisect.examine import Question
+from harness.bisect.examine import DEFAULT_TRIES, Question
 from harness.bisect.record import Bisection
 from harness.bisect.released import ReleaseRange
 from harness.bisect.revisions import RevisionRange
@@ -22,7 +22,7 @@ from harness.report import print_bisect, write_bisect
 from harness.report.terminal import Screen
 from harness.reproduce.record import read_reproduction
 from harness.reproduce.replay import replay_scenario
-from harness.reproduce.replay_source import refuse_unless_named
+from harness.reproduce.trust import refuse_unless_named
 from harness.runs.plan import reference_for
 from harness.scenarios import find_scenarios
 
@@ -61,7 +61,7 @@ def bisect(
     ] = False,
     tries: Annotated[
         int, Option(min=1, help="Attempts at each end, and on each side of the change.")
-    ] = 3,
+    ] = DEFAULT_TRIES,
     restart: Annotated[
         bool, Option("--restart", help="Do not resume an unfinished bisect in --out.")
     ] = False,
@@ -80,6 +80,7 @@ def bisect(
     settings, _ = read_settings(config)
     limit = time_limit or settings.time_limit
     setup = options.make_setup(engine, model or DEFAULT_MODEL, mmproj, engine_option, limit)
+    setup = setup.replace(packages=settings.packages)
     cases, inputs = [], ""
     if reproduction:
         if scenario or check or dataset:

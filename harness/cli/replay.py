@@ -16,13 +16,9 @@ from harness.report.terminal import Screen
 from harness.reproduce.pasted import pasted_scenario
 from harness.reproduce.record import Reproduction
 from harness.reproduce.replay import replay_scenario
-from harness.reproduce.replay_source import (
-    chooses_code,
-    chosen_checks,
-    read_source,
-    refuse_unless_named,
-)
+from harness.reproduce.replay_source import chosen_checks, read_source
 from harness.reproduce.save import save_reproduction
+from harness.reproduce.trust import chooses_code, refuse_unless_named
 from harness.runs.plan import Choices, Plan, Target, reference_for
 from harness.runs.record import Run
 
@@ -70,8 +66,13 @@ def replay(
             recorded = [Reproduction.of(source, one) for one in checks]
         else:
             recorded = [source]
-        setup = _setup(recorded[0].tested.setup, engine, model, mmproj, engine_option)
+        was = recorded[0].tested.setup
+        setup = _setup(was, engine, model, mmproj, engine_option)
         if save:
+            # Saving prepares the recorded engine and model, whatever the flags put in their place.
+            if not was.is_server:
+                named_engine, named_model = engine == was.engine, model == was.card.name
+                refuse_unless_named(was, engine=named_engine, model=named_model, options=True)
             _save(recorded, save)
         named = {one.check.id.removeprefix("replay/"): _loaded(one) for one in recorded}
         scenario = replay_scenario(named, tries)
@@ -101,7 +102,7 @@ def _setup(
     if engine_option or setup.name != recorded.name:
         setup = setup.replace(options=options.engine_options(engine_option))
     if setup.engine != recorded.engine:
-        setup = setup.replace(pins={})
+        setup = setup.replace(pins={}, packages=())
     # A report names the model as the run did, which need not be a name that can be looked up.
     if model and model != recorded.card.name:
         setup = setup.replace(card=find_card(model, mmproj=mmproj, served=setup.is_server))

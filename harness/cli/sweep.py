@@ -1,7 +1,5 @@
 """harness sweep"""
 
-import sys
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -10,11 +8,12 @@ from typer import Exit, Option
 from harness.cases.datasets import bundled_cases, load_dataset
 from harness.cli import options
 from harness.core.cards import DEFAULT_MODEL
-from harness.core.files import write_atomically
+from harness.core.files import own_folder, write_atomically
 from harness.core.request import MAX_OUTPUT_TOKENS
 from harness.engines.driver import Driver
 from harness.engines.registry import DEFAULT_ENGINE
 from harness.report import print_sweep, write_sweep
+from harness.runs.store import new_run
 from harness.sweep.execute import Plan, run_sweep
 from harness.sweep.parameters import make_grid
 from harness.sweep.record import SWEEP_FILE
@@ -65,17 +64,12 @@ def sweep(
     else:
         cases = [case for case in bundled_cases() if "sweep" in case.scenarios]
     out = out or DEFAULT_OUT
-    # Find out now, and not after the sweep, that the folder cannot be written.
-    write_atomically(out / ".writable", "")
-    (out / ".writable").unlink()
-
-    plan = Plan(grid, cases, range(seed, seed + seeds), max_tokens)
-    found = run_sweep(drivers, plan, options.note)
-    found = found.replace(
-        created=datetime.now(UTC).isoformat(timespec="seconds"), command=("harness", *sys.argv[1:])
-    )
-    write_atomically(out / SWEEP_FILE, found.model_dump_json(indent=1))
-    write_sweep(found, out)
+    plan, stamp = Plan(grid, cases, range(seed, seed + seeds), max_tokens), new_run(())
+    with own_folder(out):
+        found = run_sweep(drivers, plan, options.note)
+        found = found.replace(created=stamp.created, command=stamp.command)
+        write_atomically(out / SWEEP_FILE, found.model_dump_json(indent=1))
+        write_sweep(found, out)
     print_sweep(found, out)
     # An engine that answered only the control, or nothing, has not been swept.
     if not all(

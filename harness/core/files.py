@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,7 +20,13 @@ def bundled(folder: str) -> Path:
 def cache_root() -> Path:
     import platformdirs
 
-    return Path(os.environ.get("HARNESS_CACHE") or platformdirs.user_cache_dir("vlm-harness"))
+    named = os.environ.get("HARNESS_CACHE") or platformdirs.user_cache_dir("vlm-harness")
+    return Path(named).resolve()  # cached folders link to each other
+
+
+def stamps(paths: Iterable[Path]) -> list[tuple[Path, int, int]]:
+    """For a cache's key: it changes when any of these files does."""
+    return sorted((p.resolve(), p.stat().st_size, p.stat().st_mtime_ns) for p in paths)
 
 
 def cached(

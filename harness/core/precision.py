@@ -41,6 +41,9 @@ HEADROOM = Noise(kl=5, gap=2, features=3)
 # Another CPU or a GPU rounds differently, so no pair is held closer than this. It is a tenth of
 # the KL that one stray space in the prompt causes.
 FLOOR = Noise(kl=1e-4, gap=0.05, features=0.01)
+# A twin responds to every token, so two engines whose logits are this close had the same input.
+SAME_INPUT_KL = FLOOR.kl / 100
+LEAST_SHIFT = 0.1  # nats between equal requests; a GPU may round float32 more coarsely than a CPU
 # Rounding does not move the vision features this far, whatever the precision.
 UNHEALTHY_FEATURES = 0.2
 COARSEST = "q2_k"

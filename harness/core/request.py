@@ -99,6 +99,10 @@ class Sampling(Record):
     logit_bias: dict[int, float] = Field(default={}, examples=[{70: 100.0}])
     stop: tuple[str, ...] = Field(default=(), examples=[("e", "a", "o", "1")])
 
+    @property
+    def window(self) -> int:
+        return DEFAULT_PENALTY_WINDOW if self.penalty_window is None else self.penalty_window
+
 
 class Request(Record):
     messages: tuple[Message, ...]

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, get_args
 
+from harness.core.cards import Card
 from harness.core.generation import Exchange, Observable, Probe, Trace
-from harness.core.precision import Noise
+from harness.core.precision import Noise, output_noise
 from harness.crosscheck.input_stages import Inputs, compare_inputs
 from harness.crosscheck.logit_stages import Steps, compare_logits
 from harness.crosscheck.modules import Part, first_difference
@@ -21,17 +22,17 @@ _INJECTED: dict[str, tuple[tuple[Observable, ...], ...]] = {
     "vision features": (("features",),),
 }
 _STEPS = 32
-_FLOAT32_ERROR = 1e-4  # the relative error of a layer's output that rounding explains
 
 
 class Causes:
     """Needs the logits of both engines. One engine takes more and more of the other's values."""
 
     def __init__(
-        self, subject: Side, reference: Side, inputs: Inputs, steps: Steps, limit: Noise
+        self, subject: Side, reference: Side, inputs: Inputs, steps: Steps, limit: Noise, card: Card
     ) -> None:
         self._subject, self._reference, self._inputs = subject, reference, inputs
         self._steps, self._limit = steps, limit
+        self._noise = max(output_noise(card, side.info.precision) for side in (subject, reference))
         assert steps.kl is not None
         self._ids = steps.scored.ids[: min(_STEPS, len(steps.kl))]
         self._kl = float(steps.kl[:_STEPS].mean())
@@ -151,11 +152,9 @@ class Causes:
         )
         if not (ours and theirs):
             return found
-        is_exact = self._subject.info.precision == self._reference.info.precision == "float32"
-        noise = _FLOAT32_ERROR if is_exact else self._limit.features
         later: Part = "text model" if "features" in self._given else "whole"
         culprit = first_difference(
-            ours.modules, theirs.modules, noise, "tower" if in_tower else later
+            ours.modules, theirs.modules, self._noise, "tower" if in_tower else later
         )
         if culprit is None:
             return found

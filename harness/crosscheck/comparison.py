@@ -11,16 +11,17 @@ from harness.core.check import Evidence, Table
 from harness.core.engine import split_engine
 from harness.core.expectation import Expectation, expect
 from harness.core.generation import Exchange, NoAnswerError, Observable
-from harness.core.precision import COARSEST, FLOOR, Noise, is_calibrated, tolerance
+from harness.core.precision import COARSEST, FLOOR, SAME_INPUT_KL, Noise, is_calibrated, tolerance
 from harness.core.request import Request, Sampling
 from harness.core.text import first_line, quoted
 from harness.crosscheck.causes import Causes
 from harness.crosscheck.input_stages import Inputs, Outcome, compare_inputs
 from harness.crosscheck.logit_stages import Steps, compare_logits, margin_at_parting, parting
 from harness.crosscheck.output_stages import compare_detokenising, compare_sampler, compare_stopping
-from harness.crosscheck.sides import AUTHORITY, Difference, Side, same_text, score_under
+from harness.crosscheck.sides import Difference, Side, same_text, score_under
 from harness.decoding.response import with_logits
 from harness.decoding.tokens import find_tokens
+from harness.engines.registry import AUTHORITY
 from harness.scoring.loops import find_loop
 
 Conclusion = Literal[
@@ -36,10 +37,10 @@ STAGES = (
     *("prompt", "token ids", "image tokens", "pixels", "vision features"),
     *("first logits", "decoding", "sampler", "stopping", "detokenising"),
 )
-# Shorter than any prompt with an image, so that a comparison in chunks crosses a chunk's end.
 ASK_THE_AUTHORITY = f"--against {AUTHORITY} tells which is right"
+SAME_ENGINE = "the reference"  # its name, where the subject has the same one
+# Shorter than any prompt with an image, so that a comparison in chunks crosses a chunk's end.
 PREFILL_STEP = 32
-_SAME_INPUT_KL = FLOOR.kl / 100
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,8 @@ def compare(
         why, log = first_line(failure.message), failure.log
     conclusion: Conclusion = "the reference is unusable"
     evidence = Evidence(exchanges=(ours,), facts={"conclusion": conclusion}, log=log)
-    return Comparison(conclusion, f"The reference, {reference.name}, is unusable: {why}", evidence)
+    named = "" if reference.name == SAME_ENGINE else f", {reference.name},"
+    return Comparison(conclusion, f"The reference{named} is unusable: {why}", evidence)
 
 
 def _within_precision(subject: Side, reference: Side, card: Card, ours: Exchange) -> Comparison:
@@ -130,7 +132,7 @@ class _Walk:
         )
         self.outcomes = compare_inputs(inputs)
         kl = self.steps.kl if self.steps else None
-        if self.card.twin and kl is not None and kl.max() < _SAME_INPUT_KL:
+        if self.card.twin and kl is not None and kl.max() < SAME_INPUT_KL:
             # A twin responds to every token, so these differ only in how the engine shows them.
             self.outcomes |= {s: (False, None) for s in STAGES[:3] if self.outcomes[s][1]}
         if not self._differences():
@@ -138,7 +140,7 @@ class _Walk:
         explained = self._differences()[:1]
         has_logits = self.steps is not None and self.steps.kl is not None
         if self.steps and has_logits and explained:
-            causes = Causes(self.subject, self.reference, inputs, self.steps, self.limit)
+            causes = Causes(self.subject, self.reference, inputs, self.steps, self.limit, self.card)
             explained = list(causes.independent(explained[0]))
         for compare_next in (self._sampler, self._stopping, self._detokenising):
             # With the engine's own ids and logits, these are judged whatever came before them.
@@ -253,11 +255,11 @@ class _Walk:
         self.outcomes |= {one.stage: (True, one) for one in differences}
         if first.is_own or _is_authority(self.reference):
             opening = f"{ours} differs from {theirs}"
-        elif _is_authority(self.subject):
+        elif _is_authority(self.subject) and theirs != SAME_ENGINE:
             opening = f"The reference, {theirs}, differs from {ours}"
         else:
             opening = f"{ours} and {theirs} first differ"
-            clauses.append(ASK_THE_AUTHORITY)
+            clauses += [] if _is_authority(self.subject) else [ASK_THE_AUTHORITY]
         claim = first.claim or expect("differs", self.ours, value=self.ours.text)
         shown, expected = [claim.fields["of"], *claim.exchanges[:-1]], first.expected
         if not first.is_own:
@@ -280,7 +282,7 @@ class _Walk:
         return Comparison("differs", reason, evidence, claim.but(stage=first.stage))
 
     def _unseen(self, stages: tuple[str, ...]) -> str:
-        hidden = [stage for stage in stages if not self.outcomes[stage][0]]
+        hidden = [stage for stage in stages if not self.outcomes.get(stage, (False,))[0]]
         return f" (not seen: {', '.join(hidden)})" if hidden else ""
 
     def _evidence(self, conclusion: Conclusion) -> Evidence:

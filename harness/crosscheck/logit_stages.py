@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.claims.edits import shared_start
-from harness.claims.sameness import lead_at_parting
+from harness.claims.sameness import CANDIDATES, lead_at_parting
 from harness.core.check import TokenGap
 from harness.core.expectation import outcome
 from harness.core.generation import Exchange, Probe
@@ -15,8 +15,6 @@ from harness.crosscheck.sides import Difference, Scored, Side
 from harness.crosscheck.witness import avoids_token, close_logits
 from harness.decoding.logits import Figures, Logits, divergences, gaps, shifts
 from harness.decoding.tokens import Tokens, piece
-
-_CANDIDATES = 5
 
 
 @dataclass(frozen=True)
@@ -105,7 +103,7 @@ def margin_at_parting(side: Side, own: Exchange, other: Exchange) -> float | Non
     """
     if "logprobs" not in side.info.features:
         return None
-    asked = side.ask(own.request.replace(logprobs=_CANDIDATES), "with log-probabilities", Probe())
+    asked = side.ask(own.request.replace(logprobs=CANDIDATES), "with log-probabilities", Probe())
     return lead_at_parting(outcome(asked, 0), other.text, at_least=True)
 
 

@@ -84,8 +84,6 @@ def compare_detokenising(
     ours: Exchange, scored: Scored, names: tuple[str, str], tokens: Tokens | None
 ) -> Outcome:
     """Whether the same ids become the same text. Special tokens may be written out or not."""
-    if not ours.answer.token_ids:
-        return False, None
     readings = [scored.exchange.text]
     if tokens:
         body = [token for token in scored.ids if token not in tokens.ends]

@@ -12,8 +12,6 @@ from harness.decoding.logits import Logits
 from harness.decoding.tokens import Tokens
 from harness.engines.driver import Driver
 
-AUTHORITY = "transformers"  # where engines disagree about an architecture
-
 
 @dataclass(frozen=True)
 class Side:
@@ -63,7 +61,9 @@ def score_under(
 ) -> Scored | None:
     """Teacher-force another engine's answer. None if its tokens cannot be found."""
     request, answer = spoken.request.replace(prefill_step=None), spoken.answer
-    observe = tuple(name for name in {*observe, "logits"} if name in judge.info.shows)
+    observe = tuple(
+        name for name in dict.fromkeys((*observe, "logits")) if name in judge.info.shows
+    )
     # Some servers say "stop" at the token limit too, which is a fault of another stage.
     is_cut = (answer.completion_tokens or 0) >= request.sampling.max_tokens
     stopped = answer.finish_reason == "stop" and not is_cut

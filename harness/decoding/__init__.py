@@ -1,1 +1,1 @@
-"""Arithmetic on the tokens and logits that an engine shows."""
+"""The requests whose decoding is studied, and arithmetic on their tokens and logits."""

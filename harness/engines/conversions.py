@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from harness.core.files import cached
+from harness.core.files import cached, stamps
 from harness.core.record import digest
 from harness.engines.process import run_to_end
 from harness.engines.spec import Recipe
@@ -20,8 +20,7 @@ def converted(recipe: RecipeT, time_limit: float) -> RecipeT:
     found = recipe.environment
     for command in recipe.conversions:
         source = recipe.files["weights"]
-        stamps = sorted((str(path), path.stat().st_mtime_ns) for path in source.iterdir())
-        key = digest((command, stamps, found.python, found.versions, found.env))
+        key = digest((command, stamps(source.iterdir()), found.python, found.versions, found.env))
         folder = cached("converted", key, partial(_convert, command, source, found, time_limit))
         recipe = replace(recipe, files=recipe.files | {"weights": folder / _OUT})
     return recipe

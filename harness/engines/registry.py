@@ -16,12 +16,15 @@ from harness.engines.http import command
 from harness.engines.http.credentials import refuse_credentials
 from harness.engines.http.engine import connect
 from harness.engines.http.local import start_server
+from harness.engines.plugins import checkout_recipe, plugin_recipe
 from harness.engines.spec import AnyRecipe, ServerRecipe, Spec, specs
-from harness.engines.workers.engine import checkout_recipe, plugin_recipe, start_worker
+from harness.engines.workers.engine import start_worker
 from harness.environments import checkouts
 from harness.environments.environments import Package, installed_version, named_path
 
 DEFAULT_ENGINE = "mlx"
+DEFAULT_REFERENCE = "llama-cpp"  # for the default engine
+AUTHORITY = "transformers"  # where engines disagree about an architecture
 
 
 def find_setup(
@@ -79,12 +82,21 @@ def start_engine(setup: Setup, recipes: dict[str, AnyRecipe] | None = None) -> E
             else start_worker(setup, recipe)
         )
     except (UnavailableError, UsageError) as error:
-        log, pattern = getattr(error, "log", ""), find_spec(setup).lacks_model
-        if pattern and re.search(pattern, f"{error}\n{log}"):
+        log = getattr(error, "log", "")
+        if _lacks_model(setup, f"{error}\n{log}"):
             raise UnsupportedModelError(str(error), log) from None
         raise
     engine.info = engine.info.replace(modes=engine.info.modes | find_spec(setup).modes)
     return engine
+
+
+def _lacks_model(setup: Setup, output: str) -> bool:
+    spec = find_spec(setup)
+    if not (spec.lacks_model and (found := re.search(spec.lacks_model, output))):
+        return False
+    # An engine may say the same of an architecture that it has, if that one's imports are broken.
+    named = found.groupdict().get("type")
+    return not (named and any(named in types for types in spec.architectures(setup).values()))
 
 
 def reference_defect(reference: str, check: Check) -> str | None:

@@ -81,12 +81,14 @@ class Spec:
     needs: str = ""  # the distribution, or the program, whose presence shows that it can run
     how_to_install: str = ""  # for `harness doctor`, if `needs` is a program
     # Matches the error and log of a start that failed because it lacks the model's architecture.
+    # A group called `type` is looked up in `architectures`.
     lacks_model: str = ""
     defects: tuple[Defect, ...] = ()
     modes: dict[str, Mode] = field(default_factory=dict)  # beside those that it declares itself
     # Its vision architectures, each with the model types that it loads.
     architectures: Callable[[Setup], dict[str, list[str]]] = lambda _: {}
     mark: str = ""  # a file by which its checkout is known, if it has no package
+    serves: bool = False  # its options are a server's flags and environment
     compiled: bool = False  # a checkout of it is built, and so has no line coverage
     # The models on which a change to shared code gets every scenario.
     standard_models: tuple[str, ...] = ("tiny-idefics3", "tiny-llava")
@@ -102,7 +104,7 @@ def command_recipe(recipe: Recipe, command: list[str], image: list[str]) -> Work
     """The engine's command line. `image` is added to the command for each of a request's images."""
     worker, settings = "harness.engines.workers.command:Command", {"words": command, "image": image}
     found = replace(recipe.environment, preload=())
-    return WorkerRecipe(worker, settings, files=recipe.files, environment=found)
+    return WorkerRecipe(worker, settings, **vars(replace(recipe, environment=found)))
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)

@@ -46,5 +46,7 @@ def _recipe(setup: Setup) -> ServerRecipe:
 
 
 _LACKS = r"Model architectures \[.*\] are not supported"
-ENGINES = [Spec("vllm", _recipe, PACKAGE, lacks_model=_LACKS, modes=OWN_ROUTES, compiled=True)]
+ENGINES = [
+    Spec("vllm", _recipe, PACKAGE, lacks_model=_LACKS, modes=OWN_ROUTES, serves=True, compiled=True)
+]
 DIALECTS = [DIALECT]

@@ -21,6 +21,7 @@ from harness.core.record import digest
 from harness.environments import builds, checkouts, installer
 from harness.environments.releases import find_release, releases
 
+RELEASE = re.compile(r"v?\d[\w.+!]*")
 _AS_OF = "as-of"  # a file in an environment, holding the date of its dependencies
 # An environment of ours is installed uncompiled, so it may always keep its bytecode.
 _BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
@@ -130,7 +131,7 @@ def installed_version(distribution: str) -> str | None:
 def named_path(setup: Setup) -> Path | None:
     """The file or folder that follows the `@`; None for a release, or if nothing follows."""
     named = setup.version
-    if named is None or re.fullmatch(r"v?\d[\w.+!]*", named):
+    if named is None or RELEASE.fullmatch(named):
         return None
     # Not resolved: a virtual environment's interpreter is a link that must not be followed.
     path = Path(named).expanduser().absolute()

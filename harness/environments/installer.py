@@ -75,11 +75,13 @@ def install_foreign(python: Path, arguments: list[str]) -> None:
     install(python, [*arguments, *map(str, flags)], {"MACOSX_DEPLOYMENT_TARGET": "15.0"})
 
 
+def pin(name: str, version: str) -> str:
+    backend = "[cpu]" if name == "mlx" and sys.platform == "linux" else ""
+    return f"{name}{backend}=={version}"
+
+
 def pinned(python: Path, pins: dict[str, str]) -> Path:
-    wanted = [
-        f"{name}{'[cpu]' if name == 'mlx' and sys.platform == 'linux' else ''}=={version}"
-        for name, version in sorted(pins.items())
-    ]
+    wanted = [pin(*one) for one in sorted(pins.items())]
 
     def as_of() -> datetime | None:
         dates = [find_release(name, version).date for name, version in pins.items()]

@@ -62,7 +62,7 @@ def script_scenario(budget: Budget, say: Callable[[str], None] = lambda _: None)
 
 def _hunt(subject: Subject, budget: Budget, say: Callable[[str], None]) -> Finding:
     if lacking := scripts.runs_scripts(subject):
-        return Finding("error", lacking.reason, code="unsupported")
+        return lacking
     deadline = time.monotonic() + budget.seconds
     found: dict[Trial, Finding] = {}
     failures: list[Finding] = []

@@ -12,8 +12,7 @@ from harness.core.cards import TWIN, card_names
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
 from harness.core.settings import SETTINGS_FILE, Matrix
-from harness.crosscheck.sides import AUTHORITY
-from harness.engines.registry import find_setup, find_spec, own_engine
+from harness.engines.registry import AUTHORITY, find_setup, find_spec, own_engine
 from harness.engines.spec import specs
 from harness.environments import checkouts
 from harness.environments.environments import named_path

@@ -43,6 +43,6 @@ def processes(evidence: Evidence) -> list[list[Step]]:
 def shows_in_requests(check: Check, card: Card) -> bool:
     """False for a check that passed, and for a few of format 1, which state no claim that fails."""
     evidence = check.evidence
-    outcomes = [outcome(exchange, index) for index, exchange in enumerate(evidence.exchanges)]
+    outcomes = [outcome(one, index, check.engine) for index, one in enumerate(evidence.exchanges)]
     is_probed = any(claim.kind in ("observed", "close") for claim in evidence.claims)
     return is_probed or judge_all(plain_claims(evidence, card), outcomes).status == "fail"

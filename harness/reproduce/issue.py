@@ -8,8 +8,9 @@ from harness.core.expectation import label
 from harness.core.generation import Exchange
 from harness.core.request import Request
 from harness.reproduce.evidence import processes
+from harness.reproduce.needs import install_command
 from harness.reproduce.record import Reproduction
-from harness.reproduce.standalone import SCRIPT_FILE, input_file, install_command
+from harness.reproduce.standalone import SCRIPT_FILE, input_file
 
 ISSUE_FILE = "issue.md"
 # A code host takes about 65,000 characters, and a looping answer alone can be half of that.

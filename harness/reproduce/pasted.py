@@ -55,6 +55,8 @@ def _no_loop(subject: Subject, request: Request) -> Finding:
     if subject.reference is None:
         return replace(finding, reason=f"{finding.reason}; --against tells if the model does it")
     control = subject.reference.fresh(request, "the request, on the reference")
+    if control.failure:
+        return replace(finding, reason=f"{finding.reason}; the reference gave no answer")
     finding = finding.showing(exchanges=(first, control))
     if score(subject.card.stripped(control.content), None).loop:
         shared = f"{finding.reason}, and so does {control.engine}'s: it is the model's behaviour"

@@ -54,7 +54,7 @@ def replay_scenario(reproductions: Mapping[str, Reproduction], tries: int = 1) -
     return Scenario(SCENARIO_NAME, plan)
 
 
-def replay(subject: Subject, reproduction: Reproduction, tries: int = 1) -> Finding:
+def replay(subject: Subject, reproduction: Reproduction, tries: int) -> Finding:
     """A failure if the fault shows in any of the tries."""
     check, shows = reproduction.check, subject.driver.info.shows
     # Another engine may not show the values that a cross-check looked at, but can be checked anew.

@@ -5,9 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from harness.core.cards import Card
 from harness.core.check import Check
-from harness.core.engine import Setup
 from harness.core.errors import UsageError, unknown_name
 from harness.reproduce.record import (
     REPRODUCTION_FILE,
@@ -77,48 +75,3 @@ def chosen_checks(
             "Choose one with --engine, --model and --engine-option."
         )
     return checks
-
-
-def chooses_code(setup: Setup) -> bool:
-    """Whether a recorded engine would run a program, or call an address, of the file's choice."""
-    return _is_a_place(setup) or _has_server_options(setup) or bool(setup.pins or setup.packages)
-
-
-def runs_own_code(card: Card) -> bool:
-    return card.trust_remote_code or bool(card.gguf.converter)
-
-
-def refuse_unless_named(recorded: Setup, *, engine: bool, model: bool, options: bool) -> None:
-    """A reproduction may come from a stranger, so it runs no code that the user did not name."""
-    card = recorded.card
-    if not engine and _is_a_place(recorded):
-        raise UsageError(
-            f"It was made on {recorded.engine!r}, and a file is not trusted to choose a command, "
-            "a path or an address. If you trust this one, give it as --engine."
-        )
-    if not model and runs_own_code(card):
-        raise UsageError(
-            f"Its model, {card.name}, runs code of its own. If you trust it, name it with --model."
-        )
-    if not engine and (recorded.pins or recorded.packages):
-        pins = (f"{name} {version}" for name, version in recorded.pins.items())
-        held = ", ".join([*pins, *recorded.packages])
-        raise UsageError(
-            f"It would install {held}, and a file is not trusted to choose packages. "
-            f"If you trust these, add --engine {recorded.engine}."
-        )
-    if not options and _has_server_options(recorded):
-        listed = ", ".join(f"{name}={value}" for name, value in recorded.options.items())
-        raise UsageError(
-            f"Its server was started with {listed}, and a file is not trusted to choose those. "
-            "Give the ones that you want with --engine-option."
-        )
-
-
-def _is_a_place(setup: Setup) -> bool:
-    return setup.is_server or not re.fullmatch(r"(v?\d[\w.+!]*)?", setup.version or "")
-
-
-def _has_server_options(setup: Setup) -> bool:
-    """They are its flags and its environment."""
-    return bool(setup.options) and (setup.is_server or setup.name.endswith("server"))

@@ -1,16 +1,17 @@
 """Writing a reproduction's folder."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from harness.core.errors import UsageError
 from harness.core.files import unwritable, write_atomically
 from harness.core.stored import read_json
 from harness.reproduce.issue import ISSUE_FILE, issue_markdown
+from harness.reproduce.needs import MODEL_FOLDER
 from harness.reproduce.record import REPRODUCTION_FILE, Reproduction
 from harness.reproduce.standalone import (
     INPUTS_FOLDER,
-    MODEL_FOLDER,
     SCRIPT_FILE,
     input_file,
     write_script,
@@ -45,10 +46,15 @@ def remove_reproduction(folder: Path) -> bool:
     if not (folder / REPRODUCTION_FILE).is_file():
         return False
     # Beside a real model's script, a model folder is the user's own download.
-    is_twin = read_json(folder / REPRODUCTION_FILE, Reproduction, "reproduction").tested.card.twin
-    models = [folder / MODEL_FOLDER, *folder.glob(f"{MODEL_FOLDER}-[0-9]*")] if is_twin else []
-    for made in (folder / IMAGES_FOLDER, folder / INPUTS_FOLDER, *models):
+    old = read_json(folder / REPRODUCTION_FILE, Reproduction, "reproduction")
+    is_twin = old.tested.card.twin or any(e.request.script for e in old.check.evidence.exchanges)
+    models = [folder / MODEL_FOLDER, *folder.glob(f"{MODEL_FOLDER}-[0-9]*")]
+    copies = models if is_twin else [model / "draft" for model in models]
+    for made in (folder / IMAGES_FOLDER, folder / INPUTS_FOLDER, *copies):
         shutil.rmtree(made, ignore_errors=True)
+    for model in models:
+        with suppress(OSError):
+            model.rmdir()
     for name in (SCRIPT_FILE, ISSUE_FILE, REPRODUCTION_FILE):
         (folder / name).unlink(missing_ok=True)
     return True

@@ -2,9 +2,7 @@
 
 import pprint
 import re
-import shlex
 import shutil
-import sys
 import textwrap
 from dataclasses import asdict
 from pathlib import Path
@@ -18,20 +16,19 @@ from harness.core.request import Image, Request
 from harness.core.text import printable
 from harness.engines.http.engine import client_settings
 from harness.engines.http.flags import variables
-from harness.engines.registry import find_recipe, packages
+from harness.engines.plugins import PLUGIN_WORKER
+from harness.engines.registry import find_recipe
 from harness.engines.spec import WorkerRecipe
-from harness.engines.workers.engine import PLUGIN_WORKER
 from harness.engines.workers.protocol import Json
 from harness.reproduce.embedding import LOADER, PREFIX, embed, embedded_name
 from harness.reproduce.evidence import processes as processes_of
 from harness.reproduce.evidence import shows_in_requests
+from harness.reproduce.needs import MODEL_FOLDER, install_command, needs_of
 from harness.reproduce.record import Reproduction
 from harness.runs.record import Tested
 
 SCRIPT_FILE = "reproduce.py"
-MODEL_FOLDER = "model"
 INPUTS_FOLDER = "inputs"
-_PINNED = ("mlx", "mlx-lm", "transformers", "torch", "torchvision")
 _SERVER = "harness.reproduce.server:Server"
 
 
@@ -41,7 +38,7 @@ def write_script(reproduction: Reproduction, folder: Path) -> list[str]:
     exchanges = check.evidence.exchanges
     # A reference's answers stand as recorded, and so does what could never be sent.
     recorded = {
-        index: outcome(one, index)
+        index: outcome(one, index, check.engine)
         for index, one in enumerate(exchanges)
         if one.engine != check.engine or (one.failure and one.failure.kind == "unsupported")
     }
@@ -74,7 +71,7 @@ def write_script(reproduction: Reproduction, folder: Path) -> list[str]:
     }
     edges = [setup.card.longest_edge for setup in setups if setup.card.longest_edge]
     scripted = [setup for setup in setups if setup.card.script]
-    needs = _needs(tested.replace(setup=scripted[0]) if scripted else tested, engine, edges)
+    needs = needs_of(tested.replace(setup=scripted[0]) if scripted else tested, engine, edges)
     if not shows_in_requests(check, tested.card):
         data["CLAIMS"] = []
         needs.append(
@@ -142,59 +139,6 @@ def _copied(source: Path, folder: Path, name: str) -> str:
         return name
     write_atomically(folder / name / source.name, source.read_bytes())
     return f"{name}/{source.name}"
-
-
-def install_command(tested: Tested) -> str | None:
-    """The command that installs the engine's release, beside the libraries that it ran with."""
-    package = packages().get(tested.setup.name)
-    versions = tested.info.versions if tested.info else {}
-    if package is None or package.name not in versions:
-        return None
-    wanted = []
-    for name in dict.fromkeys((package.name, *_PINNED)):
-        version = versions.get(name, "").partition("+")[0]
-        # A commit's hash is no release.
-        if re.fullmatch(r"\d+\.[\w.]+", version):
-            backend = "[cpu]" if name == "mlx" and sys.platform == "linux" else ""
-            named = package.requirement() if name == package.name else name + backend
-            wanted.append(f"{named}=={version}")
-        elif name == package.name:
-            wanted.append("./CHECKOUT")
-    return shlex.join(["pip", "install", *wanted])
-
-
-def _needs(tested: Tested, model: Json, edges: list[int]) -> list[str]:
-    card, needs = tested.card, []
-    if "plugin" in model:
-        return [f"The engine {tested.setup.name} runs on vlm-harness, which has to be installed."]
-    if model.get("url"):
-        needs.append("The server has to be running; --set url=ADDRESS names another.")
-    elif "command" in model:
-        needs.append("It starts the server by ENGINE's command, or uses one at --set url=ADDRESS.")
-    if not model.keys() & {"weights", "gguf"}:
-        return needs
-    if card.twin:
-        return [
-            *needs,
-            f"The model is in {MODEL_FOLDER}/: {card.name}, a tiny one with random weights in the "
-            "real architecture. Its words mean nothing; only whether answers agree matters.",
-        ]
-    if "gguf" in model and card.gguf.model:
-        source = card.gguf.repo or "where you have them"
-        names = " and ".join(Path(str(name)).name for name in (card.gguf.model, card.gguf.mmproj))
-        steps = [f"take {names} from {source}"]
-    elif card.weights and not Path(card.weights).is_absolute():
-        revision = ["--revision", card.revision] if card.revision else []
-        download = ["hf", "download", card.weights, *revision, "--local-dir", MODEL_FOLDER]
-        steps = [f"run: {shlex.join(download)}"]
-    else:
-        steps = [f"copy the folder of {card.name}"]
-    if edges and not ("gguf" in model and card.gguf.model):
-        steps.append(f"set size.longest_edge to {edges[0]} in its preprocessor_config.json")
-    if "gguf" in model and not card.gguf.model:
-        steps.append("convert it with llama.cpp's convert_hf_to_gguf.py, with and without --mmproj")
-    named = "--set gguf=FILE --set mmproj=FILE" if "gguf" in model else "--set weights=FOLDER"
-    return [*needs, f"To get the model on another machine, {'; '.join(steps)}; and pass {named}."]
 
 
 def _source(reproduction: Reproduction, data: Json, needs: list[str]) -> str:

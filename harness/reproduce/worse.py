@@ -18,6 +18,8 @@ def as_failure(check: Check, change: Change, thresholds: Thresholds) -> Check:
         claim = Claim(kind="cer", of=0, value=round((old.cer or 0.0) + thresholds.cer_jump, 4))
     elif not new.length:
         claim = Claim(kind="not_empty", of=0)
+    elif old.repeats:  # it loops earlier, and the earlier text would break any claim too
+        return check.replace(status="fail", code="loop", reason=change.reason)
     else:
         claim = Claim(kind="finish_reason", of=0, value="stop")
     claims = (claim,) if evidence.exchanges else ()

@@ -21,9 +21,15 @@ from harness.core.errors import HarnessError, UsageError
 from harness.core.generation import Exchange
 from harness.core.record import digest
 from harness.core.settings import Matrix, Settings
-from harness.crosscheck.sides import AUTHORITY
 from harness.engines.base import StartRefusedError
-from harness.engines.registry import DEFAULT_ENGINE, check_name, find_setup, find_spec
+from harness.engines.registry import (
+    AUTHORITY,
+    DEFAULT_ENGINE,
+    DEFAULT_REFERENCE,
+    check_name,
+    find_setup,
+    find_spec,
+)
 from harness.runs.record import Base, Run, TargetKey, target_of
 from harness.scenarios import DEFAULT, find_scenarios
 from harness.scenarios.scenario import Scenario
@@ -203,14 +209,14 @@ def chooses(flags: Matrix) -> bool:
     return bool(flags.engines or flags.models or flags.scenarios or flags.datasets)
 
 
-def setups(row: Matrix, base: Path, time_limit: float) -> Iterator[Setup]:
+def setups(row: Matrix, base: Path, settings: Settings) -> Iterator[Setup]:
     """Each engine of a matrix entry with each of its models."""
     mmproj = base / row.mmproj if row.mmproj else None
     for engine in row.engines or [DEFAULT_ENGINE]:
         for model in (one for name in row.models or [DEFAULT_MODEL] for one in expand(name, base)):
             named = str(base / model) if base != Path() and (base / model).exists() else model
             setup = find_setup(engine, named, mmproj=mmproj, options=row.options)
-            yield setup.replace(time_limit=time_limit)
+            yield setup.replace(time_limit=settings.time_limit, packages=settings.packages)
 
 
 def reference_for(
@@ -233,24 +239,24 @@ def reference_for(
 def targets(row: Matrix, base: Path, settings: Settings) -> list[Target]:
     return [
         Target(
-            setup.replace(packages=settings.packages),
+            setup,
             reference_for(setup, row.against or _usual_reference(setup), row.against_options),
             row.against not in (None, NO_REFERENCE),
         )
-        for setup in setups(row, base, settings.time_limit)
+        for setup in setups(row, base, settings)
     ]
 
 
 def _usual_reference(setup: Setup) -> str:
     # A server's model may be far larger than this machine should download unasked.
     if not (setup.card.twin or (setup.card.weights and not setup.card.served)):
-        return "llama-cpp" if setup.name == DEFAULT_ENGINE else NO_REFERENCE
+        return DEFAULT_REFERENCE if setup.name == DEFAULT_ENGINE else NO_REFERENCE
     if model_type := architecture(setup.card):
         from harness.stack.families import MODULES
 
         if model_type not in MODULES:
             return AUTHORITY
-    return "llama-cpp" if setup.name == DEFAULT_ENGINE else DEFAULT_ENGINE
+    return DEFAULT_REFERENCE if setup.name == DEFAULT_ENGINE else DEFAULT_ENGINE
 
 
 def cases_of(row: Matrix, base: Path) -> list[Case] | None:

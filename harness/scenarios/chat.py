@@ -24,11 +24,12 @@ from harness.scenarios.usage import Count, trusted
 
 ADDITION = " Keep to plain words, and leave out nothing that matters."
 _PARTS = ("Look at the card.", "Be brief.")
+_BREAK = "\uffff"  # Unicode reserves it, so no prompt or reply has one
 
 
 @dataclass(frozen=True)
 class Conversation:
-    """A bar in a text starts another part of that message."""
+    """`_BREAK` in a text starts another part of that message."""
 
     system: str = ""
     question: str = "What does this card say?"
@@ -42,11 +43,11 @@ class Conversation:
             [code_image(subject, label) for label in labels]
             for labels in (self.first_images, self.second_images)
         )
-        messages = [Message(role="system", parts=self.system.split("|"))] if self.system else []
-        messages.append(user(*first, *self.question.split("|")))
+        messages = [Message(role="system", parts=self.system.split(_BREAK))] if self.system else []
+        messages.append(user(*first, *self.question.split(_BREAK)))
         if self.reply:
             messages += [
-                Message(role="assistant", parts=self.reply.split("|")),
+                Message(role="assistant", parts=self.reply.split(_BREAK)),
                 user(*second, self.follow_up),
             ]
         return Request(messages=messages, sampling=Sampling(max_tokens=answer_length(subject)))
@@ -54,7 +55,7 @@ class Conversation:
 
 def plan(subject: Subject) -> Iterator[Planned]:
     usual, instructed = Conversation(), Conversation(system="You read cards.")
-    shown = partial(Conversation, question=subject.card.prompt.replace("|", " "), reply="")
+    shown = partial(Conversation, question=subject.card.prompt, reply="")
     grown = {
         "system-prompt": (instructed, replace(instructed, system=instructed.system + ADDITION)),
         "earlier-question": (usual, replace(usual, question=usual.question + ADDITION)),
@@ -74,7 +75,7 @@ def plan(subject: Subject) -> Iterator[Planned]:
         f"{field}-parts": partial(_parts_count, subject, field)
         for field in ("system", "question", "reply")
     }
-    swapped = (shown(question="|".join(_PARTS[::step])) for step in (1, -1))
+    swapped = (shown(question=_BREAK.join(_PARTS[::step])) for step in (1, -1))
     optional["part-order"] = partial(_placed, subject, "order of two text parts", *swapped)
     optional["image-place"] = partial(_image_place, subject)
     for name, find in optional.items():
@@ -103,10 +104,10 @@ def _counts(subject: Subject, part: str, less: Conversation, more: Conversation)
 
 def _parts_count(subject: Subject, field: str) -> Finding:
     """Each of a message's text parts, when it has several."""
-    less = Conversation(**{field: "|".join(_PARTS)})
+    less = Conversation(**{field: _BREAK.join(_PARTS)})
     for place, which in enumerate(("first", "last")):
         parts = [part + ADDITION * (index == place) for index, part in enumerate(_PARTS)]
-        more = Conversation(**{field: "|".join(parts)})
+        more = Conversation(**{field: _BREAK.join(parts)})
         if not (
             finding := _counts(subject, f"{which} text part of the {field}", less, more)
         ).passed:
@@ -125,7 +126,7 @@ def _image_place(subject: Subject) -> Finding:
         )
         return _told_apart(one, "place of the image in its message", before, after)
 
-    if not (finding := find(subject)).failed:
+    if not (finding := find(subject)).failed or any(e.failure for e in finding.evidence.exchanges):
         return finding
     reference = subject.reference and replace(subject, driver=subject.reference)
     if reference and attempt(reference, lambda: find(reference)).passed:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from harness.claims.judge import Json
-from harness.claims.sameness import lead_at_parting
+from harness.claims.sameness import CANDIDATES, lead_at_parting
 from harness.core.expectation import Expectation, expect, outcome
 from harness.core.generation import Exchange
 from harness.core.precision import arithmetic
@@ -12,7 +12,6 @@ from harness.scenarios.inputs import in_depth
 from harness.scenarios.scenario import Finding, Subject, judged
 from harness.scenarios.variation import again, is_erratic, known_to_vary, steps_to, varies_on
 
-CANDIDATES = 5
 _REPEATS_TO_TELL_APART = 5
 _LONGER_TOKENS = 96
 

@@ -8,7 +8,7 @@ from harness.core.case import Case
 from harness.core.check import Evidence, Status
 from harness.core.request import Request, Sampling, assistant, user
 from harness.core.text import first_line
-from harness.crosscheck.comparison import PREFILL_STEP, Conclusion, compare
+from harness.crosscheck.comparison import PREFILL_STEP, SAME_ENGINE, Conclusion, compare
 from harness.crosscheck.sides import Side, reference_side
 from harness.decoding.case_requests import case_request
 from harness.engines.base import StartError
@@ -64,7 +64,7 @@ def crosscheck(subject: Subject, request: Request, *, chunked: bool = True) -> F
         return skipped(subject.no_reference, "no-reference")
     ours, theirs = driver.setup.engine, reference.setup.engine
     try:
-        judge = reference_side(reference, "the reference" if theirs == ours else theirs)
+        judge = reference_side(reference, SAME_ENGINE if theirs == ours else theirs)
     except StartError as error:
         reason = f"The reference, {theirs}, is unusable: {first_line(str(error))}"
         facts = {"conclusion": "the reference is unusable"}

@@ -104,7 +104,7 @@ def _exif_rotation(subject: Subject) -> Finding:
     tagged = ask(sideways, "tagged", "that JPEG with a rotation tag", exif=turned_by_tag())
     says = "EXIF rotation is ignored: a photo that viewers show upright is answered as if sideways"
     finding = different(subject, tagged, without, says)
-    if finding.failed and tagged.generation:
+    if finding.failed and tagged.generation and without.generation:
         upright = ask(_picture(subject), "upright", "an upright JPEG")
         if not different(subject, upright, without).passed:
             return skipped("The model answers alike whichever way up the image is")

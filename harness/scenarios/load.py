@@ -48,7 +48,8 @@ def _image_changes_answer(subject: Subject) -> Finding:
     says = "The image is ignored: different images get $got"
     for labels in ("AB", "CD"):
         one, other = (_first_call(subject, label) for label in labels)
-        if not (finding := different(subject, other, one, says)).failed:
+        finding = different(subject, other, one, says)
+        if not finding.failed or one.failure or other.failure:
             return finding.reworded(f"Images {' and '.join(labels)} get different answers")
     one, other = longer(subject, one), longer(subject, other)
     if one.failure or other.failure:

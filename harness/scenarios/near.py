@@ -93,7 +93,7 @@ def near_settings(subject: Subject) -> Finding:
             break
         plain, *answers = found.evidence.exchanges
         inert = (not one.failure and one.said == plain.said for one in answers[::2])
-        pending = {n: v for (n, v), moves in zip(pending.items(), inert, strict=False) if moves}
+        pending = {n: v for (n, v), idle in zip(pending.items(), inert, strict=False) if idle}
     return finding.reworded("A request's values count in that request, and end with it")
 
 

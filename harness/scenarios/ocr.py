@@ -14,11 +14,12 @@ from harness.core.record import digest
 from harness.core.request import Request, Sampling
 from harness.core.score import Score
 from harness.core.text import first_line
-from harness.crosscheck.sides import AUTHORITY, reference_side, score_under
+from harness.crosscheck.logit_stages import Steps
+from harness.crosscheck.sides import reference_side, score_under
 from harness.decoding.case_requests import transcription
-from harness.decoding.logits import gaps
 from harness.decoding.tokens import find_tokens
 from harness.engines.base import StartError
+from harness.engines.registry import AUTHORITY
 from harness.scenarios.consistency import consistent
 from harness.scenarios.inputs import past_thinking
 from harness.scenarios.scenario import (
@@ -200,7 +201,7 @@ class _Page:
             return False
         precisions = self.subject.driver.info.precision, reference.info.precision
         limit = tolerance(self.subject.card, *precisions).gap
-        return scored is not None and bool(gaps(scored.logits, scored.ids).max() <= limit)
+        return scored is not None and bool(Steps.of(scored, None, tokens).gaps.max() <= limit)
 
 
 def _figures(score: Score) -> str:

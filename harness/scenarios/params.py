@@ -148,8 +148,9 @@ def _filter(name: str, subject: Subject, ask: Ask, request: Request) -> Finding:
     if sample.said == greedy.said:
         return skipped(f"Sampling gives the greedy answer, so {name} cannot show")
     filtered = _with(ask, sample.request, **{name: FILTERS[name]})
+    hot = filtered.request.sampling.temperature
     effect = "is ignored" if filtered.said == sample.said else "lets other tokens through"
-    says = f"{name} {effect}: $of at temperature {HOT} is not the greedy answer"
+    says = f"{name} {effect}: $of at temperature {hot} is not the greedy answer"
     passed = f"{name}={FILTERS[name]} makes hot sampling greedy"
     return same(subject, filtered, greedy, says).reworded(passed)
 

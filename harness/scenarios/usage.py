@@ -45,9 +45,10 @@ def distrust(subject: Subject, count: Count) -> str | None:
     before, after = (getattr(exchange.answer, field) for exchange in (less, more))
     if not after or before is None:
         return f"The engine does not count {field.replace('_', ' ')}"
-    repeated = subject.driver.control(more.request, "testing the token counts again").generation
-    if count == "text" and repeated and repeated.prompt_tokens != after:
-        return f"One request counts {after} prompt tokens, and then {repeated.prompt_tokens}"
+    if count == "text":
+        again = subject.driver.control(more.request, "testing the token counts again").generation
+        if again and again.prompt_tokens != after:
+            return f"One request counts {after} prompt tokens, and then {again.prompt_tokens}"
     if after > before or not different(subject, *shown).passed:
         return None
     more_of = {"text": "a longer prompt", "images": "an image", "completion": "a longer answer"}

@@ -5,7 +5,7 @@ import time
 from weakref import WeakKeyDictionary, WeakSet
 
 from harness.core.generation import Exchange
-from harness.core.precision import arithmetic
+from harness.core.precision import LEAST_SHIFT, arithmetic
 from harness.core.request import Request
 from harness.engines.driver import Driver
 from harness.scenarios.inputs import image_request, in_depth
@@ -14,7 +14,6 @@ from harness.scenarios.scenario import Subject
 # A server that varies in one answer of twenty gives this many equal ones once in 3,600 times.
 STEADY_ANSWERS, STEADY_SECONDS = 160, 20.0
 _SURVEY_ANSWERS, _SURVEY_SECONDS = 24, 3.0
-_LEAST_SHIFT = 0.1  # nats; a GPU may round float32 more coarsely than a CPU does
 _RUN_UP = 3  # the requests before an answer that count as its conditions
 _varies: WeakKeyDictionary[Driver, bool] = WeakKeyDictionary()
 _erratic: WeakSet[Driver] = WeakSet()
@@ -64,7 +63,7 @@ def _survey(subject: Subject, request: Request, together: int, count: int, secon
             if any(answer.failure for answer in answers):
                 return False
             if other := next((one for one in answers if one.said != answers[0].said), None):
-                rounding = max(4 * arithmetic(subject.driver.info.precision).tie, _LEAST_SHIFT)
+                rounding = max(4 * arithmetic(subject.driver.info.precision).tie, LEAST_SHIFT)
                 if _largest_shift(answers[0], other) > rounding:
                     _erratic.add(subject.driver)
                 return not is_erratic(subject)

@@ -9,7 +9,7 @@ RESAMPLES = 2000
 CONFIDENCE = 0.95
 
 
-def interval(deltas: Sequence[float], *, seed: int = 0) -> tuple[float, float, float]:
+def interval(deltas: Sequence[float]) -> tuple[float, float, float]:
     """The mean of per-case differences, with its bootstrap interval: (mean, low, high).
 
     One case says nothing about spread, so its interval has no bounds.
@@ -21,7 +21,7 @@ def interval(deltas: Sequence[float], *, seed: int = 0) -> tuple[float, float, f
     mean = float(values.mean())
     if len(values) == 1:
         return mean, -math.inf, math.inf
-    generator = np.random.default_rng(seed)
+    generator = np.random.default_rng(0)
     means = [generator.choice(values, len(values)).mean() for _ in range(RESAMPLES)]
     low, high = np.quantile(means, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     return mean, min(float(low), mean), max(float(high), mean)

@@ -75,12 +75,12 @@ class Reply:
         return {"content": content}
 
     def _token(self, candidate: Candidate) -> Json:
-        known = candidate.id is not None
+        assert candidate.id is not None
         return {
             "id": candidate.id,
             "token": candidate.text,
             "logprob": candidate.logprob if candidate.logprob > _IMPOSSIBLE else _IMPOSSIBLE,
-            "bytes": list(self.model.tokenizer.utf8(candidate.id or 0)) if known else None,
+            "bytes": list(self.model.tokenizer.utf8(candidate.id)),
         }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.core.generation import Candidate, Generation, Step
-from harness.core.request import DEFAULT_PENALTY_WINDOW, Request
+from harness.core.request import Request
 from harness.stack.sampler import Logits, Sampler
 from harness.stack.transcript import Transcript
 
@@ -78,7 +78,6 @@ class Answer:
 
     def generation(self, cached_tokens: int, began: float) -> Generation:
         sampling = self.request.sampling
-        window = sampling.penalty_window
         return Generation(
             text=self.transcript.text,
             finish_reason=self.finish_reason,
@@ -90,7 +89,7 @@ class Answer:
             first_token_seconds=round(self.first_token_at - began, 4),
             sent={
                 **sampling.model_dump(mode="json"),
-                "penalty_window": DEFAULT_PENALTY_WINDOW if window is None else window,
+                "penalty_window": sampling.window,
                 "penalize_prompt": bool(sampling.penalize_prompt),
             },
         )

@@ -13,9 +13,9 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
+from harness.core.checkpoint import Checkpoint, Config
 from harness.core.errors import UsageError
 from harness.core.request import Message
-from harness.stack.checkpoint import Checkpoint, Config
 from harness.stack.rotary import Positions
 from harness.stack.text import TextModel
 from harness.stack.tokenizer import Tokenizer

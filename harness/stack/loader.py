@@ -8,13 +8,14 @@ import mlx.core as mx
 import mlx.nn as nn
 from mlx.utils import tree_flatten
 
+from harness.core.checkpoint import Checkpoint, Config, find_checkpoint, require_memory
 from harness.core.errors import UsageError, unknown_name
 from harness.stack import blas
-from harness.stack.checkpoint import Checkpoint, Config, find_checkpoint, require, require_memory
 from harness.stack.families import find_family
 from harness.stack.family import Network, Processor, Weights
 from harness.stack.kernels import ON_LINUX_CPU
 from harness.stack.narrow import keep_narrow
+from harness.stack.refusals import require
 from harness.stack.tokenizer import Tokenizer
 
 DTYPES = {"float32": mx.float32, "bfloat16": mx.bfloat16, "float16": mx.float16}

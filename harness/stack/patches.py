@@ -12,9 +12,10 @@ import mlx.nn as nn
 import numpy as np
 import PIL.Image
 
+from harness.core.checkpoint import Checkpoint, Config
 from harness.core.errors import UsageError
-from harness.stack.checkpoint import Checkpoint, Config, require
 from harness.stack.family import Picture, Processor, Prompt, normalised
+from harness.stack.refusals import require
 from harness.stack.rotary import Positions, Rotation
 from harness.stack.tokenizer import Tokenizer
 from harness.stack.vision import VisionConfig

@@ -7,6 +7,8 @@ from harness.claims.edits import shared_start
 from harness.stack.family import Prompt
 from harness.stack.text import KVCache
 
+_ENTRIES = 4
+
 
 @dataclass(frozen=True, eq=False)
 class _Entry:
@@ -18,8 +20,7 @@ class _Entry:
 class PromptCache:
     """Hands out copies, so nothing that a request does afterwards can reach another."""
 
-    def __init__(self, *, entries: int = 4, max_bytes: int = 2 << 30) -> None:
-        self.capacity = entries
+    def __init__(self, *, max_bytes: int = 2 << 30) -> None:
         self.max_bytes = max_bytes
         self.entries: list[_Entry] = []  # the most recent last
 
@@ -48,6 +49,6 @@ class PromptCache:
         kept = [
             e for e in self.entries if e.step != step or shared_start(e.keys, keys) < len(e.keys)
         ]
-        self.entries = [*kept, _Entry(keys, step, cache.copy())][-self.capacity :]
+        self.entries = [*kept, _Entry(keys, step, cache.copy())][-_ENTRIES:]
         while sum(entry.cache.nbytes for entry in self.entries) > self.max_bytes:
             del self.entries[0]

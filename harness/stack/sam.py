@@ -5,8 +5,9 @@ from dataclasses import replace
 import mlx.core as mx
 import mlx.nn as nn
 
-from harness.stack.checkpoint import Config, require
+from harness.core.checkpoint import Config
 from harness.stack.kernels import attention
+from harness.stack.refusals import require
 from harness.stack.vision import MLP, VisionConfig
 
 _SAM_BASE = VisionConfig(image_size=1024, hidden_act="gelu")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.request import DEFAULT_PENALTY_WINDOW, Sampling
+from harness.core.request import Sampling
 
 Logits = NDArray[np.float32]
 Scores = NDArray[np.float64]
@@ -30,8 +30,7 @@ class Sampler:
     def history(self, generated: Sequence[int]) -> Sequence[int]:
         """The tokens that the penalties see."""
         tokens = [*self.prompt_ids, *generated] if self.sampling.penalize_prompt else generated
-        window = self.sampling.penalty_window
-        return tokens[-(DEFAULT_PENALTY_WINDOW if window is None else window) :]  # -0 keeps all
+        return tokens[-self.sampling.window :]  # -0 keeps all
 
     def biased(self, logits: Logits) -> Scores:
         scores = logits.astype(np.float64)

@@ -14,8 +14,9 @@ from typing import Any
 import mlx.core as mx
 import mlx.nn as nn
 
+from harness.core.checkpoint import Config
 from harness.stack import kernels
-from harness.stack.checkpoint import Config, require
+from harness.stack.refusals import require
 from harness.stack.rotary import MultiAxisRope, Positions, Rotation
 
 # What transformers assumes for a value that a published config leaves out.

@@ -11,10 +11,10 @@ import jinja2
 import tokenizers
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from harness.core.checkpoint import Checkpoint, Config
 from harness.core.errors import UsageError
 from harness.core.request import Message
 from harness.core.text import first_line
-from harness.stack.checkpoint import Checkpoint, Config
 
 # These are read from tokenizer.json. transformers rebuilds the others from their
 # settings, so it is asked, at the cost of importing it.
@@ -89,12 +89,7 @@ class Tokenizer:
 
     @cached_property
     def template_source(self) -> str | None:
-        checkpoint = self._checkpoint
-        file = checkpoint.folder / "chat_template.jinja"
-        names = ("chat_template.json", "processor_config.json", "tokenizer_config.json")
-        stored = (checkpoint.read(name).get("chat_template") for name in names)
-        source = file.read_text("utf-8") if file.exists() else next(filter(None, stored), None)
-        return source if isinstance(source, str) else None
+        return self._checkpoint.chat_template
 
     @cached_property
     def _template(self) -> jinja2.Template:

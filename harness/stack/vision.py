@@ -6,8 +6,9 @@ from typing import Self
 import mlx.core as mx
 import mlx.nn as nn
 
-from harness.stack.checkpoint import Config, require
+from harness.core.checkpoint import Config
 from harness.stack.kernels import ACTIVATIONS, attention
+from harness.stack.refusals import require
 from harness.stack.rotary import Rotation
 
 

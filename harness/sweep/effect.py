@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.precision import arithmetic
-from harness.core.request import DEFAULT_PENALTY_WINDOW, Request
-from harness.core.text import first_line
+from harness.core.request import Request
+from harness.core.text import counted, first_line
 from harness.decoding.penalties import NEUTRAL, plausible_reaches, threshold
 from harness.decoding.response import logits_probe, repeats_itself, unchanged, with_logits
 from harness.decoding.tokens import Tokens, find_tokens
@@ -209,8 +209,7 @@ def _with_details(study: Study, effect: Effect, measured: Measured | None) -> Ef
             f"(token {found.step + 1}). The answer {results[found.unchanged_under]} at "
             f"{found.under:.4f} and {results[not found.changed_over]} at {found.over:.4f}."
         )
-    asked = study.request.sampling.penalty_window
-    window = DEFAULT_PENALTY_WINDOW if asked is None else asked
+    window = study.request.sampling.window
     if measured:
         size = f"{measured.least}" if measured.most else f"at least {measured.least}"
         counts = {True: "counts", False: "does not count", None: "is mostly out of its reach"}
@@ -225,7 +224,7 @@ def _with_details(study: Study, effect: Effect, measured: Measured | None) -> Ef
         relation = f"{'within' if period <= real else 'longer than'} the window of {real}"
         blind = ", so the penalty never sees the last copy" if 0 < real < period else ""
         details.append(
-            f"The loop's period is {period} token{'s' * (period > 1)}, "
+            f"The loop's period is {counted(period, 'token')}, "
             f"{relation if real else 'and no end of the window was seen'}{blind}."
         )
     return effect.replace(

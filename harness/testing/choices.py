@@ -36,7 +36,7 @@ def first_setup(chosen: Matrix, config: Path | None) -> Setup:
     settings, base = read_settings(config)
     # A model that the test names is a path from the current folder, and not from the settings.
     row = select(settings, chosen)[0]
-    return next(setups(row, Path() if chosen.models else base, settings.time_limit))
+    return next(setups(row, Path() if chosen.models else base, settings))
 
 
 @contextmanager

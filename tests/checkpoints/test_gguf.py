@@ -7,11 +7,11 @@ from gguf import GGMLQuantizationType, GGUFReader
 from safetensors.numpy import load_file, save_file
 
 from harness.checkpoints.float32 import as_float32
-from harness.checkpoints.gguf import gguf_files
 from harness.checkpoints.gguf_vision import LONGEST_EDGE
 from harness.checkpoints.weights import checkpoint
 from harness.core.cards import Card, GgufSource, find_card
 from harness.core.errors import UnavailableError, UsageError
+from harness.engines.llama_cpp.files import gguf_files
 
 TWIN = find_card("tiny-idefics3")
 

@@ -30,7 +30,7 @@ def plugin(tmp_path_factory):
         patch.syspath_prepend(site)
         patch.setenv("PYTHONPATH", str(ROOT))
         patch.setattr(process, "_launchers", {})  # those that run already have another path
-        patch.setattr("harness.engines.workers.engine.Environment", lambda *_, **__: forking.READY)
+        patch.setattr("harness.engines.plugins.Environment", lambda *_, **__: forking.READY)
         yield ("--engine", "toy", "--model", "tiny-idefics3", "--against", "toy")
 
 

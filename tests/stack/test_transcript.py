@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import decoders, models, pre_tokenizers
 
-from harness.stack.checkpoint import Checkpoint
+from harness.core.checkpoint import Checkpoint
 from harness.stack.tokenizer import Tokenizer
 from harness.stack.transcript import Transcript
 

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from harness.cases import limits
 from harness.cases.labels import boxes, xml_pages
-from harness.cases.text_files import read_text
+from harness.cases.text_files import ascii_head, read_text
 from harness.core.errors import UsageError
 
 CONVERT = (
@@ -56,8 +56,7 @@ def is_xml_page(path: Path) -> bool:
 
 def is_box_file(path: Path) -> bool:
     """Going by its first lines, so that a large table is not read for this."""
-    with path.open("rb") as file:
-        head = file.read(2**12).replace(b"\0", b"").decode("ascii", errors="ignore")
+    head = ascii_head(path)
     try:
         return bool(boxes.box_file("\n".join(head.splitlines()[:10])))
     except UsageError:

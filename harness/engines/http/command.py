@@ -10,7 +10,7 @@ from harness.core.engine import Setup
 from harness.core.errors import UsageError, unknown_name
 from harness.engines.http.client import HOST
 from harness.engines.http.flags import flags, spelled
-from harness.engines.llama_cpp.files import model_files
+from harness.engines.llama_cpp.files import gguf_files
 from harness.engines.spec import ServerRecipe
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
@@ -29,7 +29,7 @@ def recipe(setup: Setup) -> ServerRecipe:
         raise UsageError(
             f"{setup.engine!r} has no {{port}}. Put it where the server is told its port."
         )
-    files = model_files(card)._asdict() if used & {"gguf", "mmproj"} else {}
+    files = gguf_files(card)._asdict() if used & {"gguf", "mmproj"} else {}
     if "model" in used and (card.weights or card.twin):
         files["weights"] = checkpoint(card)
     command = [_PLACEHOLDER.sub(lambda found: values[found[1]], word) for word in words]

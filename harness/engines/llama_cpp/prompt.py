@@ -10,8 +10,7 @@ import llama_cpp
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from harness.engines.workers import protocol, requests
-
-Json = dict[str, Any]
+from harness.engines.workers.protocol import Json
 
 # How templates mark an image, and the token that stands for each of its positions. llama.cpp puts
 # back whatever surrounds that token.

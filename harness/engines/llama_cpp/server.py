@@ -6,14 +6,13 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from harness.checkpoints.gguf import PRECISIONS
 from harness.core.engine import Setup
 from harness.core.errors import UnavailableError, UsageError, unknown_name
 from harness.core.request import DEFAULT_PENALTY_WINDOW, MAX_OUTPUT_TOKENS
 from harness.engines.http.client import IMAGE_MARKER
 from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, Pages
 from harness.engines.http.flags import ADDRESS, flags, spelled
-from harness.engines.llama_cpp.files import model_files
+from harness.engines.llama_cpp.files import PRECISIONS, gguf_files
 from harness.engines.llama_cpp.modes import PYTHON_SERVER, SERVER
 from harness.engines.llama_cpp.spec import DOUBLED_TILE, LACKS_MODEL, PACKAGE
 from harness.engines.process import engine_threads
@@ -93,7 +92,7 @@ def recipe(setup: Setup) -> ServerRecipe | WorkerRecipe:
         "threads": engine_threads(),
     }
     chosen = flags(setup, dict(defaults))
-    files = model_files(setup.card, _precision(setup))._asdict()
+    files = gguf_files(setup.card, _precision(setup))._asdict()
     if chosen.pop("command", False):
         program = Path(shutil.which(binary) or binary).with_name(_COMMAND_LINE)
         if not program.exists():
@@ -101,7 +100,7 @@ def recipe(setup: Setup) -> ServerRecipe | WorkerRecipe:
         command = [str(program), *spelled(dict(defaults)), *_ONE_ANSWER]
         return command_recipe(Recipe(files=files), command, ["--image", "<path>"])
     if chosen.get("draft") in PRECISIONS:  # the model drafts for itself, at that precision
-        files["draft"] = model_files(setup.card, str(chosen.pop("draft"))).gguf
+        files["draft"] = gguf_files(setup.card, str(chosen.pop("draft"))).gguf
         chosen["model-draft"] = "<draft>"
     return ServerRecipe([binary, *spelled(chosen | ADDRESS)], NATIVE, files=files)
 
@@ -127,7 +126,7 @@ def _python_recipe(setup: Setup) -> ServerRecipe:
             raise unknown_name("chat handler", handler, _CHAT_FORMATS)
         chosen["chat_format"] = _CHAT_FORMATS[handler]
     found = environment(PACKAGE, setup)
-    files = model_files(setup.card, _precision(setup), python=found.python)
+    files = gguf_files(setup.card, _precision(setup), found)
     sizes = {name: v for name, v in chosen.items() if isinstance(v, int) and v > 0}
     words = {"model": "<gguf>", "clip_model_path": "<mmproj>"} | chosen | ADDRESS
     return ServerRecipe(
@@ -186,10 +185,18 @@ ENGINES = [
         "llama-cpp",
         "sse-starlette",
         modes=PYTHON_SERVER,
+        serves=True,
         **_BOTH,
     ),
     Spec(
-        PROGRAM, recipe, needs=PROGRAM, how_to_install=_INSTALL, modes=SERVER, mark=_MARK, **_BOTH
+        PROGRAM,
+        recipe,
+        needs=PROGRAM,
+        how_to_install=_INSTALL,
+        modes=SERVER,
+        mark=_MARK,
+        serves=True,
+        **_BOTH,
     ),
 ]
 DIALECTS = [NATIVE, PYTHON]

@@ -10,7 +10,7 @@ from pydantic import Field
 from harness.core.check import Check
 from harness.core.engine import Setup
 from harness.core.errors import unknown_name
-from harness.engines.llama_cpp.files import model_files
+from harness.engines.llama_cpp.files import gguf_files
 from harness.engines.llama_cpp.modes import API
 from harness.engines.spec import Defect, Options, Spec, WorkerRecipe, read_options
 from harness.environments.environments import Package, environment
@@ -81,7 +81,7 @@ def _recipe(setup: Setup) -> WorkerRecipe:
                 raise unknown_name(name, named, _CACHE_TYPES)
             constructor[name] = _CACHE_TYPES[named]
     found = environment(PACKAGE, setup)
-    files = model_files(setup.card, options.precision, python=found.python)._asdict()
+    files = gguf_files(setup.card, options.precision, found)._asdict()
     settings = {
         "exact": setup.exact,
         "twin": bool(setup.card.twin),

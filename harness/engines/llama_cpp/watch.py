@@ -13,8 +13,8 @@ import llama_cpp
 import numpy as np
 
 from harness.engines.workers import observing, protocol
+from harness.engines.workers.protocol import Json
 
-Json = dict[str, Any]
 _IMAGE = -1  # stands for an image position among the prompt's ids
 
 

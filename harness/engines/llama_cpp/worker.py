@@ -19,8 +19,7 @@ import numpy as np
 from harness.engines.llama_cpp.prompt import Template, can_be_exact, verbatim_handler
 from harness.engines.llama_cpp.watch import Watch, has_native_sampler
 from harness.engines.workers import image_forms, observing, protocol, requests
-
-Json = dict[str, Any]
+from harness.engines.workers.protocol import Json
 
 # Room for a prompt a little over two prefill steps of 2,048. Every start clears the whole cache.
 CONTEXT = 5120

@@ -9,8 +9,8 @@ from harness.core.errors import UsageError
 from harness.core.request import Sampling
 from harness.engines.http.dialects import Dialect, same
 from harness.engines.http.flags import ADDRESS, flags, spelled
+from harness.engines.plugins import STACK_PRELOAD, plugin_recipe
 from harness.engines.spec import Recipe, ServerRecipe, Spec, WorkerRecipe, command_recipe
-from harness.engines.workers.engine import STACK_PRELOAD, plugin_recipe
 from harness.engines.workers.launcher import IF_SAFE, OTHER_HARNESS
 from harness.environments.environments import Environment, Package, environment, named_path
 
@@ -57,8 +57,9 @@ def _api(setup: Setup) -> WorkerRecipe:
     if setup.options.get("command"):
         found = _other_copy(setup) if setup.version else environment(_PACKAGE, setup)
         base = Recipe(files={"weights": weights}, environment=found)
-        dtype = ["--dtype", str(setup.options.get("dtype", "float32"))]
-        return command_recipe(base, [*_COMMAND, *dtype], ["--image", "<path>"])
+        words = [*_COMMAND, "--dtype", str(setup.options.get("dtype", "float32"))]
+        words += ["--trust-remote-code"] * setup.card.trust_remote_code
+        return command_recipe(base, words, ["--image", "<path>"])
     recipe = plugin_recipe(setup, _BUNDLED)
     if setup.version is None and not setup.pins:
         return recipe
@@ -100,6 +101,6 @@ _BOTH: dict[str, Any] = {
 }
 ENGINES = [
     Spec("mlx", _api, needs="mlx", modes=_API_MODES, mark="harness/stack/model.py", **_BOTH),
-    Spec("mlx-server", _server, needs="mlx", modes=_SERVER_MODES, **_BOTH),
+    Spec("mlx-server", _server, needs="mlx", modes=_SERVER_MODES, serves=True, **_BOTH),
 ]
 DIALECTS = [HARNESS]

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from harness.checkpoints.twins.parts import HEAD_WIDTH, Twin, Weights
+from harness.core.checkpoint import Checkpoint
 from harness.core.files import cached
 from harness.core.record import digest
-from harness.stack.checkpoint import Checkpoint
 
 
 def random_draft(target: Path) -> Path:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from harness.core.checkpoint import Checkpoint
 from harness.core.engine import Setup
 from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, same
 from harness.engines.http.flags import ADDRESS, flags, spelled
@@ -57,7 +58,7 @@ def _recipe(setup: Setup) -> ServerRecipe:
         model="<weights>",
         variables=_VARIABLES,
         info={
-            "precision": _precision(folder, chosen.get("kv-bits")),
+            "precision": None if base.conversions else _precision(folder, chosen.get("kv-bits")),
             "prefill_step": step if isinstance(step, int) else None,
         },
         files=base.files,
@@ -69,7 +70,6 @@ def _recipe(setup: Setup) -> ServerRecipe:
 def _precision(folder: Path, kv_bits: object) -> str | None:
     """The server does not say, but it computes in the type that the weights are stored in."""
     from harness.checkpoints.float32 import stored_types
-    from harness.stack.checkpoint import Checkpoint
 
     stored_bits = Checkpoint(folder).config.get("quantization", {}).get("bits")
     if bits := [b for b in (stored_bits, kv_bits) if isinstance(b, int | float)]:
@@ -78,7 +78,7 @@ def _precision(folder: Path, kv_bits: object) -> str | None:
     return next((name for code, name in _TYPES.items() if code in stored), None)
 
 
-_LACKS = r"Model type \S+ not supported"
+_LACKS = r"Model type (?P<type>\S+) not supported"
 ENGINES = [
     Spec(
         "mlx-vlm-server",
@@ -86,6 +86,7 @@ ENGINES = [
         PACKAGE,
         lacks_model=_LACKS,
         modes=SERVER,
+        serves=True,
         architectures=architectures,
         standard_models=STANDARD_MODELS,
     )

@@ -12,6 +12,7 @@ from typing import Literal
 from pydantic import Field
 
 from harness.checkpoints.weights import architecture, checkpoint
+from harness.core.checkpoint import Checkpoint
 from harness.core.engine import Setup, StartError, UnsupportedModelError
 from harness.core.files import cached
 from harness.core.record import digest
@@ -121,17 +122,17 @@ def prepare(setup: Setup, *, torch: bool = False) -> Recipe:
 
 def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[str, ...]]:
     """Why the release cannot prepare the model's inputs, if so, and the libraries it imports."""
-    from harness.stack.checkpoint import Checkpoint
+
+    trust = str(setup.card.trust_remote_code)
 
     def run(work: Path) -> None:
-        trust = str(setup.card.trust_remote_code)
         _run_survey(setup, found, work / "survey.json", str(folder), trust)
 
     source = Checkpoint(folder)
     dependencies = {**found.versions, PACKAGE.name: ""} if found.checkout else found.versions
     model = (source.config.get("model_type"), source.image_config.get("image_processor_type"))
     script = _SURVEY.read_text()
-    key = digest((script, found.python, sorted(dependencies.items()), model))
+    key = digest((script, found.python, sorted(dependencies.items()), model, trust))
     survey = json.loads((cached("surveys", key, run) / "survey.json").read_text())
     return survey["failure"], tuple(survey["libraries"])
 
@@ -142,6 +143,7 @@ def _run_survey(setup: Setup, found: Environment, out: Path, *words: str) -> Non
 
 
 def architectures(setup: Setup) -> dict[str, list[str]]:
+    # With any preload it runs under the launcher, which makes the harness importable.
     found = replace(environment(PACKAGE, setup), preload=("json",))
     with tempfile.TemporaryDirectory() as folder:
         _run_survey(setup, found, out := Path(folder, "architectures.json"))

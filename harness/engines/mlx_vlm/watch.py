@@ -12,8 +12,7 @@ import mlx_vlm
 import numpy as np
 
 from harness.engines.workers import observing, protocol
-
-Json = dict[str, Any]
+from harness.engines.workers.protocol import Json
 
 # The module in which `stream_generate` looks up `generate_step`. It has moved between releases.
 GENERATION = sys.modules[mlx_vlm.stream_generate.__module__]

@@ -21,7 +21,7 @@ def batch(model: Any, processor: Any, members: list[Json], caches: Json) -> list
     counts = {len(requests.images_of(member)) for member in members}
     if counts not in ({0}, {1}) or any(len(member["messages"]) > 1 for member in members):
         raise protocol.UnsupportedError("batch_generate takes one turn with one image, or none")
-    if any(one["sampling"]["temperature"] or requests.is_streamed(one) for one in members):
+    if not all(map(_is_plain, members)):
         raise protocol.UnsupportedError("batch_generate has one sampler, and does not stream")
     with ExitStack() as stack:
         paths = [
@@ -36,6 +36,13 @@ def batch(model: Any, processor: Any, members: list[Json], caches: Json) -> list
             **{name: cache for name, cache in caches.items() if name == "apc_manager"},
         )
     return list(response.texts)
+
+
+def _is_plain(request: Json) -> bool:
+    sampling = request["sampling"]
+    asked = [sampling[name] for name in ("temperature", "logit_bias", "stop")]
+    asked += [requests.is_penalised(sampling), requests.is_streamed(request), request["logprobs"]]
+    return not any(asked)
 
 
 class Draft:

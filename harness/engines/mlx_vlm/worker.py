@@ -16,8 +16,7 @@ from mlx.utils import tree_flatten
 from harness.engines.mlx_vlm import ways
 from harness.engines.mlx_vlm.watch import GENERATION, Watch
 from harness.engines.workers import attributes, image_forms, modules, observing, protocol, requests
-
-Json = dict[str, Any]
+from harness.engines.workers.protocol import Json
 
 # The caches that a caller has to ask for: by option, the keyword and where its class is.
 _CACHES = {

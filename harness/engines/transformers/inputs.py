@@ -13,8 +13,7 @@ from transformers import AutoImageProcessor, AutoProcessor
 from transformers.image_utils import load_image
 
 from harness.engines.workers import image_forms, protocol, requests
-
-Json = protocol.Json
+from harness.engines.workers.protocol import Json
 
 
 def load_processor(folder: Path, trust: Json, backend: Json, notes: list[str]) -> Any:
@@ -123,7 +122,7 @@ def video(processor: Any, request: Json, prompt: str | None) -> tuple[str, Json]
         videos=[frames],
         video_metadata=[facts | {"frames_indices": list(range(len(frames)))}],
         do_sample_frames=False,
-        add_special_tokens=not (start and own.startswith(start)),
+        add_special_tokens=not (start and (prompt or own).startswith(start)),
         return_tensors="pt",
     )
     return prompt or own, {name: v for name, v in inputs.items() if isinstance(v, torch.Tensor)}

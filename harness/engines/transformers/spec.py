@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from harness.checkpoints.weights import checkpoint
+from harness.core.checkpoint import require_memory
 from harness.core.engine import Mode, Setup
 from harness.engines.spec import Options, Spec, WorkerRecipe, read_options
 from harness.environments.environments import Package, environment
@@ -21,7 +22,6 @@ class _Options(Options):
 
 
 def _recipe(setup: Setup) -> WorkerRecipe:
-    from harness.stack.checkpoint import require_memory
 
     settings = read_options(setup, _Options).model_dump(exclude={"exact"})
     settings["trust_remote_code"] = setup.card.trust_remote_code

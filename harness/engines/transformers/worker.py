@@ -21,9 +21,8 @@ from transformers import (
 )
 
 from harness.engines.transformers import inputs as transformers_inputs
-from harness.engines.workers import attributes, modules, observing, protocol
-
-Json = protocol.Json
+from harness.engines.workers import attributes, modules, observing, protocol, requests
+from harness.engines.workers.protocol import Json
 
 _PREFIX_MODELS = ("paligemma",)  # a prompt attends both ways, so an answer cannot be added to it
 _WHEN_SAMPLED = ("temperature", "top_k", "top_p", "min_p")  # passed on under the same names
@@ -50,7 +49,9 @@ class Worker(protocol.Worker):
         transformers_inputs.complete_llava(self.processor, config, notes)
         self.tokenizer, self._takes_frames = self.processor.tokenizer, setup["frames"]
         names = ("image_token_id", "image_token_index", "image_patch_id")
-        self.image_id: int = next(filter(None, (getattr(config, n, None) for n in names)))
+        if not (ids := [i for name in names if (i := getattr(config, name, None)) is not None]):
+            raise protocol.UnsupportedError("The model's config names no image token")
+        self.image_id: int = ids[0]
         ends = self.model.generation_config.eos_token_id = whole.generation_config.eos_token_id
         self.end_ids = set(ends if isinstance(ends, list) else [ends])
         self.info = {
@@ -141,7 +142,7 @@ class Worker(protocol.Worker):
             num_beams=1,
             logits_processor=processors,
             stopping_criteria=[is_abandoned],
-            streamer=streamer if request["stream"] else None,
+            streamer=streamer if requests.is_streamed(request) else None,
             tokenizer=self.tokenizer,
             output_logits=with_logits,
             return_dict_in_generate=True,
@@ -161,7 +162,7 @@ class Worker(protocol.Worker):
         elif request["cancel_after"] and len(chunks) >= request["cancel_after"]:
             chunks = chunks[: request["cancel_after"]]
             generation |= {"text": "".join(chunks), "finish_reason": "cancelled"}
-        if request["stream"]:
+        if requests.is_streamed(request):
             generation["chunks"] = chunks
         return generation, torch.cat(output.logits) if with_logits else None
 

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from harness.engines.workers.requests import Json, image_url, images_of
+from harness.engines.workers.protocol import Json
+from harness.engines.workers.requests import image_url, images_of
 
 FRAMES_A_SECOND = 2  # the rate at which engines sample a video, so that they keep every frame
 

@@ -12,7 +12,7 @@ class Worker:
     """The server takes over the process, so no request ever comes through the protocol."""
 
     def __init__(self, setup: dict[str, Any]) -> None:
-        # llama-cpp-python lets these override the address on its command line.
+        # A server may let these override the address on its command line.
         for name in ("HOST", "PORT", "CONFIG_FILE"):
             os.environ.pop(name, None)
         sys.argv = setup["arguments"]

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-Json = dict[str, Any]
+from harness.engines.workers.protocol import Json
+
 Wrapping = tuple[Any, str, Callable[..., Any]]  # the arguments of `wrapped`
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-Json = dict[str, Any]
+from harness.engines.workers.protocol import Json
 
 DEFAULT_PENALTY_WINDOW = 64
 # How the files of each type start. A broken one, which scenarios send on purpose, goes as a PNG.

@@ -7,7 +7,7 @@ from harness.core.generation import Exchange
 from harness.core.request import Request, assistant, prompt, user
 from harness.scenarios.consistency import consistent, run_history
 from harness.scenarios.inputs import answer_length, code_image, filler
-from harness.scenarios.modes.compare import Checks, is_unsupported, missing, uncompared
+from harness.scenarios.modes.compare import Checks, Way, is_unsupported, missing, uncompared
 from harness.scenarios.scenario import Finding, Subject, judged
 
 # Each cache, and the count in which its hits show.
@@ -54,6 +54,9 @@ def _unchanged(mode: str, subject: Subject, *, with_image: bool) -> Finding:
     history = _history(subject, mode, with_image=with_image)
     if isinstance(history, Finding):
         return history
+    plain = subject.driver.fresh(history[0].request.replace(mode=None), "the plain way")
+    if (first := Way(mode, "The cache").equal(subject, history[0], plain)).failed:
+        return first
     return consistent(
         subject, history, "Requests that share their start get a cold process's answers"
     )

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from harness.stack.checkpoint import not_implemented
+from harness.stack.refusals import not_implemented
 
 if TYPE_CHECKING:  # it imports MLX, which a process that only plans a run must not
     from harness.stack.family import Family

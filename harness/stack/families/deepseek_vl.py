@@ -7,7 +7,7 @@ import mlx.core as mx
 import mlx.nn as nn
 import PIL.Image
 
-from harness.stack.checkpoint import Checkpoint, Config, require
+from harness.core.checkpoint import Checkpoint, Config
 from harness.stack.family import (
     CLIP_PIXELS,
     Family,
@@ -17,6 +17,7 @@ from harness.stack.family import (
     Processor,
     normalised,
 )
+from harness.stack.refusals import require
 from harness.stack.resample import bilinear, squared
 from harness.stack.sam import Neck, SamEncoder
 from harness.stack.text import TextModel

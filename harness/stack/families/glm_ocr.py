@@ -7,9 +7,10 @@ from typing import ClassVar
 import mlx.core as mx
 import mlx.nn as nn
 
+from harness.core.checkpoint import Checkpoint, Config
 from harness.stack import patches
-from harness.stack.checkpoint import Checkpoint, Config, require
 from harness.stack.family import CLIP_PIXELS, Family, Features, Network, Picture, Prompt, Weights
+from harness.stack.refusals import require
 from harness.stack.rotary import MultiAxisRope, Positions
 from harness.stack.text import TextModel, text_settings
 from harness.stack.tokenizer import Tokenizer

@@ -10,7 +10,7 @@ import mlx.nn as nn
 import numpy as np
 import PIL.Image
 
-from harness.stack.checkpoint import Checkpoint, Config
+from harness.core.checkpoint import Checkpoint, Config
 from harness.stack.family import Family, Features, Network, Picture, Pixels, Processor, normalised
 from harness.stack.text import TextModel
 from harness.stack.tokenizer import Tokenizer

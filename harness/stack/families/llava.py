@@ -9,9 +9,9 @@ import mlx.core as mx
 import mlx.nn as nn
 import PIL.Image
 
+from harness.core.checkpoint import Checkpoint, Config
 from harness.core.errors import UsageError
 from harness.core.request import Message
-from harness.stack.checkpoint import Checkpoint, Config, require
 from harness.stack.family import (
     CLIP_PIXELS,
     Family,
@@ -23,6 +23,7 @@ from harness.stack.family import (
     normalised,
 )
 from harness.stack.kernels import ACTIVATIONS
+from harness.stack.refusals import require
 from harness.stack.resample import squared
 from harness.stack.text import TextModel
 from harness.stack.tokenizer import Tokenizer

@@ -11,9 +11,10 @@ import mlx.core as mx
 import numpy as np
 import PIL.Image
 
-from harness.stack.checkpoint import Checkpoint, Config, require
+from harness.core.checkpoint import Checkpoint, Config
 from harness.stack.families.llava import Llava, LlavaProcessor
 from harness.stack.family import Family, Features, Picture, Pixels, normalised
+from harness.stack.refusals import require
 from harness.stack.resample import centred
 from harness.stack.tokenizer import Tokenizer
 

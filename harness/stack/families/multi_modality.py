@@ -5,10 +5,11 @@ from typing import ClassVar
 
 import PIL.Image
 
+from harness.core.checkpoint import Checkpoint, Config
 from harness.core.request import Message
-from harness.stack.checkpoint import Checkpoint, Config, require
 from harness.stack.families.deepseek_vl import DeepseekVL, DeepseekVLProcessor
 from harness.stack.family import Family, Weights
+from harness.stack.refusals import require
 
 # The config only names this tower; its sizes are in DeepSeek's code.
 _SIGLIP_LARGE = {

@@ -7,9 +7,10 @@ from typing import ClassVar
 import mlx.core as mx
 import mlx.nn as nn
 
+from harness.core.checkpoint import Config
 from harness.stack import patches
-from harness.stack.checkpoint import Config, require
 from harness.stack.family import CLIP_PIXELS, Family, Features, Network, Picture, Prompt
+from harness.stack.refusals import require
 from harness.stack.resample import bilinear
 from harness.stack.rotary import MultiAxisRope, Positions
 from harness.stack.text import TextModel, text_settings

@@ -17,7 +17,7 @@ from harness.checkpoints.twins.generic.source import RECORD, Source, find_source
 from harness.checkpoints.twins.generic.table import Json
 from harness.core.cards import TWIN, anchored_twin, split_twin
 from harness.core.errors import UnavailableError, UsageError, missing_extra, unknown_name
-from harness.core.files import cached
+from harness.core.files import cached, stamps
 from harness.core.record import digest
 
 _turn = threading.Lock()
@@ -87,8 +87,8 @@ def generic_twin(name: str, *, seed: int = 0, revision: str | None = None) -> Pa
         for note in json.loads((folder / RECORD).read_text())["notes"]:
             print(f"{name}: {note}", file=sys.stderr)
 
-    stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in source.files()]
-    key = digest([source.variants, stamps, repr(table.row(source.model_type)), _maker_digest()])
+    row, files = table.row(source.model_type), stamps(source.files())
+    key = digest([source.variants, files, repr(row), _maker_digest()])
     return cached("twins", f"{source.model_type}-{seed}-{key}", build)
 
 

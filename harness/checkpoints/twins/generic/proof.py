@@ -10,6 +10,7 @@ import transformers
 
 from harness.cases.codes import draw_card
 from harness.checkpoints.twins.generic.table import Json
+from harness.core.text import few
 
 # Mean KL in nats. Two float32 engines agree on a twin within about 1e-10.
 LEAST_IMAGE_KL, LEAST_PLACE_KL = 2e-3, 2e-4
@@ -71,7 +72,7 @@ def prove(folder: Path, unused: str = "") -> Json:
     config = transformers.AutoConfig.from_pretrained(folder)
     model, report = model_class(config).from_pretrained(folder, output_loading_info=True)
     if lost := sorted({*report["missing_keys"], *report["unexpected_keys"]}):
-        raise UnprovedError(f"transformers does not read back {_some(lost)}")
+        raise UnprovedError(f"transformers does not read back {few(lost, 3)}")
     sampler = Sampler(model, transformers.AutoProcessor.from_pretrained(folder))
     first = sampler.inputs("A")
     with torch.no_grad():
@@ -91,7 +92,7 @@ def prove(folder: Path, unused: str = "") -> Json:
         raise DullError(f"all that it says of two images is {answers[0]!r} and {answers[1]!r}")
     effects = _effects(sampler, first, "|".join(filter(None, [UNUSED, unused])))
     if idle := [name for name, effect in effects.items() if effect < LEAST_MODULE_EFFECT]:
-        raise UnprovedError(f"its logits ignore the weights of {_some(idle)}")
+        raise UnprovedError(f"its logits ignore the weights of {few(idle, 3)}")
     return {
         "image_kl": image,
         "place_kl": place,
@@ -139,7 +140,3 @@ def _effects(sampler: Sampler, inputs: Json, unused: str) -> dict[str, float]:
 def _kl(ours: Any, theirs: Any) -> float:
     p, q = ours.double().log_softmax(-1), theirs.double().log_softmax(-1)
     return float((p.exp() * (p - q)).sum(-1).mean())
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")

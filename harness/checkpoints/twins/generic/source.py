@@ -1,11 +1,11 @@
 """What follows `twin:`: a model type, a hub id or a folder, and then any variants."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.checkpoints.twins.generic.table import Json
 from harness.core.cards import TWIN, split_twin
+from harness.core.checkpoint import Checkpoint
 from harness.core.download import SETTINGS, download_settings
 from harness.core.errors import UsageError
 
@@ -28,14 +28,7 @@ class Source:
 
     def read(self, name: str) -> Json:
         """A JSON file's settings; none if it is absent."""
-        if not (self.folder and (path := self.folder / name).is_file()):
-            return {}
-        try:
-            return dict(json.loads(path.read_bytes()))
-        except (OSError, ValueError, TypeError) as error:
-            raise UsageError(
-                f"Cannot read {path} as JSON settings ({error}). Restore it."
-            ) from error
+        return Checkpoint(self.folder).read(name) if self.folder else {}
 
 
 def find_source(name: str, revision: str | None = None) -> Source:

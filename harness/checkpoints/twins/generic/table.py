@@ -48,13 +48,12 @@ def reasons() -> dict[str, str]:
 
 
 def merged(base: Json, over: Json) -> Json:
-    """TOML has no null, so the text "null" stands for it."""
     result = dict(base)
     for key, value in over.items():
         if isinstance(value, dict):
             result[key] = merged(base[key] if isinstance(base.get(key), dict) else {}, value)
         else:
-            result[key] = None if value == "null" else value
+            result[key] = value
     return result
 
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +41,14 @@ class Checkpoint:
         nested: Config | None = self.read("processor_config.json").get("image_processor")
         return nested or self.read("preprocessor_config.json")
 
+    @property
+    def chat_template(self) -> str | None:
+        file = self.folder / "chat_template.jinja"
+        names = ("chat_template.json", "processor_config.json", "tokenizer_config.json")
+        stored = (self.read(name).get("chat_template") for name in names)
+        source = file.read_text("utf-8") if file.exists() else next(filter(None, stored), None)
+        return source if isinstance(source, str) else None
+
 
 def find_checkpoint(
     source: str | Path, *, revision: str | None = None, trust_remote_code: bool = False
@@ -69,16 +77,3 @@ def require_memory(folder: Path, dtype: str) -> None:
             f"The weights in {folder} take {needed / 1e9:.1f} GB in {dtype}, and this machine has "
             f"{memory / 1e9:.1f} GB. {step} a smaller model, or its twin: twin:{folder}"
         )
-
-
-def require(config: Config, setting: str, implemented: Collection[object]) -> None:
-    """Refuse a setting that is present with a value that the stack does not implement."""
-    if setting in config and config[setting] not in list(implemented):
-        raise not_implemented(setting, config[setting], implemented)
-
-
-def not_implemented(setting: str, value: object, implemented: Collection[object]) -> UsageError:
-    return UsageError(
-        f"The bundled stack does not implement {setting} = {value!r}, only "
-        f"{', '.join(map(repr, implemented))}. Run this model on another engine."
-    )

@@ -169,3 +169,11 @@ def test_a_dataset_with_no_reference_says_so_once(write, command):
         flags = ("--engine", server.url, "--model", "toy", "--scenario", "ocr")
         printed = command("run", *flags, "--dataset", "data")[1]
     assert printed.count("No case has a reference text") == 1
+
+
+def test_a_conversation_takes_its_rows_limits_and_passes_over_empty_cells(write):
+    turns = [{"from": "human", "value": "<image>Read it."}, {"from": "gpt", "value": "No dogs"}]
+    row = {"image": "a.png", "conversations": turns, "longest_edge": 512, "temperature": None}
+    write({"data/train.json": json.dumps([row | {"max_tokens": 9}])})
+    [case] = load_dataset("data/train.json")
+    assert (case.longest_edge, case.max_tokens, case.body) == (512, 9, None)

@@ -116,3 +116,9 @@ def test_a_bundled_card_is_valid(name):
         if name.startswith("tiny-")
         else card.weights
     )
+
+
+def test_a_cache_named_by_a_relative_path_gives_paths_that_work_elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HARNESS_CACHE", "cache")
+    assert checkpoint(TWIN).is_relative_to(tmp_path.resolve() / "cache")

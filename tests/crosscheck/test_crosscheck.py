@@ -209,3 +209,16 @@ def test_a_wrong_finish_reason_is_not_blamed_on_the_sampler(reference):
 
     found = crosscheck(WIDE, driver(starter=altered(always_stops, shows=())), reference)
     assert found.status == "pass", found.reason
+
+
+def test_a_text_only_engine_that_stops_early_fails_at_stopping(reference):
+    def hasty(setup):
+        engine = text_only(setup)
+        whole = engine.generate
+        engine.generate = lambda request, probe: whole(
+            request.sampled(max_tokens=4), probe
+        ).replace(finish_reason="stop")
+        return engine
+
+    found = crosscheck(WIDE, driver(starter=hasty), reference)
+    assert (found.status, found.evidence.stage) == ("fail", "stopping")

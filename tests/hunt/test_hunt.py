@@ -144,3 +144,8 @@ def test_a_text_that_is_garbled_shrinks_to_the_character_that_matters():
     check = hunt_scripts(rewriting(lambda text: text.replace("\r", "")), 200)
     assert check.status == "fail"
     assert check.evidence.exchanges[0].request.script.text() == "x\rz"
+
+
+def test_an_engine_that_cannot_load_a_scripted_twin_is_skipped():
+    check = hunt_scripts(lambda _: Toy(), 5)
+    assert (check.status, "another model" in check.reason) == ("skip", True)

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,15 +13,20 @@ from markdown_it import MarkdownIt
 from harness.claims.text import quoted
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.expectation import expect
+from harness.core.request import prompt
 from harness.engines.driver import Driver
 from harness.engines.registry import find_recipe, find_setup
+from harness.reproduce.pasted import pasted_scenario
 from harness.reproduce.record import Reproduction
 from harness.reproduce.replay import reproduction_scenario
 from harness.reproduce.save import save_reproduction
+from harness.reproduce.trust import chooses_code
 from harness.runs import record
 from harness.runs.store import load_run
 from harness.scenarios.inputs import image_request
 from harness.scenarios.scenario import Subject, judged, make_check
+from tests.broken import reporting
+from tests.broken_modes import CRASHING
 from tests.toy import Toy, subject_of
 
 SERVER = Path(__file__).parents[1] / "scripted_server.py"
@@ -173,3 +179,26 @@ def test_the_issue_can_be_posted_as_it_is(saved):
     assert "python reproduce.py" in text
     for private in (str(Path.home()), str(Path.cwd()), sys.executable, str(SERVER)):
         assert private not in text
+
+
+def test_saving_installs_nothing_that_a_file_chose(saved, command):
+    file = saved / "reproduction.json"
+    stored = json.loads(file.read_text())
+    stored["tested"]["setup"] |= {"engine": "mlx-vlm@0.8.6", "packages": ["./from-a-stranger"]}
+    file.write_text(json.dumps(stored))
+    with pytest.raises(UsageError, match=r"would install \./from-a-stranger"):
+        command("replay", saved, *ON_SERVER, "--save", "again")
+    assert not Path("again").exists()
+
+
+@pytest.mark.parametrize(("engine", "is_chosen"), [("vllm", True), ("mlx-vlm", False)])
+def test_options_that_become_a_servers_flags_are_not_trusted(engine, is_chosen):
+    assert chooses_code(find_setup(engine, "tiny-llava").replace(options={"a": 1})) == is_chosen
+
+
+def test_a_loop_is_not_called_the_engines_when_the_reference_crashes():
+    looping = reporting(lambda _, answer: answer.replace(text="The same line again.\n" * 60))
+    subject = subject_of(looping)
+    subject = replace(subject, reference=Driver(subject.reference.setup, starter=CRASHING))
+    planned = dict(pasted_scenario(prompt("Read this.")).checks(subject))
+    assert planned["no-loop"]().reason.endswith("the reference gave no answer")

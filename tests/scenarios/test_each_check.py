@@ -114,3 +114,25 @@ def test_a_crash_on_a_cut_character_does_not_hide_an_ignored_seed():
         return request.sampled(seed=0)
 
     assert "seed is ignored" in check_of(altering(change), "params/seed").reason
+
+
+@pytest.mark.parametrize(
+    ("check_id", "crashes"),
+    [
+        ("chat/image-place", lambda request: isinstance(request.messages[0].parts[0], str)),
+        ("images/exif-rotation", lambda request: "sideways" in request.images[0].name),
+        ("load/image-changes-answer", lambda request: request.images[0].name == "B.png"),
+    ],
+)
+def test_a_crash_is_not_excused_as_a_trait_of_the_model(check_id, crashes):
+    engine = altering(lambda _, r: raise_(fail("crashed", "no kernel")) if crashes(r) else r)
+    check = check_of(engine, check_id)
+    assert (check.status, "no kernel" in check.reason) == ("fail", True)
+
+
+def test_a_reply_with_a_bar_goes_back_as_one_part():
+    table = reporting(lambda _, generation: generation.replace(text="| a | b |"))
+    second = check_of(table, "chat/continued").evidence.exchanges
+    assert {one.request.messages[1].parts for one in second if one.request.messages[1:]} == {
+        ("| a | b |",)
+    }

@@ -123,3 +123,8 @@ def test_a_reproduction_converts_with_the_engine_that_runs_it(command, script):
         found = find_recipe(find_setup(f"mlx-vlm@{release}", model)).environment
         python = ("env", f"LD_PRELOAD={found.env.get('LD_PRELOAD', '')}", found.python)
         assert script("kept", python=python)[0] == status
+
+
+def test_a_cache_that_is_wrong_from_its_first_request_fails():
+    check = check_of(in_mode("prefix-cache", WRONG), "modes/prefix-cache")
+    assert (check.status, "The cache changes the answer" in check.reason) == ("fail", True)

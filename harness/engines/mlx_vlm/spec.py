@@ -122,7 +122,6 @@ def prepare(setup: Setup, *, torch: bool = False) -> Recipe:
 
 def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[str, ...]]:
     """Why the release cannot prepare the model's inputs, if so, and the libraries it imports."""
-
     trust = str(setup.card.trust_remote_code)
 
     def run(work: Path) -> None:

@@ -22,7 +22,6 @@ class _Options(Options):
 
 
 def _recipe(setup: Setup) -> WorkerRecipe:
-
     settings = read_options(setup, _Options).model_dump(exclude={"exact"})
     settings["trust_remote_code"] = setup.card.trust_remote_code
     # The two backends resize a little differently, and the default depends on what else is

@@ -57,7 +57,7 @@ def on_busy_cpus() -> Iterator[Figure]:
 
 @contextmanager
 def _rivals() -> Iterator[None]:
-    """One process that never rests for each CPU, which leaves the run half of them."""
+    """One process that never rests for each CPU, which leaves the run half of them at most."""
     with ExitStack() as running:
         for _ in range(usable_cpus()):
             # Linux shares the CPUs by session first, and each engine has a session of its own.

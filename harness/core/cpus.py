@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import psutil
+
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
@@ -22,6 +24,16 @@ def usable_cpus() -> int:
     allowed = getattr(os, "sched_getaffinity", None)
     count = len(allowed(0)) if allowed else os.cpu_count() or 1
     return min([count, *_quotas()])
+
+
+@cache
+def free_cpus() -> int:
+    """Those that nothing else uses. Asked once, so that all of a run's processes round alike.
+
+    A thread that shares its CPU makes the others wait out a time slice at every product.
+    """
+    idle = sum(1 - percent / 100 for percent in psutil.cpu_percent(0.1, percpu=True))
+    return max(1, min(usable_cpus(), round(idle)))
 
 
 def most_jobs() -> int:

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.core.cpus import usable_cpus
+from harness.core.cpus import free_cpus
 from harness.core.engine import StartError
 from harness.engines.workers import launcher
 from harness.engines.workers.memory import footprint
@@ -143,7 +143,7 @@ def run_to_end(found: Environment, arguments: list[str], time_limit: float, what
 def _usual_env() -> dict[str, str]:
     """Ours, unless the user's says otherwise."""
     return {
-        "OMP_NUM_THREADS": str(_threads_each.get() or usable_cpus()),
+        "OMP_NUM_THREADS": str(_threads_each.get() or free_cpus()),
         # A thread that spins while it waits takes the CPU from the one that it waits for.
         "OMP_WAIT_POLICY": "PASSIVE",
         "OPENBLAS_THREAD_TIMEOUT": "4",
@@ -154,12 +154,12 @@ def _usual_env() -> dict[str, str]:
 
 def share_cpus(jobs: int) -> None:
     """For the engines that this thread starts, beside those of `jobs - 1` others."""
-    _threads_each.set(max(usable_cpus() // jobs, 1))
+    _threads_each.set(max(free_cpus() // jobs, 1))
 
 
 def engine_threads() -> int:
     asked = _usual_env()["OMP_NUM_THREADS"]
-    return int(asked) if asked.isdecimal() and int(asked) else usable_cpus()
+    return int(asked) if asked.isdecimal() and int(asked) else free_cpus()
 
 
 _launchers: dict[object, tuple[subprocess.Popen[bytes], socket.socket]] = {}

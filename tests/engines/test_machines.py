@@ -71,3 +71,12 @@ def test_weights_that_cannot_fit_are_refused_before_they_are_read(monkeypatch):
     with pytest.raises(UsageError, match=r"GB in float32, and this machine has .* bfloat16"):
         stack.load(folder, dtype="float32")
     assert stack.load(folder, dtype="bfloat16").precision == "bfloat16"
+
+
+@pytest.mark.parametrize(
+    ("busy", "count"), [([3, 0, 5, 0], 3), ([100, 100, 4, 0], 2), ([100] * 4, 1)]
+)
+def test_engines_get_no_threads_for_cpus_that_others_keep_busy(monkeypatch, busy, count):
+    monkeypatch.setattr(cpus, "usable_cpus", lambda: 3)
+    monkeypatch.setattr(cpus.psutil, "cpu_percent", lambda *_, **__: busy)
+    assert cpus.free_cpus.__wrapped__() == count

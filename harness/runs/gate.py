@@ -71,8 +71,8 @@ def _unreadable(pairs: list[Pair]) -> Iterator[Change]:
         if 2 * sum(lost) > len(lost):
             reason = (
                 f"{sum(lost)} of {counted(len(lost), 'page')} looped, came back empty, were "
-                "misread or were refused. Name a reference with --against to learn whether the "
-                "engine or the model is to blame."
+                "misread or were refused. Name a reference with --against, such as transformers, "
+                "to learn whether the engine or the model is to blame."
             )
             yield Change(kind="unreadable", reason=reason, unjudged=True, **target._asdict())
 

@@ -35,7 +35,8 @@ def test_the_stack_equals_transformers_on_a_page(card):
 def test_it_passes_ocr_once_its_tags_are_removed(tmp_path):
     settings = tmp_path / "harness.toml"
     settings.write_text("format = 1\n")
-    run = harness.run(model=CARD.name, scenario="ocr", config=settings)
+    # llama.cpp encodes these pages twice, so it cannot say whose doing a misread one is.
+    run = harness.run(model=CARD.name, scenario="ocr", against="transformers", config=settings)
     checks = {check.id: check for check in run.checks}
     print(*(f"{check.id}: {check.reason}" for check in run.checks), sep="\n")
     assert {check.status for check in run.checks} == {"pass"}

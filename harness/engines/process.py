@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.core.cpus import free_cpus
+from harness.core.cpus import free_cpus, usable_cpus
 from harness.core.engine import StartError
 from harness.engines.workers import launcher
 from harness.engines.workers.memory import footprint
@@ -53,6 +53,7 @@ class Process:
             "cwd": str(Path.cwd()),
             "env": {**_usual_env(), **found.env, **launch.late_env, **measured},
             "preload": () if launch.command else found.preload + found.libraries,
+            "cpus_are_free": free_cpus() == usable_cpus(),
         }
         try:
             with keeper_end, channel_end:

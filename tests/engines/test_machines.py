@@ -80,3 +80,14 @@ def test_engines_get_no_threads_for_cpus_that_others_keep_busy(monkeypatch, busy
     monkeypatch.setattr(cpus, "usable_cpus", lambda: 3)
     monkeypatch.setattr(cpus.psutil, "cpu_percent", lambda *_, **__: busy)
     assert cpus.free_cpus.__wrapped__() == count
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Scheduling policies are Linux's.")
+@pytest.mark.parametrize(("free", "policy"), [(2, "SCHED_BATCH"), (1, "SCHED_OTHER")])
+def test_an_engine_waits_its_turn_only_where_the_cpus_are_free(monkeypatch, free, policy):
+    monkeypatch.setattr("harness.engines.process.usable_cpus", lambda: 2)
+    monkeypatch.setattr("harness.engines.process.free_cpus", lambda: free)
+    asking = (sys.executable, "-c", "import os; print(os.sched_getscheduler(0))")
+    process = Process(Launch(asking), 60)
+    assert (process.exit_status(60), process.log_tail()) == (0, str(getattr(os, policy)))
+    process.close()

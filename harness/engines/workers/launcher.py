@@ -138,9 +138,11 @@ def become(order: dict[str, Any], channel_fd: int, log_fd: int) -> NoReturn:
     status = 1
     try:
         os.setsid()
-        # MLX hands each operation to another thread, which need not interrupt the first.
-        with contextlib.suppress(AttributeError, OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        # MLX hands each operation to another thread, which need not interrupt the first. On a
+        # busy machine, though, it would wait out another program's time slice each time.
+        if order["cpus_are_free"]:
+            with contextlib.suppress(AttributeError, OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         os.dup2(log_fd, 1)
         os.dup2(log_fd, 2)
         os.chdir(order["cwd"])

@@ -160,11 +160,12 @@ class Family:
 
 def normalised(image: PIL.Image.Image, config: Config) -> Pixels:
     """[3, height, width], scaled and standardised as an image processor's config says."""
-    pixels = np.asarray(image, np.float64)
+    levels = np.arange(256.0)[:, None].repeat(3, axis=1)  # far fewer than there are pixels
     if config.get("do_rescale", True):
-        pixels = pixels * config.get("rescale_factor", 1 / 255)
-    single = pixels.astype(np.float32)
+        levels = levels * config.get("rescale_factor", 1 / 255)
+    single = levels.astype(np.float32)
     if config.get("do_normalize", True):
         mean, std = (np.array(config.get(k, 0.5), np.float32) for k in ("image_mean", "image_std"))
         single = (single - mean) / std
-    return np.ascontiguousarray(single.transpose(2, 0, 1))
+    channels = zip(single.T, image.split(), strict=True)
+    return np.stack([values.take(np.asarray(channel)) for values, channel in channels])

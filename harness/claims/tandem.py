@@ -59,7 +59,8 @@ def tandems(text: str) -> Iterator[tuple[int, int, int]]:
     position, last = 0, len(text) - _GRAM
     while position <= last:
         if len(recent) > MAX_PERIOD:
-            older, recent = recent, {}
+            # Votes lapse too, or chance alone would in time elect each long and costly period.
+            older, recent, votes = recent, {}, [0] * len(votes)
         gram = text[position : position + _GRAM]
         earlier = recent.get(gram, older.get(gram))
         recent[gram] = position

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.cases.datasets import bundled_cases
+from harness.claims import tandem
 from harness.scoring.loops import find_loop
 from harness.scoring.text import score
 
@@ -133,3 +134,13 @@ def test_a_loop_lies_in_its_text_and_is_none_against_that_text(pieces):
         assert text[loop.onset : loop.onset + loop.period].strip() == loop.passage.strip()
         assert 0 <= loop.onset < loop.end <= len(text)
     assert score(text, text).repeats == 0
+
+
+def test_a_long_text_tries_no_long_periods_by_chance_and_still_finds_one(monkeypatch):
+    tried, extent = [], tandem.extent
+    monkeypatch.setattr(tandem, "extent", lambda *a: tried.append(len(a[1])) or extent(*a))
+    text = " ".join(random.Random(0).choices(PROSE.split(), k=60_000))
+    assert not [period for _, period, _ in tandem.tandems(text) if period > 100]
+    assert max(tried) < 1000
+    loop = find_loop(text[:100_000] + text[-7000:] * 3)
+    assert (loop.period, loop.copies) == (7000, 3)

@@ -20,11 +20,16 @@ from typing import Any
 from harness.cases.images import png
 from harness.cases.pages import Layout, draw_page
 from harness.checkpoints.weights import checkpoint
+from harness.checks.stages.input_stages import relative_error
 from harness.core.cards import DEFAULT_MODEL, Card, find_card
 from harness.core.engine import Setup
 from harness.core.files import cached, write_atomically
 from harness.core.generation import Generation, Probe
-from harness.core.precision import (
+from harness.core.request import Request, prompt
+from harness.core.stored import read_json
+from harness.engines.driver import Driver
+from harness.judge.distances import divergences, shifts
+from harness.judge.precision import (
     CALIBRATION_FILE,
     UNHEALTHY_FEATURES,
     Calibration,
@@ -32,11 +37,6 @@ from harness.core.precision import (
     allowed,
     worst,
 )
-from harness.core.request import Request, prompt
-from harness.core.stored import read_json
-from harness.crosscheck.input_stages import relative_error
-from harness.decoding.logits import divergences, shifts
-from harness.engines.driver import Driver
 
 # Two tiles wide, the layout on which llama.cpp and transformers make the same image tokens.
 SIZE, EDGE, MAX_TOKENS = (1024, 512), 1024, 64

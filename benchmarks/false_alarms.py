@@ -8,10 +8,10 @@ import sys
 from collections import Counter
 from importlib import import_module
 
+from harness.checks import find_scenarios
 from harness.engines.registry import find_setup
-from harness.runs.plan import Choices, Plan, Target
-from harness.runs.runner import Runner
-from harness.scenarios import find_scenarios
+from harness.jobs.run.plan import Choices, Plan, Target
+from harness.jobs.run.runner import Runner
 
 MOST_ALARMS = 0.01  # of the runs
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.known_faults import FAULTS, Fault, Trial
 from harness.core import markdown
-from harness.runs.store import load_run
+from harness.jobs.run.store import load_run
 
 
 def run(trial: Trial) -> tuple[str, str]:

@@ -26,13 +26,13 @@ from benchmarks.mutations import Function, Rewrite, functions, harmless, mutants
 from harness.api import prepare_against
 from harness.core.cpus import most_jobs
 from harness.core.settings import Matrix
-from harness.environments.git import REPOSITORY_VARIABLES, git
-from harness.environments.releases import find_release, source_files
-from harness.pull_request.base import surveyed
-from harness.pull_request.diff import find_diff
-from harness.runs import execute
-from harness.runs.plan import Choices, Plan
-from harness.runs.record import Run
+from harness.engines.environments.git import REPOSITORY_VARIABLES, git
+from harness.engines.environments.releases import find_release, source_files
+from harness.jobs.pull_request.base import surveyed
+from harness.jobs.pull_request.diff import find_diff
+from harness.jobs.run import execute
+from harness.jobs.run.plan import Choices, Plan
+from harness.results.run import Run
 
 RELEASE, TARGET = "0.8.6", 0.85
 ARCHITECTURES, IN_EACH_ARCHITECTURE, IN_EACH_AREA, UNRUN, OF_EACH_HARMLESS_KIND = 16, 2, 7, 6, 5

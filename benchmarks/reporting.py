@@ -11,10 +11,10 @@ from harness.core.check import Check, Evidence
 from harness.core.engine import Setup
 from harness.core.generation import Exchange, Generation
 from harness.core.request import Image, prompt
+from harness.jobs.run.gate import gate
+from harness.judge.scores import score
 from harness.report import write_run
-from harness.runs.gate import gate
-from harness.runs.record import RUN_FILE, Run, Tested
-from harness.scoring.text import score
+from harness.results.run import RUN_FILE, Run, Tested
 
 _PAGES = 100  # different texts; scoring them is another benchmark's subject
 

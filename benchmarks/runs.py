@@ -13,8 +13,8 @@ from benchmarks.figures import Figure
 from harness.checkpoints.twins.generic import generic_twin, twin_names
 from harness.core.cards import DEFAULT_MODEL, TWIN
 from harness.core.cpus import most_jobs, usable_cpus
-from harness.runs.record import Run
-from harness.runs.store import load_run
+from harness.jobs.run.store import load_run
+from harness.results.run import Run
 
 BASELINE = Path(__file__).parents[1] / "reports/baselines/baseline.json"
 MATRIX = (

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.figures import Figure
 from harness.cases.datasets import bundled_cases
-from harness.scoring.loops import find_loop
-from harness.scoring.text import combined, score
+from harness.judge.loops.records import find_loop
+from harness.judge.scores import combined, score
 
 LIMIT = 12.0
 ROUNDS = 3

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from harness.core.generation import Generation, Probe
     from harness.core.request import Request, prompt
     from harness.engines.workers.plugin import Plugin
-    from harness.runs.record import Run
-    from harness.scoring.text import score
+    from harness.judge.scores import score
+    from harness.results.run import Run
     from harness.testing.assertions import assert_cer, assert_history_independent, assert_no_loop
     from harness.testing.fixture import EngineFixture
 
@@ -52,8 +52,8 @@ _HOMES = {
     "core.errors": ("HarnessError", "UsageError"),
     "core.generation": ("Generation", "Probe"),
     "core.request": ("Request", "prompt"),
-    "runs.record": ("Run",),
-    "scoring.text": ("score",),
+    "results.run": ("Run",),
+    "judge.scores": ("score",),
     "testing.assertions": ("assert_cer", "assert_history_independent", "assert_no_loop"),
     "testing.fixture": ("EngineFixture",),
     "engines.workers.plugin": ("Plugin",),

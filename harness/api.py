@@ -12,11 +12,11 @@ from harness.core.cards import card_names
 from harness.core.errors import UsageError
 from harness.core.files import own_folder
 from harness.core.settings import SETTINGS_FILE, Matrix, Settings, read_settings
-from harness.reproduce.replay import reproduction_scenario
-from harness.runs import execute, store
-from harness.runs.baselines import Baseline, find_baseline
-from harness.runs.plan import Choices, Plan, chooses, make_plan, select
-from harness.runs.record import Run, target_of
+from harness.jobs.reproduce.replay import reproduction_scenario
+from harness.jobs.run import execute, store
+from harness.jobs.run.baselines import Baseline, find_baseline
+from harness.jobs.run.plan import Choices, Plan, chooses, make_plan, select
+from harness.results.run import Run, target_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -132,7 +132,7 @@ def prepare_against(
     **overrides: object,
 ) -> Plan:
     """The plan for `--base`. The settings' first entry may name the engine, but not the models."""
-    from harness.pull_request.planning import plan_against
+    from harness.jobs.pull_request.planning import plan_against
 
     flags, settings, folder = _read(flags, config, overrides)
     own = {name: getattr(flags, name) for name in ("models", "scenarios", "datasets", "mmproj")}

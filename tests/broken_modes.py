@@ -1,6 +1,6 @@
 """As `broken.py`, for the checks of `modes` and for those on scripted twins."""
 
-from harness.scenarios.modes import ways
+from harness.checks.modes import ways
 from tests import broken
 from tests.broken import altering, raise_, reading, reporting
 from tests.toy import Toy, fail

@@ -1,14 +1,14 @@
 """Real engines on twins, some with their sight restricted, and scripted ones."""
 
 from harness.cases.datasets import bundled_cases
+from harness.checks import find_scenarios
+from harness.checks.scenario import Subject, make_check
 from harness.core.cards import Card
 from harness.core.engine import EngineInfo, Setup
 from harness.core.generation import Generation, Trace
 from harness.engines.base import Engine
 from harness.engines.driver import Driver
 from harness.engines.registry import find_setup, start_engine
-from harness.scenarios import find_scenarios
-from harness.scenarios.scenario import Subject, make_check
 
 TWIN = "tiny-idefics3"
 

@@ -13,6 +13,9 @@ from pydantic import ValidationError
 from harness.cases.images import open_upright
 from harness.checkpoints.twins import SCRIPT_IDS
 from harness.checkpoints.weights import checkpoint
+from harness.checks import find_scenarios
+from harness.checks.common.requests import code_image
+from harness.checks.scenario import Subject, make_check
 from harness.core.cards import Card
 from harness.core.engine import EngineInfo, Mode, RequestError, Setup
 from harness.core.errors import UsageError
@@ -21,9 +24,6 @@ from harness.core.request import Sampling, prompt
 from harness.engines.base import Engine
 from harness.engines.driver import Driver
 from harness.engines.mlx_vlm.modes import API, SERVER
-from harness.scenarios import find_scenarios
-from harness.scenarios.inputs import code_image
-from harness.scenarios.scenario import Subject, make_check
 
 WORDS = [f" {a}{b}" for a in "bdfgk" for b in ("ar", "el", "ix", "on")] + [" é", " 雨"]
 IMAGE_TOKENS = 16

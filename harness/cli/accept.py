@@ -8,9 +8,9 @@ from typer import Argument, Option
 from harness.cli import options
 from harness.core.settings import read_settings
 from harness.core.text import counted, printable
-from harness.pull_request.accepted import accept as accept_change
-from harness.runs import baselines
-from harness.runs.store import load_run
+from harness.jobs.pull_request.accepted import accept as accept_change
+from harness.jobs.run import baselines
+from harness.jobs.run.store import load_run
 
 
 def accept(

@@ -5,26 +5,26 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from harness.bisect import search
-from harness.bisect.commits import CommitRange
-from harness.bisect.examine import DEFAULT_TRIES, Question
-from harness.bisect.record import Bisection
-from harness.bisect.released import ReleaseRange
-from harness.bisect.revisions import RevisionRange
-from harness.bisect.store import save_bisection, save_fault, starting_point
 from harness.cases.datasets import load_dataset
+from harness.checks import find_scenarios
 from harness.cli import options
 from harness.core.cards import DEFAULT_MODEL
 from harness.core.errors import UsageError
 from harness.core.files import own_folder
 from harness.core.settings import read_settings
+from harness.jobs.bisect import search
+from harness.jobs.bisect.commits import CommitRange
+from harness.jobs.bisect.examine import DEFAULT_TRIES, Question
+from harness.jobs.bisect.released import ReleaseRange
+from harness.jobs.bisect.revisions import RevisionRange
+from harness.jobs.bisect.store import save_bisection, save_fault, starting_point
+from harness.jobs.reproduce.replay import replay_scenario
+from harness.jobs.run.plan import reference_for
 from harness.report import print_bisect, write_bisect
 from harness.report.terminal import Screen
-from harness.reproduce.record import read_reproduction
-from harness.reproduce.replay import replay_scenario
-from harness.reproduce.trust import refuse_unless_named
-from harness.runs.plan import reference_for
-from harness.scenarios import find_scenarios
+from harness.results.bisect import Bisection
+from harness.results.reproduction import read_reproduction
+from harness.results.trust import refuse_unless_named
 
 DEFAULT_OUT = Path("reports/bisect")
 DEFAULT_SCENARIOS = ("load", "repeat", "swap")

@@ -6,11 +6,11 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from harness.cli import options
+from harness.jobs.run.baselines import find_baseline
+from harness.jobs.run.merge import merge
+from harness.jobs.run.store import load_run, save_run
 from harness.report import write_run
 from harness.report.terminal import print_changes
-from harness.runs.baselines import find_baseline
-from harness.runs.merge import merge
-from harness.runs.store import load_run, save_run
 
 
 def compare(

@@ -8,12 +8,12 @@ from typer import Exit, Option
 from harness.cli import options
 from harness.cli.running import run_plan
 from harness.core.cards import DEFAULT_MODEL
-from harness.hunt.scripts import script_scenario
-from harness.hunt.search import Budget, hunt_scenario
+from harness.jobs.hunt.scripts import script_scenario
+from harness.jobs.hunt.search import Budget, hunt_scenario
+from harness.jobs.reproduce.save import remove_reproduction, save_reproduction
+from harness.jobs.run.plan import Choices, Plan, Target
 from harness.report.terminal import Screen
-from harness.reproduce.record import REPRODUCTION_FOLDER, Reproduction
-from harness.reproduce.save import remove_reproduction, save_reproduction
-from harness.runs.plan import Choices, Plan, Target
+from harness.results.reproduction import REPRODUCTION_FOLDER, Reproduction
 
 DEFAULT_OUT = Path("reports/hunt")
 

@@ -12,15 +12,15 @@ from harness.core.cards import DEFAULT_MODEL, find_card
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
 from harness.engines.registry import DEFAULT_ENGINE, check_name
+from harness.jobs.reproduce.pasted import pasted_scenario
+from harness.jobs.reproduce.replay import replay_scenario
+from harness.jobs.reproduce.replay_source import chosen_checks, read_source
+from harness.jobs.reproduce.save import save_reproduction
+from harness.jobs.run.plan import Choices, Plan, Target, reference_for
 from harness.report.terminal import Screen
-from harness.reproduce.pasted import pasted_scenario
-from harness.reproduce.record import Reproduction
-from harness.reproduce.replay import replay_scenario
-from harness.reproduce.replay_source import chosen_checks, read_source
-from harness.reproduce.save import save_reproduction
-from harness.reproduce.trust import chooses_code, refuse_unless_named
-from harness.runs.plan import Choices, Plan, Target, reference_for
-from harness.runs.record import Run
+from harness.results.reproduction import Reproduction
+from harness.results.run import Run
+from harness.results.trust import chooses_code, refuse_unless_named
 
 DEFAULT_OUT = Path("reports/replay")
 

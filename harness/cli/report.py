@@ -8,11 +8,11 @@ from typer import Argument, Exit
 from harness.cli import options
 from harness.core.errors import UsageError
 from harness.core.settings import read_settings
+from harness.jobs.run.baselines import find_baseline
+from harness.jobs.run.merge import merge
+from harness.jobs.run.store import load_run, save_run
 from harness.report import write_run
 from harness.report.terminal import print_run
-from harness.runs.baselines import find_baseline
-from harness.runs.merge import merge
-from harness.runs.store import load_run, save_run
 
 
 def report(

@@ -6,15 +6,15 @@ from typing import Any
 from harness.cli.options import note
 from harness.core.errors import UsageError
 from harness.core.files import own_folder
+from harness.jobs.run import execute, store
+from harness.jobs.run.baselines import Baseline
+from harness.jobs.run.plan import Plan
 from harness.report import write_run
 from harness.report.github import tell_github
 from harness.report.outline import Outline
 from harness.report.terminal import Progress, print_run
-from harness.reproduce.record import REPRODUCTION_FILE
-from harness.runs import execute, store
-from harness.runs.baselines import Baseline
-from harness.runs.plan import Plan
-from harness.runs.record import Run
+from harness.results.reproduction import REPRODUCTION_FILE
+from harness.results.run import Run
 
 
 def run_plan(

@@ -10,7 +10,7 @@ from harness.cases.text_pairs import read_pairs
 from harness.cli.options import Columns, pairs
 from harness.core.score import Score
 from harness.core.text import printable
-from harness.scoring import text
+from harness.judge import scores as text
 
 _NAME_WIDTH = 40
 

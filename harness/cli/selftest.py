@@ -11,8 +11,8 @@ from harness.core.text import counted
 from harness.report.terminal import Screen
 
 if TYPE_CHECKING:
-    from harness.selftest.execute import Conditions, FaultResult
-    from harness.selftest.faults import Fault
+    from harness.jobs.selftest.execute import Conditions, FaultResult
+    from harness.jobs.selftest.faults import Fault
 
 FAULTY_MODEL = "tiny-idefics3"
 
@@ -44,8 +44,8 @@ def selftest(
     if sum(map(bool, (fault, quick, healthy))) > 1:
         raise UsageError("--fault, --quick and --healthy each choose what is run. Give only one.")
     from harness.checkpoints.twins import RECIPES
-    from harness.selftest.execute import Conditions, quick_faults
-    from harness.selftest.faults import FAULTS, find_fault
+    from harness.jobs.selftest.execute import Conditions, quick_faults
+    from harness.jobs.selftest.faults import FAULTS, find_fault
 
     if healthy:
         twins = (
@@ -73,7 +73,7 @@ def _run_faults(
     faults: "list[Fault]", conditions: "Conditions", every_scenario: bool
 ) -> "list[FaultResult]":
     """Print a row for each fault as it is judged."""
-    from harness.selftest.execute import catch
+    from harness.jobs.selftest.execute import catch
 
     screen, catches, kind = Screen(), [], ""
     width = max(len(fault.name) for fault in faults)
@@ -92,7 +92,7 @@ def _run_faults(
 
 def _run_healthy(conditions: "Conditions", ids: set[str] | None = None) -> int:
     """Print the run's row and its false alarms. Returns how many there were."""
-    from harness.selftest.execute import alarms, healthy_checks
+    from harness.jobs.selftest.execute import alarms, healthy_checks
 
     screen, checks = Screen(), healthy_checks(conditions, ids)
     raised = alarms(checks)

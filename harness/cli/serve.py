@@ -28,8 +28,8 @@ def serve(
         str | None, Option(metavar="NAME", help="Plant one of selftest's faults in the model.")
     ] = None,
 ) -> None:
-    from harness.serve import listen
-    from harness.serve.app import Policy, build_app
+    from harness.stack.serve import listen
+    from harness.stack.serve.app import Policy, build_app
 
     if api_key is not None and not api_key.strip():
         raise UsageError("--api-key is empty, which would let anyone in. Give a key or omit it.")

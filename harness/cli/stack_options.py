@@ -33,7 +33,7 @@ def load_card(
     card: "Card", dtype: str | None, *, prompt_cache: bool, fault: str | None = None
 ) -> "Model":
     from harness.checkpoints.weights import checkpoint
-    from harness.selftest.faults import find_fault
+    from harness.jobs.selftest.faults import find_fault
     from harness.stack.loader import load_parts
     from harness.stack.model import Model
     from harness.stack.prompt_cache import PromptCache

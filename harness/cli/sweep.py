@@ -12,11 +12,11 @@ from harness.core.files import own_folder, write_atomically
 from harness.core.request import MAX_OUTPUT_TOKENS
 from harness.engines.driver import Driver
 from harness.engines.registry import DEFAULT_ENGINE
+from harness.jobs.run.store import new_run
+from harness.jobs.sweep.execute import Plan, run_sweep
+from harness.jobs.sweep.parameters import make_grid
 from harness.report import print_sweep, write_sweep
-from harness.runs.store import new_run
-from harness.sweep.execute import Plan, run_sweep
-from harness.sweep.parameters import make_grid
-from harness.sweep.record import SWEEP_FILE
+from harness.results.sweep import SWEEP_FILE
 
 DEFAULT_OUT = Path("reports/sweep")
 

@@ -14,7 +14,7 @@ Status = Literal["pass", "fail", "error", "skip", "known"]
 class Claim(Record):
     """What a correct engine would make true of a check's exchanges, which the numbers index.
 
-    `harness.claims` has a function for each kind, which says what the other fields mean to it.
+    `harness.judge.claims` has a function for each kind, which says what the other fields mean.
     """
 
     kind: str

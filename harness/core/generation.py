@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, JsonValue
 
-from harness.claims.text import with_reasoning, without_thinking
+from harness.core.answer_text import with_reasoning, without_thinking
 from harness.core.record import Record
 from harness.core.request import Request
 

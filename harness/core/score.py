@@ -1,7 +1,7 @@
 """How a text compares with its reference."""
 
-from harness.claims.loops import described
 from harness.core.record import Record
+from harness.judge.loops.detect import described
 
 
 class Loop(Record):

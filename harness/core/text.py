@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from harness.claims.text import first_line, printable, quoted
+from harness.core.answer_text import first_line, printable, quoted
 
 __all__ = ["counted", "few", "first_line", "one_line", "printable", "quoted"]
 

@@ -14,8 +14,8 @@ from harness.core.engine import UnsupportedModelError as UnsupportedModelError
 from harness.core.errors import describe_invalid
 from harness.core.generation import Failure, Generation, Probe, Trace
 from harness.core.request import Image, Request
+from harness.engines.environments.environments import Environment
 from harness.engines.workers.protocol import Json, staggered
-from harness.environments.environments import Environment
 
 Outcome = Generation | Failure
 

@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from harness.core.files import cached, stamps
 from harness.core.record import digest
+from harness.engines.environments.environments import Environment
 from harness.engines.process import run_to_end
 from harness.engines.spec import Recipe
 from harness.engines.workers.protocol import filled
-from harness.environments.environments import Environment
 
 RecipeT = TypeVar("RecipeT", bound=Recipe)
 _OUT = "model"  # inside the cache folder, since a tool may refuse a folder that exists

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from harness.core.errors import HarnessError, UnavailableError, missing_extra
 from harness.core.files import cache_root
+from harness.engines.environments.environments import installed_version
+from harness.engines.environments.releases import releases
 from harness.engines.registry import plugins
 from harness.engines.spec import specs
-from harness.environments.environments import installed_version
-from harness.environments.releases import releases
 
 # Only these are ever cleared, because HARNESS_CACHE may name a folder that holds other things.
 SECTIONS = {

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.core.engine import Setup
+from harness.engines.environments import checkouts
+from harness.engines.environments.environments import Environment, Package, environment
 from harness.engines.spec import WorkerRecipe
-from harness.environments import checkouts
-from harness.environments.environments import Environment, Package, environment
 
 # The name that every commit of the harness knows it by, so that another checkout can be driven.
 PLUGIN_WORKER = "harness.workers.plugin:PluginWorker"

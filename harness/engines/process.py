@@ -15,10 +15,10 @@ from pathlib import Path
 
 from harness.core.cpus import free_cpus, usable_cpus
 from harness.core.engine import StartError
+from harness.engines.environments.environments import Environment
 from harness.engines.workers import launcher
 from harness.engines.workers.memory import footprint
 from harness.engines.workers.protocol import encode
-from harness.environments.environments import Environment
 
 LOG_TAIL_BYTES = 4000
 # Each idle launcher holds an engine's imports in memory, and a bisect visits many engines.

@@ -12,6 +12,8 @@ from harness.core.engine import Setup, UnsupportedModelError, split_engine
 from harness.core.errors import UnavailableError, UsageError, missing_extra, unknown_name
 from harness.engines.base import Engine
 from harness.engines.conversions import converted
+from harness.engines.environments import checkouts
+from harness.engines.environments.environments import Package, installed_version, named_path
 from harness.engines.http import command
 from harness.engines.http.credentials import refuse_credentials
 from harness.engines.http.engine import connect
@@ -19,8 +21,6 @@ from harness.engines.http.local import start_server
 from harness.engines.plugins import checkout_recipe, plugin_recipe
 from harness.engines.spec import AnyRecipe, ServerRecipe, Spec, specs
 from harness.engines.workers.engine import start_worker
-from harness.environments import checkouts
-from harness.environments.environments import Package, installed_version, named_path
 
 DEFAULT_ENGINE = "mlx"
 DEFAULT_REFERENCE = "llama-cpp"  # for the default engine

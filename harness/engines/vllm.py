@@ -2,10 +2,10 @@
 
 from harness.checkpoints.weights import checkpoint
 from harness.core.engine import Setup
+from harness.engines.environments.environments import Package, environment
 from harness.engines.http.dialects import FILTERS, OWN_ROUTES, STANDARD, Dialect, same
 from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.spec import ServerRecipe, Spec
-from harness.environments.environments import Package, environment
 
 PACKAGE = Package("vllm", recorded=("torch", "torchvision", "transformers"))
 DIALECT = Dialect(

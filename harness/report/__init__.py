@@ -11,7 +11,7 @@ from harness.report.run_page import run_html
 from harness.report.summary import summary_markdown
 from harness.report.sweep_page import write_sweep
 from harness.report.sweep_tables import print_sweep
-from harness.runs.record import Run
+from harness.results.run import Run
 
 __all__ = ["print_bisect", "print_sweep", "write_bisect", "write_run", "write_sweep"]
 

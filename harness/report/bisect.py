@@ -3,12 +3,12 @@
 from itertools import groupby
 from pathlib import Path
 
-from harness.bisect.record import Bisection, Revision, Trial
 from harness.core.files import write_atomically
 from harness.core.text import counted
 from harness.report.evidence import evidence_context
 from harness.report.page import PAGE_FILE, render
 from harness.report.terminal import Screen
+from harness.results.bisect import Bisection, Revision, Trial
 
 _MOST_SUSPECTS = 20
 

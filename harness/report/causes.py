@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness.core.check import Check
 from harness.core.generation import Exchange
 from harness.core.text import first_line, quoted
-from harness.runs.failures import culprit, symptom
+from harness.results.failures import culprit, symptom
 
 START_CODES = ("not-started", "rejected", "unsupported")
 SHIFTS = ("regression", "changed")  # the codes of outputs that are not the base's

@@ -7,8 +7,8 @@ from typing import Literal
 
 from rapidfuzz.distance import Levenshtein
 
-from harness.claims.text import normalise
-from harness.scoring.loops import find_loop
+from harness.core.answer_text import normalise
+from harness.judge.loops.records import find_loop
 
 Kind = Literal["same", "changed", "loop", "omitted"]
 

@@ -10,7 +10,7 @@ from harness.core.check import Evidence, TokenGap
 from harness.core.generation import Exchange
 from harness.core.request import Request, Sampling
 from harness.report.diff import diff, folded
-from harness.reproduce.evidence import processes
+from harness.results.evidence import processes
 
 _THUMBNAIL = re.compile(r"data:image/(?:png|jpeg|webp|gif);base64,[A-Za-z0-9+/=]+")
 _MOST_TURNS = 24  # of one process; those nearest the failure are kept

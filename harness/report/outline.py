@@ -16,8 +16,8 @@ from harness.core.engine import split_engine
 from harness.core.text import counted, few
 from harness.report.causes import EXPLAINS, SHIFTS, Signature, signature, story
 from harness.report.wording import line_list, shell, shown_path
-from harness.reproduce.trust import chooses_code, runs_own_code
-from harness.runs.record import RUN_FILE, Change, Run, TargetKey, Verdict, target_of
+from harness.results.run import RUN_FILE, Change, Run, TargetKey, Verdict, target_of
+from harness.results.trust import chooses_code, runs_own_code
 
 Group = Literal["blocking", "error", "known", "skip", "pass"]
 

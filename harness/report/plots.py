@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from harness.core.text import one_line
-from harness.sweep.record import Sweep, shown
+from harness.results.sweep import Sweep, shown
 
 Measure = Literal["cer", "repeats"]
 

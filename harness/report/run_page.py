@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from heapq import nlargest
 
 from harness.core.score import Score
+from harness.judge.scores import total
 from harness.report.evidence import evidence_context
 from harness.report.outline import GROUPS, Entry, Outline
 from harness.report.page import render
 from harness.report.wording import line_list
-from harness.runs.record import target_of
-from harness.scoring.text import total
+from harness.results.run import target_of
 
 # Every check gets a row and a link. These bound the rest, so that a page of 10,000 cases opens.
 _MOST_ON_TOP = 8

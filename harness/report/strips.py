@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-from harness.claims.text import normalise
-from harness.scoring.text import align
-from harness.sweep.record import Output
+from harness.core.answer_text import normalise
+from harness.judge.scores import align
+from harness.results.sweep import Output
 
 Stretch = tuple[str, int]  # a kind of text, and its length
 

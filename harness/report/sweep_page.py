@@ -9,7 +9,7 @@ from harness.report import sweep_tables
 from harness.report.diff import diff, folded
 from harness.report.page import PAGE_FILE, render
 from harness.report.strips import Stretch, strips
-from harness.sweep.record import EngineSweep, Output, Setting, Sweep, SweptCase, shown
+from harness.results.sweep import EngineSweep, Output, Setting, Sweep, SweptCase, shown
 
 _MOST_STRIPS = 400  # for one engine; the CSV has every output
 _TONES = {"clean": "pass", "loops": "known", "unanswered": "skip"}

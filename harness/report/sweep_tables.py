@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.core.text import printable
 from harness.report.terminal import Screen
 from harness.report.wording import figure, rate
-from harness.sweep.record import EngineSweep, Output, Setting, Spread, Sweep, shown
+from harness.results.sweep import EngineSweep, Output, Setting, Spread, Sweep, shown
 
 _FIGURES = ("CER", "WER", "Repeats", "Length", "Finish")
 _CSV_COLUMNS = (

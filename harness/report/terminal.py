@@ -21,7 +21,7 @@ from harness.report.causes import START_CODES, shared_message
 from harness.report.outline import Outline
 from harness.report.page import PAGE_FILE
 from harness.report.wording import duration, shown_path
-from harness.runs.record import Change, Run, TargetKey, Verdict, target_of
+from harness.results.run import Change, Run, TargetKey, Verdict, target_of
 
 _STYLES = {
     **dict.fromkeys(("pass", "passed", "fixed", "better", "good", "caught"), "green"),

@@ -8,8 +8,8 @@ from harness.core.errors import UsageError
 from harness.core.generation import Generation
 from harness.core.request import Request
 from harness.core.text import quoted
-from harness.scoring.loops import worst_loop
-from harness.scoring.text import align, score
+from harness.judge.loops.records import worst_loop
+from harness.judge.scores import align, score
 from harness.testing.explain import explain
 
 if TYPE_CHECKING:
@@ -68,9 +68,9 @@ def assert_history_independent(
     """
     __tracebackhide__ = True
     from harness.cases.codes import draw_code
+    from harness.checks.common.consistency import consistent, run_history
+    from harness.checks.scenario import Subject, attempt
     from harness.core.request import prompt
-    from harness.scenarios.consistency import consistent, run_history
-    from harness.scenarios.scenario import Subject, attempt
 
     subject = Subject(engine.driver)
     if requests is None:

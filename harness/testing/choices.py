@@ -11,7 +11,7 @@ from harness.core.engine import Setup
 from harness.core.errors import HarnessError
 from harness.core.settings import SETTINGS_FILE, Matrix, read_settings
 from harness.core.text import printable
-from harness.runs.plan import select, setups
+from harness.jobs.run.plan import select, setups
 
 
 def settings_file(config: pytest.Config) -> Path | None:

@@ -8,10 +8,10 @@ import pytest
 
 from harness.api import prepare
 from harness.core.text import one_line, printable
-from harness.runs.baselines import Baseline, judge
-from harness.runs.plan import Unit
-from harness.runs.record import Run, Tested, target_of
-from harness.runs.runner import Runner
+from harness.jobs.run.baselines import Baseline, judge
+from harness.jobs.run.plan import Unit
+from harness.jobs.run.runner import Runner
+from harness.results.run import Run, Tested, target_of
 from harness.testing.choices import flags, settings_file, without_traceback
 from harness.testing.explain import explain
 

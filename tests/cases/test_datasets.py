@@ -13,7 +13,7 @@ from harness.cases.bodies import read_body
 from harness.cases.datasets import load_dataset
 from harness.cases.images import open_upright, png
 from harness.core.errors import UsageError
-from harness.scoring.text import score
+from harness.judge.scores import score
 
 TEXTS = {"a": 'Café "Zoë", 3,50 €;\nsecond line', "b": "007", "c": "NA"}
 COLOURS = {"a": (255, 0, 0), "b": (0, 255, 0), "c": (0, 0, 255)}

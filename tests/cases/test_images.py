@@ -15,7 +15,7 @@ from harness.cases.images import fetch, open_upright
 from harness.cases.pages import draw_all
 from harness.core.errors import UsageError
 from harness.core.files import bundled
-from harness.scoring.text import score
+from harness.judge.scores import score
 
 # Ink at the top left of white paper, so that every turn and flip shows.
 PAGE = PIL.Image.new("RGB", (64, 32), "white")

@@ -14,7 +14,7 @@ import harness
 SOURCE = Path(harness.__file__).parent
 SERVER_FILE = """
 from harness.engines.spec import ServerRecipe, Spec
-from harness.environments.environments import Package, environment
+from harness.engines.environments.environments import Package, environment
 
 PACKAGE = Package("parrot", published=False)
 
@@ -26,7 +26,7 @@ ENGINES = [Spec("parrot", recipe, PACKAGE)]
 """
 API_SPEC = """
 from harness.engines.spec import Spec, WorkerRecipe
-from harness.environments.environments import Package, environment
+from harness.engines.environments.environments import Package, environment
 
 PACKAGE = Package("parrot", published=False)
 

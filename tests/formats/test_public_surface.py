@@ -10,7 +10,6 @@ import typer
 import harness
 from harness.cases.codes import draw_code
 from harness.cli import build_app
-from tests.toy import Toy, subject_of
 
 ENGINE = "engine model mmproj engine-option time-limit out"
 DATA = "dataset column dpi"
@@ -43,19 +42,7 @@ NAMES = {
     "score to_frame unsupported",
     "harness.stack": "image load prompt",
     "harness.core.request": "Image Message Request Sampling assistant prompt system user",
-    "harness.core.engine": "EngineInfo Feature RequestError Setup Wire split_engine unsupported",
-    "harness.core.errors": "HarnessError UnavailableError UsageError missing_extra unknown_name",
-    "harness.core.generation": "Candidate Exchange Failure Generation NoAnswerError Probe Step "
-    "Trace",
-    "harness.scenarios.base": "Finding Planned Scenario Subject attempt broken held make_check "
-    "sentence unanswered",
-    "harness.scenarios.requests": "SIZES about answer_length card corrupt describe numbered "
-    "text_only",
-    "harness.workers.bundled": "Bundled",
-    "harness.workers.plugin": "Plugin PluginWorker",
-    "harness.faults": "Planted",
-    "harness.cli": "main",
-    "harness.cases.pages": "__name__",
+    "harness.core.generation": "Candidate Step Trace",
 }
 TWINS = ("idefics3", "llava", "llava-next", "deepseek-vl", "qwen3-vl", "glm-ocr")
 PYTEST_OPTIONS = ("scenario", "engine", "model", "option", "config")
@@ -81,30 +68,6 @@ def test_the_cards_and_the_pytest_options_are_there(pytestconfig):
     assert [find_card(f"tiny-{name}").twin for name in TWINS] == list(TWINS)
     for option in ("--harness", *(f"--harness-{name}" for name in PYTEST_OPTIONS)):
         assert not pytestconfig.getoption(option)
-
-
-def test_the_scenario_from_the_manual_passes_and_fails():
-    from harness.scenarios.base import Scenario, broken, held, make_check
-    from harness.scenarios.requests import about
-
-    def plan(subject):
-        def one_token():
-            answer = subject.driver.fresh(about(subject, "A").sampled(max_tokens=1), "one token")
-            if answer.answer.finish_reason != "length":
-                return broken("It does not end", "finish_reason", answer, value="length")
-            return held("One token ends with 'length'", answer)
-
-        yield "one-token", one_token
-
-    class AlwaysStops(Toy):
-        def answer(self, request):
-            return super().answer(request).replace(finish_reason="stop")
-
-    for engine, status in ((Toy, "pass"), (AlwaysStops, "fail")):
-        subject = subject_of(engine)
-        [planned] = Scenario("short", plan).checks(subject)
-        check = make_check(subject, "short", planned)
-        assert (check.id, check.status) == ("short/one-token", status)
 
 
 @pytest.mark.harness(engine="mlx", model="tiny-llava", options={"dtype": "float32"})

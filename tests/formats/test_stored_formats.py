@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from harness.bisect.record import Bisection
 from harness.core.cards import read_card
 from harness.core.settings import read_settings
 from harness.core.stored import read_json
-from harness.reproduce.record import read_reproduction
-from harness.runs.store import load_run
-from harness.sweep.record import Sweep
+from harness.jobs.run.store import load_run
+from harness.results.bisect import Bisection
+from harness.results.reproduction import read_reproduction
+from harness.results.sweep import Sweep
 
 READERS = {
     "run.json": load_run,

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.bisect.record import Bisection
 from harness.core.stored import read_json
 from harness.report import write_bisect, write_sweep
-from harness.sweep.record import Sweep
+from harness.results.bisect import Bisection
+from harness.results.sweep import Sweep
 
 STORED = Path(__file__).parent / "1"
 FAULT = "swap/image-first"

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.mutants import repository
 from harness.engines.registry import find_setup, start_engine
-from tests.pull_request.conftest import Repository
+from tests.jobs.pull_request.conftest import Repository
 
 ROOT = Path(__file__).parents[2]
 GUIDES = ("pull-requests", "servers", "loops", "bisect")

@@ -10,6 +10,7 @@ import typer
 
 import harness
 from benchmarks.known_faults import FAULTS
+from harness.checks import NAMES, modes
 from harness.cli import COMMANDS, GIT_BISECT_STOP, build_app
 from harness.cli.run import GIT_BISECT_SKIP
 from harness.core import errors
@@ -18,7 +19,6 @@ from harness.core.request import Sampling
 from harness.core.settings import Listed, Matrix, Settings, Thresholds
 from harness.engines.http.flags import CLIENT_OPTIONS
 from harness.engines.spec import dialects, specs
-from harness.scenarios import NAMES, modes
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

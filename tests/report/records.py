@@ -2,17 +2,17 @@
 
 import base64
 
-from harness.bisect.record import Bisection, Revision, Transition, Trial
 from harness.cases.codes import draw_code
 from harness.core.cards import Card
 from harness.core.check import Check, Claim, Evidence, Table, TokenGap
 from harness.core.engine import EngineInfo, Setup
 from harness.core.generation import Exchange, Failure, Generation
 from harness.core.request import prompt
-from harness.runs import record
-from harness.runs.gate import gate
-from harness.scoring.text import score
-from harness.sweep import record as swept
+from harness.jobs.run.gate import gate
+from harness.judge.scores import score
+from harness.results import run as record
+from harness.results import sweep as swept
+from harness.results.bisect import Bisection, Revision, Transition, Trial
 
 HOSTILE = (
     "=1+1 </title></style><script>window.ran=1</script><img src=x onerror='window.ran=1'>\"' "

@@ -7,7 +7,7 @@ import pytest
 from harness.report import write_sweep
 from harness.report.strips import stretches, strips
 from harness.report.sweep_tables import sweep_csv
-from harness.sweep.record import Output
+from harness.results.sweep import Output
 from tests.report.records import HOSTILE, LOOPING, PAGE, setting, sweep_of
 
 

@@ -12,8 +12,8 @@ from harness.core.errors import UnavailableError, UsageError, unknown_name
 from harness.core.files import cached, stamps
 from harness.core.record import digest
 from harness.core.text import first_line
+from harness.engines.environments.environments import Environment, installed_version
 from harness.engines.llama_cpp import tools
-from harness.environments.environments import Environment, installed_version
 
 # "A+B" is quantised to A and then to B, so that "q8_0+f16" has the dequantised weights.
 PRECISIONS = ("f16", "f32", "bf16", "q8_0", "q4_k_m", "q8_0+f16", "q4_k_m+f16", "f16+f16")

@@ -9,6 +9,8 @@ from typing import Any
 from harness.core.engine import Setup
 from harness.core.errors import UnavailableError, UsageError, unknown_name
 from harness.core.request import DEFAULT_PENALTY_WINDOW, MAX_OUTPUT_TOKENS
+from harness.engines.environments import builds
+from harness.engines.environments.environments import environment, named_path
 from harness.engines.http.client import IMAGE_MARKER
 from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, Pages
 from harness.engines.http.flags import ADDRESS, flags, spelled
@@ -17,8 +19,6 @@ from harness.engines.llama_cpp.modes import PYTHON_SERVER, SERVER
 from harness.engines.llama_cpp.spec import DOUBLED_TILE, LACKS_MODEL, PACKAGE
 from harness.engines.process import engine_threads
 from harness.engines.spec import Recipe, ServerRecipe, Spec, WorkerRecipe, command_recipe
-from harness.environments import builds
-from harness.environments.environments import environment, named_path
 
 PROGRAM, _COMMAND_LINE = "llama-server", "llama-mtmd-cli"
 _MARK = "tools/mtmd/CMakeLists.txt"

@@ -10,10 +10,10 @@ from pydantic import Field
 from harness.core.check import Check
 from harness.core.engine import Setup
 from harness.core.errors import unknown_name
+from harness.engines.environments.environments import Package, environment
 from harness.engines.llama_cpp.files import gguf_files
 from harness.engines.llama_cpp.modes import API
 from harness.engines.spec import Defect, Options, Spec, WorkerRecipe, read_options
-from harness.environments.environments import Package, environment
 
 _QUICK_BUILD = Path(__file__).with_name("quick_build.cmake")
 PACKAGE = Package(

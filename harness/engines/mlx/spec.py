@@ -7,12 +7,12 @@ from harness.checkpoints.weights import checkpoint
 from harness.core.engine import Mode, Setup
 from harness.core.errors import UsageError
 from harness.core.request import Sampling
+from harness.engines.environments.environments import Environment, Package, environment, named_path
 from harness.engines.http.dialects import Dialect, same
 from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.plugins import STACK_PRELOAD, plugin_recipe
 from harness.engines.spec import Recipe, ServerRecipe, Spec, WorkerRecipe, command_recipe
 from harness.engines.workers.launcher import IF_SAFE, OTHER_HARNESS
-from harness.environments.environments import Environment, Package, environment, named_path
 
 _PACKAGE = Package("vlm-harness", module="harness", published=False)
 _BUNDLED = "harness.workers.bundled:Bundled"  # the name that every commit of the harness knows
@@ -70,7 +70,12 @@ def _server(setup: Setup) -> ServerRecipe:
     if setup.version or setup.pins:
         found = _other_copy(setup)
     else:
-        served = ("harness.serve.app", "harness.serve.listen", "harness.selftest.faults", "typer")
+        served = (
+            "harness.stack.serve.app",
+            "harness.stack.serve.listen",
+            "harness.jobs.selftest.faults",
+            "typer",
+        )
         found = replace(environment(_PACKAGE, setup), preload=STACK_PRELOAD + served)
     defaults = {
         "model": "<weights>",

@@ -16,11 +16,11 @@ from harness.core.checkpoint import Checkpoint
 from harness.core.engine import Setup, StartError, UnsupportedModelError
 from harness.core.files import cached
 from harness.core.record import digest
+from harness.engines.environments.environments import Environment, Package, environment
 from harness.engines.mlx_vlm.modes import API
 from harness.engines.process import run_to_end
 from harness.engines.spec import Options, Recipe, Spec, WorkerRecipe, command_recipe, read_options
 from harness.engines.workers.launcher import IF_SAFE
-from harness.environments.environments import Environment, Package, environment
 
 # It declares MLX without a backend.
 PACKAGE = Package("mlx-vlm", undeclared=("mlx[cpu]",) if sys.platform == "linux" else ())

@@ -7,8 +7,13 @@ from packaging.version import Version
 
 from harness.checkpoints.weights import checkpoint
 from harness.core.engine import Setup, StartError
+from harness.engines.environments.environments import (
+    Package,
+    environment,
+    installed_version,
+    named_path,
+)
 from harness.engines.spec import Options, Spec, WorkerRecipe, read_options
-from harness.environments.environments import Package, environment, installed_version, named_path
 
 # Later ones are installers that download a native library, which holds the backend.
 LAST_IN_PYTHON = "1.0.36"

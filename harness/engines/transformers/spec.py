@@ -6,8 +6,8 @@ from typing import Literal
 from harness.checkpoints.weights import checkpoint
 from harness.core.checkpoint import require_memory
 from harness.core.engine import Mode, Setup
+from harness.engines.environments.environments import Package, environment
 from harness.engines.spec import Options, Spec, WorkerRecipe, read_options
-from harness.environments.environments import Package, environment
 
 PACKAGE = Package("transformers")
 _WORKER = "harness.engines.transformers.worker:Worker"

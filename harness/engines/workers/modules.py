@@ -2,7 +2,7 @@
 
 Python's profiling hook sees every call, so this needs to know nothing of the architecture. Each
 row of an array is projected onto a few fixed directions, which keeps distances and little else.
-`harness.crosscheck.modules` reads the record.
+`harness.checks.stages.modules` reads the record.
 """
 
 from __future__ import annotations

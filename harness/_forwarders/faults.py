@@ -1,1 +1,0 @@
-from harness.selftest.faults import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""Requests and comparisons that several scenarios share."""

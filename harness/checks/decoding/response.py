@@ -1,0 +1,60 @@
+"""How an engine's greedy answer responds to a repetition penalty."""
+
+import re
+from itertools import starmap
+
+from harness.checks.decoding.penalties import Answer, Reach, first_wrong_choice, plausible_reaches
+from harness.core.engine import EngineInfo
+from harness.core.generation import Exchange, Probe
+from harness.core.text import counted
+from harness.judge.loops.records import find_loop
+
+_WIDEST_WINDOW = 256
+_NEARBY = 8  # words, which is within the shortest window that any engine has
+
+
+def logits_probe(info: EngineInfo) -> Probe:
+    """Only looks on, so the request stays an ordinary one."""
+    shown = "logits" in info.shows and "prompt_ids" in info.shows
+    return Probe(observe=("prompt_ids", "logits") if shown else ())
+
+
+def with_logits(exchange: Exchange) -> Answer | None:
+    trace, ids = exchange.answer.trace, exchange.answer.token_ids
+    if trace.logits is None or trace.prompt_ids is None or not ids:
+        return None
+    return Answer(trace.prompt_ids, ids, trace.logits)
+
+
+def misapplied_at(answer: Answer, penalty: float, slack: float) -> int | None:
+    """The step by which every usual reading of the penalty has been contradicted, if any."""
+    steps = [first_wrong_choice(answer, penalty, reach, slack) for reach in plausible_reaches()]
+    return None if None in steps else max(step for step in steps if step is not None)
+
+
+def misreading(answers: dict[float, Answer], slack: float) -> str:
+    """What an engine made of these penalties, where one change explains every token."""
+
+    def explains(penalty: float, answer: Answer, reach: Reach) -> bool:
+        return first_wrong_choice(answer, penalty, reach, slack) is None
+
+    def is_weaker(penalty: float, answer: Answer) -> bool:
+        fits = [misapplied_at(answer, penalty ** (n / 50), slack) is None for n in range(51)]
+        return any(fits) and not fits[-1]
+
+    for reach in (r for window in range(1, _WIDEST_WINDOW) for r in plausible_reaches(window)):
+        if all(explains(*pair, reach) for pair in answers.items()):
+            return f"over a window of about {counted(reach.window, 'token')}"
+    return "more weakly than asked" if any(starmap(is_weaker, answers.items())) else "not as asked"
+
+
+def unchanged(control: Exchange, other: Exchange) -> bool:
+    ids = control.answer.token_ids, other.answer.token_ids
+    return ids[0] == ids[1] if all(ids) else control.said == other.said
+
+
+def repeats_itself(text: str) -> bool:
+    """Whether a penalty would have anything to act on."""
+    words = re.findall(r"\s\w+|[.,]", text)
+    nearby = any(word in words[max(0, n - _NEARBY) : n] for n, word in enumerate(words))
+    return nearby or find_loop(text) is not None

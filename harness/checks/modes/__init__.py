@@ -1,0 +1,19 @@
+"""Another way of using the engine gives what the plain way gives."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from harness.checks.modes import batches, caches, drafts, fields, video, ways
+from harness.checks.scenario import Planned, Scenario, Subject, if_offered
+
+
+def plan(subject: Subject) -> Iterator[Planned]:
+    if subject.card.twin:  # it reads nothing, and the time goes with the image tokens
+        subject = replace(subject, image_scale=0.5)
+    for group in (ways, batches, caches, drafts, fields, video):
+        for name, find in group.CHECKS.items():
+            yield name, partial(if_offered, partial(find, subject), subject)
+
+
+SCENARIO = Scenario("modes", plan)

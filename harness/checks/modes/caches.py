@@ -1,0 +1,83 @@
+"""A cache that is on changes no answer, and is hit."""
+
+from functools import partial
+
+from harness.checks.common.consistency import consistent, run_history
+from harness.checks.common.requests import answer_length, code_image, filler
+from harness.checks.modes.compare import Checks, Way, is_unsupported, missing, uncompared
+from harness.checks.scenario import Finding, Subject, judged
+from harness.core.generation import Exchange
+from harness.core.request import Request, assistant, prompt, user
+from harness.judge.expectation import expect
+
+# Each cache, and the count in which its hits show.
+_CACHES = {
+    "prompt-cache": "cached_tokens",
+    "prefix-cache": "cached_tokens",
+    "vision-cache": "cached_images",
+}
+
+
+def _history(subject: Subject, mode: str, *, with_image: bool) -> list[Exchange] | Finding:
+    """Requests that share a long start. A change of image is the matter of `swap`."""
+    if lacking := missing(subject, mode):
+        return lacking
+    images = [code_image(subject, "C")] * with_image
+
+    def asking(question: str) -> Request:
+        return prompt(
+            *images, f"{filler(subject, 48)} {question}", max_tokens=answer_length(subject)
+        )
+
+    first = asking("Say it again.")
+    if (plain := subject.driver.fresh(first, "the plain way")).failure:
+        return uncompared(plain)
+    more = (assistant(plain.content.strip() or "No."), user("Go on."))
+    requests = {
+        "the first turn": first,
+        "the next turn": first.replace(messages=(*first.messages, *more)),
+        "the first turn again": first,
+        "another question": asking("What is it?"),
+    }
+    # A cache that cannot be cut back hits only if a turn goes on from exactly what it holds.
+    brief = asking("Say one word.").sampled(max_tokens=1)
+    word = subject.driver.fresh(brief)
+    for name, space in (("as it came", ""), ("after a space", " ")) if word.generation else ():
+        more = (assistant(space + word.content.strip()), user("Go on."))
+        requests[f"one word, to go on from {name}"] = brief
+        requests[f"that word {name}"] = brief.replace(messages=(*brief.messages, *more))
+    history = run_history(subject, [r.replace(mode=mode) for r in requests.values()], [*requests])
+    return uncompared(history[0]) if is_unsupported(history[0]) else history
+
+
+def _unchanged(mode: str, subject: Subject, *, with_image: bool) -> Finding:
+    history = _history(subject, mode, with_image=with_image)
+    if isinstance(history, Finding):
+        return history
+    plain = subject.driver.fresh(history[0].request.replace(mode=None), "the plain way")
+    if (first := Way(mode, "The cache").equal(subject, history[0], plain)).failed:
+        return first
+    return consistent(
+        subject, history, "Requests that share their start get a cold process's answers"
+    )
+
+
+def _hits(mode: str, subject: Subject, *, with_image: bool) -> Finding:
+    history = _history(subject, mode, with_image=with_image)
+    if isinstance(history, Finding):
+        return history
+    if failed := next((one for one in history if one.failure), None):
+        return uncompared(failed)
+    later = history[1:]
+    claim = expect("cache_hit", later[-1], tries=later[:-1], field=_CACHES[mode])
+    return judged(
+        subject, "A request that repeats another's start hits the cache", claim, context=history
+    )
+
+
+CHECKS: Checks = {}
+for _mode in _CACHES:
+    for _with_image in (True,) if _mode == "vision-cache" else (True, False):
+        _name = _mode if _with_image else f"{_mode}-text"
+        CHECKS[_name] = partial(_unchanged, _mode, with_image=_with_image)
+        CHECKS[f"{_name}-hits"] = partial(_hits, _mode, with_image=_with_image)

@@ -1,0 +1,157 @@
+"""Holding the answers of a mode to those of the plain way."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.checks.common.comparing import revealing, same
+from harness.checks.common.consistency import consistent, run_history
+from harness.checks.common.requests import (
+    answer_length,
+    code_image,
+    describe,
+    image_request,
+    in_depth,
+    text_only,
+)
+from harness.checks.scenario import Finding, Subject, judged, skipped
+from harness.core.engine import Mode, StartError
+from harness.core.generation import Exchange
+from harness.core.request import Request, Sampling, assistant, system, user
+from harness.core.text import first_line
+from harness.judge.expectation import expect
+from harness.judge.precision import HEADROOM, tolerance
+
+Checks = dict[str, Callable[[Subject], Finding]]
+
+
+def usual_requests(subject: Subject) -> list[Request]:
+    """An image, no image, a conversation, and two images of different shapes."""
+    first, wide, tall = (code_image(subject, label) for label in "BCE")
+    turns = [
+        system("You read cards."),
+        user(first, "What is this?"),
+        assistant("A card."),
+        user("Read it."),
+    ]
+    conversations = [turns, [user(wide, tall, subject.card.prompt)]] if in_depth(subject) else []
+    sampling = Sampling(max_tokens=answer_length(subject))
+    longer = [Request(messages=messages, sampling=sampling) for messages in conversations]
+    return [image_request(subject, "A"), text_only(subject), *longer]
+
+
+@dataclass(frozen=True)
+class Way:
+    """A check that a mode changes no answer."""
+
+    mode: str | None
+    what: str  # the subject of a sentence
+    control: str | None = None  # the mode that it is held to, if not the plain way
+    noise: str | None = None  # the precision whose rounding it may add
+    scored: bool = False  # whether probabilities are compared too
+    requests: Callable[[Subject], Sequence[Request]] = usual_requests
+    changes: dict[str, Any] = field(default_factory=dict)  # to each request in the mode
+    within: bool = False  # whether the control's answer need only be a part of the mode's
+
+    def __call__(self, subject: Subject) -> Finding:
+        if lacking := missing(subject, self.mode):
+            return lacking
+        findings = []
+        for request in self.requests(subject):
+            asked = revealing(subject, request) if self.scored else request
+            findings.append(self._one(subject, asked))
+            if findings[-1].status in ("fail", "error"):
+                return findings[-1]
+        passed = [finding for finding in findings if finding.passed]
+        count = f"{len(passed)} of {len(findings)}" if passed != findings else str(len(passed))
+        said = f"{self.what} changes no answer, in {count} requests"
+        return passed[0].reworded(said) if passed else findings[0]
+
+    def _one(self, subject: Subject, request: Request) -> Finding:
+        driver, what = subject.driver, describe(request)
+        if (plain := driver.fresh(request, f"the plain way ({what})")).failure:
+            return uncompared(plain)
+        asked = request.replace(mode=self.mode, **self.changes)
+        label = f"the mode {self.mode} ({what})" if self.mode else f"{self.what} ({what})"
+        history = driver.shared(asked)
+        got = history.ask(asked, label)
+        if is_unsupported(got):
+            return uncompared(got)
+        counts_drafts = driver.info.modes.get(self.mode or "", Mode()).counts_drafts
+        if counts_drafts and got.generation and not got.answer.drafted_tokens:
+            return skipped("The engine takes the draft model and does not use it", "unsupported")
+        wanted = plain
+        if self.control and not (got.failure and len(history.exchanges) == 1):
+            wanted = driver.fresh(
+                request.replace(mode=self.control), f"the mode {self.control} ({what})"
+            )
+        finding = self.equal(subject, got, wanted, history.exchanges[:-1])
+        if not finding.failed or len(history.exchanges) == 1 or not driver.info.restartable:
+            return finding
+        if not (alone := self.equal(subject, driver.control(asked, label), wanted)).passed:
+            return alone
+        # State that the plain way keeps too is the matter of other scenarios.
+        plainly = [one.request.replace(mode=None) for one in history.exchanges]
+        is_its_own = consistent(subject, run_history(subject, plainly), "").passed
+        return finding if is_its_own else alone
+
+    def equal(
+        self, subject: Subject, got: Exchange, wanted: Exchange, before: Sequence[Exchange] = ()
+    ) -> Finding:
+        info = subject.driver.info
+        noises = list(filter(None, (self.noise, info.modes.get(self.mode or "", Mode()).noise)))
+        says = f"{self.what} changes the answer: $of said $got where $other said $wanted"
+        limit = tolerance(subject.card, info.precision, *noises).kl
+        close = expect(
+            "same_distribution",
+            got,
+            wanted,
+            value=limit,
+            says=f"{self.what} changes the probabilities of $of: $detail",
+        )
+        if noises and not (got.failure or wanted.failure):
+            # Rounding soon turns a text, so only probabilities tell it from a fault.
+            finding = judged(subject, "", close, context=before)
+            if finding.failed and (factor := _magnification(subject, wanted.request)) > 1:
+                finding = judged(subject, "", close.but(value=limit * factor), context=before)
+            if finding.code != "inconclusive" or got.said != wanted.said:
+                return finding
+        details = {"trimmed": True, "may_refuse": False, "within": self.within}
+        finding = same(subject, got, wanted, says, context=before, **details)
+        if finding.passed and self.scored:
+            scored = judged(subject, "", close, context=before)
+            return scored if scored.failed else finding
+        return finding
+
+
+def _magnification(subject: Subject, request: Request) -> float:
+    """How many times the usual KL it costs to round this model to bfloat16, on the reference."""
+    if subject.reference is None:
+        return 1.0
+    try:
+        fine, coarse = (
+            subject.reference.fresh(request.replace(mode=m)) for m in (None, "bfloat16")
+        )
+    except StartError:
+        return 1.0
+    measured = judged(subject, "", expect("same_distribution", coarse, fine, value=0)).severity
+    return (measured or 0.0) * HEADROOM.kl / tolerance(subject.card, "bfloat16").kl
+
+
+def missing(subject: Subject, mode: str | None) -> Finding | None:
+    if mode is None or mode in subject.driver.info.modes:
+        return None
+    return skipped(f"The engine has no mode {mode!r}", "unsupported")
+
+
+def uncompared(exchange: Exchange) -> Finding:
+    """For a control with no answer. That says nothing about a mode, and other checks report it."""
+    assert exchange.failure
+    why = first_line(exchange.failure.message)
+    if is_unsupported(exchange):
+        return skipped(why, "unsupported")
+    return skipped(f"There is no answer to compare with: {why}")
+
+
+def is_unsupported(exchange: Exchange) -> bool:
+    return exchange.failure is not None and exchange.failure.kind == "unsupported"

@@ -1,0 +1,51 @@
+"""Speculative decoding changes no answer, whatever the draft proposes."""
+
+from functools import partial
+
+from harness.checks.common.requests import image_request, text_only
+from harness.checks.modes.compare import Checks, Way
+from harness.checks.params import FILTERS
+from harness.checks.scenario import Finding, Subject, judged
+from harness.core.request import Request
+from harness.judge.expectation import expect
+
+# Each samples, and yet leaves only the best token, so the answer is known.
+_CERTAIN = {name: {"temperature": 1.5, name: FILTERS[name]} for name in ("top_k", "top_p")}
+
+
+def _greedy(subject: Subject) -> list[Request]:
+    return [image_request(subject, "A"), text_only(subject)]
+
+
+def _sampled(mode: str, subject: Subject) -> Finding:
+    greedy = image_request(subject, "A")
+    finding = Way(mode, "Speculative decoding", requests=lambda _: [greedy])(subject)
+    if finding.status == "skip":
+        return finding
+    # Held to greedy speculation, so that a fault of that is not reported twice.
+    control = subject.driver.fresh(greedy.replace(mode=mode), "greedy speculation")
+    for name, values in _CERTAIN.items():
+        plain = subject.driver.fresh(greedy.sampled(**values))
+        if plain.failure or plain.said != subject.driver.fresh(greedy).said:
+            continue  # `params` reports that
+        way = Way(mode, f"Sampled speculation with {name}={values[name]}")
+        got = subject.driver.fresh(
+            control.request.sampled(**values), f"sampled speculation with {name}={values[name]}"
+        )
+        if not (finding := way.equal(subject, got, control)).passed:
+            return finding
+    hot = [control.request.sampled(temperature=1.0, top_p=0.9, seed=seed) for seed in (1, 2, 3)]
+    first, *more = (subject.driver.ask(request, "a sample") for request in hot)
+    plain = subject.driver.fresh(hot[0].replace(mode=None))
+    if plain.failure or plain.said == subject.driver.fresh(greedy).said:  # too sure to leave it
+        return judged(subject, "Sampled speculation keeps to its filters", expect("answers", first))
+    says = "Sampled speculation ignores the temperature"
+    claim = expect("different_text", first, control, tries=more, says=says)
+    return judged(subject, "Sampled speculation samples, and keeps to its filters", claim)
+
+
+CHECKS: Checks = {}
+for _quality in ("good", "bad"):
+    _mode = f"{_quality}-draft"
+    CHECKS[_mode] = Way(_mode, f"Speculating with a {_quality} draft", requests=_greedy)
+    CHECKS[f"{_mode}-sampled"] = partial(_sampled, _mode)

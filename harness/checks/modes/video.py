@@ -1,0 +1,40 @@
+"""A list of frames is read as the reference reads it, and a video file as its frames."""
+
+from harness.checks.common.requests import answer_length, code_image
+from harness.checks.crosscheck import crosscheck
+from harness.checks.modes.compare import Checks, Way, missing, uncompared
+from harness.checks.scenario import Finding, Subject, skipped
+from harness.core.request import Request, prompt
+from harness.core.text import first_line
+
+
+def _clip(subject: Subject) -> Request:
+    frames = (code_image(subject, label) for label in "CDDC")
+    request = prompt(*frames, "What does the video show?", max_tokens=answer_length(subject))
+    return request.replace(mode="frames")
+
+
+def _frames(subject: Subject) -> Finding:
+    if lacking := missing(subject, "frames"):
+        return lacking
+    if subject.reference is None:
+        return skipped(subject.no_reference, "unsupported")
+    for driver in (subject.reference, subject.driver):
+        failure = driver.fresh(_clip(subject).sampled(max_tokens=1)).failure
+        if failure and (failure.kind == "unsupported" or driver is subject.reference):
+            return skipped(f"{driver.setup.engine}: {first_line(failure.message)}", "unsupported")
+    return crosscheck(subject, _clip(subject), chunked=False)
+
+
+def _file(subject: Subject) -> Finding:
+    if lacking := missing(subject, "video"):
+        return lacking
+    frames = subject.driver.fresh(_clip(subject), "its frames")
+    if frames.failure:
+        return uncompared(frames)
+    file = subject.driver.fresh(frames.request.replace(mode="video"), "the video file")
+    finding = Way("video", "Reading a video file").equal(subject, file, frames)
+    return finding.reworded("A video file is answered as its frames are")
+
+
+CHECKS: Checks = {"frames": _frames, "video": _file}

@@ -1,0 +1,137 @@
+"""The modes in which each request simply gets the plain way's answer."""
+
+from functools import partial
+
+from harness.checks.common.requests import (
+    answer_length,
+    code_image,
+    filler,
+    image_request,
+    text_only,
+)
+from harness.checks.modes.compare import Checks, Way, missing, uncompared, usual_requests
+from harness.checks.scenario import Finding, Subject, judged
+from harness.core.request import Request, prompt
+from harness.core.routes import ROUTES
+from harness.judge.expectation import expect
+
+PREFILL_STEP = 13  # divides nothing, and is less than any image's tokens
+ROTATING_TOKENS = 96  # the window that the mode "kv-rotating" sets
+# What another route may have no field for. The control leaves them out too.
+_LEFT_OUT = dict.fromkeys(("top_k", "min_p", "repetition_penalty"))
+
+
+def _around_images(subject: Subject) -> list[Request]:
+    text, wide, tall = filler(subject, 30), code_image(subject, "C"), code_image(subject, "E")
+    layouts = [(wide, text), (text,), (text, wide), (text, tall, text, wide, text)]
+    return [prompt(*parts, max_tokens=answer_length(subject)) for parts in layouts]
+
+
+def _prefill(subject: Subject) -> Finding:
+    by_request = "prefill" not in subject.driver.info.modes and subject.offers("prefill_step")
+    mode, changes = (None, {"prefill_step": PREFILL_STEP}) if by_request else ("prefill", {})
+    what = f"Prefill in steps of {PREFILL_STEP}"
+    return Way(mode, what, scored=True, requests=_around_images, changes=changes)(subject)
+
+
+def _rotating(subject: Subject) -> Finding:
+    """Nothing may change before the window is full, and the answer must go on after that."""
+    if lacking := missing(subject, "kv-rotating"):
+        return lacking
+    short = prompt("Say a word.", max_tokens=1)
+    if (first := subject.driver.fresh(short, "the plain way")).failure:
+        return uncompared(first)
+    room = max(ROTATING_TOKENS - (first.answer.prompt_tokens or ROTATING_TOKENS) - 2, 1)
+    longer = {"sampling": short.sampling.replace(max_tokens=2 * ROTATING_TOKENS)}
+    asked = [short.sampled(max_tokens=room)]
+    way = Way(
+        "kv-rotating", "A rotating KV cache", requests=lambda _: asked, changes=longer, within=True
+    )
+    if not (finding := way(subject)).passed:
+        return finding
+    beyond = _around_images(subject)[0]
+    if subject.driver.fresh(beyond).failure:
+        return finding
+    answer = subject.driver.fresh(beyond.replace(mode=way.mode), "a prompt longer than the window")
+    passed = "A rotating KV cache changes nothing until it is full, and answers beyond that"
+    return judged(subject, passed, expect("answers", answer))
+
+
+def _for_route(subject: Subject) -> list[Request]:
+    return [request.replace(overrides=_LEFT_OUT) for request in usual_requests(subject)]
+
+
+def _route_ending(route: str, subject: Subject) -> Finding:
+    if lacking := missing(subject, route):
+        return lacking
+    request = text_only(subject).sampled(max_tokens=3)
+    if (plain := subject.driver.fresh(request, "the chat route")).failure:
+        return uncompared(plain)
+    says = "An answer cut by the token limit ends with $got on $of, and with $wanted on $other"
+    labels = {False: f"the {route} route", True: f"the {route} route's stream"}
+    answers = [
+        subject.driver.ask(request.replace(mode=route, stream=s), v) for s, v in labels.items()
+    ]
+    if failed := next((one for one in answers if one.failure), None):
+        return uncompared(failed)
+    claims = [expect("same_finish_reason", one, plain, says=says) for one in answers]
+    return judged(subject, f"The {route} route says why an answer ended", *claims)
+
+
+def _one_image(subject: Subject) -> list[Request]:
+    return [image_request(subject, "A")]
+
+
+def _two(subject: Subject) -> list[Request]:
+    """On a CPU, 16-bit arithmetic is ten times slower."""
+    return usual_requests(subject)[:2]
+
+
+def _with_images(subject: Subject) -> list[Request]:
+    return [request for request in usual_requests(subject) if request.images]
+
+
+_WAYS = (
+    Way("converted", "Converting the checkpoint", scored=True),
+    Way("converted-twice", "Converting a converted checkpoint", scored=True),
+    *(
+        Way(
+            f"{bits}bit",
+            f"Computing with {bits}-bit weights",
+            f"{bits}bit-dequantised",
+            scored=True,
+        )
+        for bits in (8, 4)
+    ),
+    *(
+        Way(name, f"Computing in {name}", noise=name, scored=True, requests=_two)
+        for name in ("float16", "bfloat16")
+    ),
+    Way("kv-8bit", "An 8-bit KV cache", noise="8bit", scored=True),
+    Way("kv-bounded", "A bound on the KV cache that is not reached", scored=True),
+    Way("batch-cached", "The batch call with a prefix cache", requests=lambda s: _two(s) * 2),
+    Way("thread", "Calling from a second thread"),
+    Way("command-line", "The command line", requests=_one_image, within=True),
+    *(
+        Way(f"image-{form}", f"An image given as {words}", requests=_with_images)
+        for form, words in (
+            ("path", "a path"),
+            ("url", "a URL"),
+            ("data-uri", "a data URI"),
+            ("pil", "a PIL object"),
+        )
+    ),
+    Way("declared-dependencies", "An install of only the declared packages", requests=_one_image),
+    Way("chat-route", "OpenAI's chat route", requests=_for_route),
+)
+ROUNDING = {way.mode for way in _WAYS if way.noise}  # there, any reordering turns a text
+CHECKS: Checks = {
+    **{str(way.mode): way for way in _WAYS},
+    "kv-rotating": _rotating,
+    "prefill": _prefill,
+}
+for _route in ROUTES:
+    _way = partial(Way, _route, requests=_for_route)
+    CHECKS[_route] = _way(f"The {_route} route")
+    CHECKS[f"{_route}-stream"] = _way(f"The {_route} route's stream", changes={"stream": True})
+    CHECKS[f"{_route}-ending"] = partial(_route_ending, _route)

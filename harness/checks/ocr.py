@@ -1,0 +1,215 @@
+"""Pages against their known text. What the reference engine also gets wrong is the model's."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+
+from harness.checks.common.consistency import consistent
+from harness.checks.common.requests import past_thinking
+from harness.checks.common.usage import trusted
+from harness.checks.decoding.case_requests import transcription
+from harness.checks.decoding.tokens import find_tokens
+from harness.checks.scenario import (
+    Finding,
+    Planned,
+    Scenario,
+    Subject,
+    judged,
+    skipped,
+    unanswered,
+)
+from harness.checks.stages.logit_stages import Steps
+from harness.checks.stages.sides import reference_side, score_under
+from harness.core.case import Case, TextRule
+from harness.core.check import Status
+from harness.core.engine import split_engine
+from harness.core.generation import Exchange, NoAnswerError
+from harness.core.record import digest
+from harness.core.request import Request, Sampling
+from harness.core.score import Score
+from harness.core.text import first_line
+from harness.engines.base import StartError
+from harness.engines.registry import AUTHORITY
+from harness.judge import scores as scoring
+from harness.judge.expectation import Expectation, expect
+from harness.judge.precision import tolerance
+
+# Where no limit is set, a page read worse than this is worth the reference's time.
+POOR_CER = 0.5
+
+
+def score_answer(subject: Subject, case: Case, exchange: Exchange) -> Score:
+    truncated = exchange.answer.finish_reason == "length"
+    return scoring.score(
+        subject.card.stripped(exchange.content), case.reference, truncated=truncated
+    )
+
+
+def inputs_digest(subject: Subject, case: Case, request: Request) -> str:
+    edge = subject.driver.edge(request)
+    inputs = (request.fingerprint(), edge, case.reference, subject.card.strip)
+    return digest(inputs)
+
+
+def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
+    page = _Page(subject, case)
+    yield case.name, page.read
+    for rule in case.rules:
+        yield f"{case.name}/{rule.id}", partial(page.obeys, rule)
+
+
+class _Page:
+    """One case. Its checks share one answer from each engine, asked for when first needed."""
+
+    def __init__(self, subject: Subject, case: Case) -> None:
+        self.subject, self.case = subject, case
+        self.request = transcription(subject.card, case)
+
+    @cached_property
+    def history(self) -> list[Exchange]:
+        """The answer last. If it failed only because of earlier requests, they come before it."""
+        shared = self.subject.driver.shared(self.request)
+        exchange = past_thinking(shared.ask, self.request, f"page {self.case.name}")
+        broke = exchange.failure and exchange.failure.kind in ("crashed", "malformed")
+        if broke and len(shared.exchanges) > 1:
+            alone = self.subject.driver.fresh(self.request, exchange.label)
+            return [alone] if alone.failure else list(shared.exchanges)
+        return [exchange]
+
+    @cached_property
+    def second_opinion(self) -> Exchange | str:
+        """The reference's answer, or why there is none."""
+        reference = self.subject.reference
+        if reference is None:
+            return "there is no reference engine"
+        try:
+            exchange = past_thinking(
+                reference.ask, self.request, f"{reference.setup.engine}'s answer"
+            )
+        except StartError as error:
+            return f"the reference did not start ({first_line(str(error)).rstrip('.')})"
+        if exchange.failure:
+            return f"the reference gave no answer ({first_line(exchange.failure.message)})"
+        return exchange
+
+    def read(self) -> Finding:
+        subject, ours = self.subject, self.history[-1]
+        if ours.failure:
+            return unanswered(subject, self.history)
+        if subject.card.twin:
+            history = subject.driver.shared(self.request).exchanges
+            passed = "A twin's noise is not scored, but it equals that of a fresh process"
+            finding = consistent(subject, history, passed, unjudged=range(len(history) - 1))
+            return finding.showing(exchanges=(ours,)) if finding.passed else finding
+        score = score_answer(subject, self.case, ours)
+        shown = {"expected": self.case.reference, "actual": subject.card.stripped(ours.content)}
+        return replace(
+            self._judge(score).showing(None, focus=0, **shown),
+            score=None if self.request.sampling.temperature else score,
+            inputs=inputs_digest(subject, self.case, self.request),
+        )
+
+    def obeys(self, rule: TextRule) -> Finding:
+        if rule.kind == "unsupported":
+            return skipped(f"Rules of type {rule.text!r} cannot be checked", "unsupported")
+        if self.subject.card.twin:
+            return skipped("A twin's text is noise, which no rule describes")
+        if self.history[-1].failure:
+            return skipped(f"The page got no answer; see ocr/{self.case.name}")
+        claim = expect("rule", self.history[-1], value=rule.model_dump())
+        finding = self._ruled(claim)
+        if finding.failed:
+            finding = self._whose(finding, claim, demanded=True)
+        return replace(finding, inputs=rule.fingerprint())
+
+    def _ruled(self, claim: Expectation) -> Finding:
+        return judged(self.subject, "", claim, expected=self.case.reference)
+
+    def _judge(self, score: Score) -> Finding:
+        ours, limit, cer = self.history[-1], self._limit(), score.cer or 0.0
+        over = limit is not None and cer > limit
+        figures = _figures(score)
+        unlooped = expect("no_loop", ours, says=f"$detail ({figures})")
+        if (finding := self._ruled(unlooped)).failed:
+            return self._whose(finding, unlooped, demanded=over)
+        if self.case.reference is None:
+            read = as_badly = expect("not_empty", ours, says="The answer is empty")
+        else:
+            says = (
+                f"The page is read badly ({figures}{f'; the limit is {limit:g}' if over else ''})"
+            )
+            read = expect("cer", ours, value=POOR_CER if limit is None else limit, says=says)
+            as_badly = read.but(value=max(cer - self.subject.thresholds.cer_jump, limit or 0.0))
+        if (finding := self._ruled(read)).failed:
+            return self._whose(finding, as_badly, demanded=over)
+        return finding.reworded(figures[0].upper() + figures[1:])
+
+    def _limit(self) -> float | None:
+        # The bundled page that is meant to loop is the one that `penalty` uses.
+        readable = "ocr" in self.case.scenarios and "penalty" not in self.case.scenarios
+        limits = (self.subject.thresholds.max_cer, self.subject.card.max_cer if readable else None)
+        return min((limit for limit in limits if limit is not None), default=None)
+
+    def _whose(self, failure: Finding, claim: Expectation, *, demanded: bool) -> Finding:
+        """Whether a failure is the engine's. It is the model's if the reference breaks `claim`.
+
+        In doubt, what the user `demanded` fails, and anything else is left to the baseline.
+        """
+
+        def excused(status: Status, why: str) -> Finding:
+            code = failure.code if status == "skip" else ""
+            evidence = failure.evidence.replace(claims=())
+            return Finding(status, f"{failure.reason}; {why}", evidence, code=code)
+
+        ours, theirs = self.history[-1], self.second_opinion
+        if isinstance(theirs, str):
+            doubt = theirs
+        else:
+            failure = failure.showing(exchanges=(ours, theirs))
+            counts = ours.answer.prompt_tokens, theirs.answer.prompt_tokens
+            if self._ruled(claim.but(of=theirs)).failed:
+                return excused("pass", f"{theirs.engine} does so too, so it is the model's doing")
+            is_authority = split_engine(theirs.engine)[0] == AUTHORITY
+            if (
+                all(counts)
+                and counts[0] != counts[1]
+                and not is_authority
+                and trusted(self.subject)
+            ):
+                doubt = f"{theirs.engine} has another prompt ({counts[1]} tokens, not {counts[0]})"
+            elif self.request.sampling.temperature:
+                doubt = "two engines never sample alike"
+            elif self._parts_at_a_tie(ours):
+                why = f"{theirs.engine} avoids it only by a tie, so it is the model's"
+                return excused("pass", why)
+            else:
+                return replace(
+                    failure, reason=f"{failure.reason}, and {theirs.engine} does not do so"
+                )
+        return failure if demanded else excused("skip", f"{doubt}, so only a baseline can gate it")
+
+    def _parts_at_a_tie(self, ours: Exchange) -> bool:
+        """Whether the reference, led along our answer, finds each token as good as its best."""
+        reference, sampling = self.subject.reference, self.request.sampling
+        if reference is None or sampling != Sampling(max_tokens=sampling.max_tokens):
+            return False
+        judge = reference_side(reference, reference.setup.engine)
+        try:
+            tokens = find_tokens(self.subject.card, loaded_here=judge.can_score)
+            scored = score_under(judge, ours, tokens) if judge.can_score else None
+        except NoAnswerError:
+            return False
+        precisions = self.subject.driver.info.precision, reference.info.precision
+        limit = tolerance(self.subject.card, *precisions).gap
+        return scored is not None and bool(Steps.of(scored, None, tokens).gaps.max() <= limit)
+
+
+def _figures(score: Score) -> str:
+    rates = (
+        "no reference text" if score.cer is None else f"CER {score.cer:.3f}, WER {score.wer:.3f}"
+    )
+    ending = ", cut at the token limit" if score.truncated else ""
+    return f"{rates}, {score.repeats} repeats, {score.length} characters{ending}"
+
+
+SCENARIO = Scenario("ocr", plan_case=_plan_case)

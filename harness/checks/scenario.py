@@ -1,0 +1,184 @@
+"""What a scenario is given, and how its claims become checks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from harness.core.cards import Card
+from harness.core.case import Case
+from harness.core.check import Check, Evidence, Status
+from harness.core.generation import Exchange, NoAnswerError
+from harness.core.score import Score
+from harness.core.settings import Thresholds
+from harness.core.text import first_line
+from harness.engines.base import StartError
+from harness.engines.driver import Driver
+from harness.judge.expectation import Expectation, expect, outcome, plain_claims
+from harness.judge.judge import judge_all
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An engine and model under test."""
+
+    driver: Driver
+    reference: Driver | None = None
+    no_reference: str = "No reference engine was named; pass --against"  # the reason, if None
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    seed: int = 0
+    thorough: bool = False
+    image_scale: float = 1.0  # of the test images
+
+    @property
+    def card(self) -> Card:
+        return self.driver.setup.card
+
+    def offers(self, feature: str) -> bool:
+        return feature in self.driver.info.features
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A check before it is named."""
+
+    status: Status
+    reason: str
+    evidence: Evidence = field(default_factory=Evidence)
+    score: Score | None = None
+    inputs: str | None = None
+    code: str = ""
+    severity: float | None = None
+    listed: str | None = None  # why a skip is expected, whatever harness.toml lists
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+    @property
+    def failed(self) -> bool:
+        return self.status == "fail"
+
+    def reworded(self, passed: str) -> Self:
+        """With this sentence if it passed."""
+        return replace(self, reason=passed) if self.passed else self
+
+    def showing(self, facts: dict[str, str] | None = None, **evidence: Any) -> Self:
+        """With more evidence."""
+        merged = self.evidence.facts | (facts or {})
+        return replace(self, evidence=self.evidence.replace(facts=merged, **evidence))
+
+
+# A check's name within its scenario, and the function that makes it. It is called at once, or not
+# at all when the check was not asked for, so no check may rely on an earlier one having run.
+Planned = tuple[str, Callable[[], Finding]]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """`plan` lists a subject's checks without sending a request.
+
+    A scenario that reads a dataset has `plan_case` too, which is called for each case.
+    """
+
+    name: str
+    plan: Callable[[Subject], Iterator[Planned]] | None = None
+    plan_case: Callable[[Subject, Case], Iterator[Planned]] | None = None
+    max_cases: int | None = None  # of a user's dataset, for scenarios that are costly for each
+
+    def checks(self, subject: Subject, case: Case | None = None) -> Iterator[Planned]:
+        """The checks for one case or, with none, those that need no case."""
+        if case and self.plan_case:
+            yield from self.plan_case(subject, case)
+        elif not case and self.plan:
+            yield from self.plan(subject)
+
+
+def judged(
+    subject: Subject,
+    passed: str,
+    *expectations: Expectation,
+    context: Sequence[Exchange] = (),
+    expected: str | None = None,
+) -> Finding:
+    """The judge's finding. `context` has whatever else must be sent to see it again, in order.
+
+    With no sentence for a pass, the judge's own is used. `expected` is a page's true text.
+    """
+    listed = [*context, *(one for expectation in expectations for one in expectation.exchanges)]
+    exchanges = list({id(exchange): exchange for exchange in listed}.values())
+    claims = [expectation.stored(exchanges) for expectation in expectations]
+    evidence = Evidence(exchanges=exchanges, claims=claims, expected=expected)
+    finding = judge_evidence(subject, evidence)
+    return finding.reworded(passed) if passed else finding
+
+
+def judge_evidence(subject: Subject, evidence: Evidence) -> Finding:
+    exchanges, claims = evidence.exchanges, plain_claims(evidence, subject.card)
+    engine = subject.driver.setup.engine
+    verdict = judge_all(claims, [outcome(one, i, engine) for i, one in enumerate(exchanges)])
+    if verdict.claim is None or verdict.status == "pass":
+        return Finding(verdict.status, verdict.reason, evidence.replace(claims=()))
+    claim = evidence.claims[claims.index(verdict.claim)]
+    wrong, other = exchanges[claim.of], None if claim.other is None else exchanges[claim.other]
+    compared = other and other.generation and claim.kind == "same_text"
+    evidence = evidence.replace(
+        claims=(claim,),
+        focus=claim.of,
+        expected=other.said if other and compared else evidence.expected,
+        actual=wrong.said if wrong.generation else None,
+        stage=claim.stage,
+        log=next((one.failure.log for one in (other, wrong) if one and one.failure), ""),
+    )
+    return Finding(
+        verdict.status, verdict.reason, evidence, code=verdict.code, severity=verdict.severity
+    )
+
+
+def skipped(reason: str, code: str = "inconclusive") -> Finding:
+    """No claim could be stated."""
+    return Finding("skip", reason, code=code)
+
+
+def if_offered(find: Callable[[], Finding], subject: Subject) -> Finding:
+    """For a check that many engines cannot take. Only a baseline holds one to it."""
+    finding = attempt(subject, find)
+    is_optional = finding.status == "skip" and finding.code in ("unsupported", "refused")
+    return replace(finding, listed="The engine need not offer this.") if is_optional else finding
+
+
+def unanswered(subject: Subject, history: Sequence[Exchange]) -> Finding:
+    """The finding for a history whose last request got no answer."""
+    return judged(subject, "", expect("answers", history[-1], may_refuse=True), context=history)
+
+
+def make_check(subject: Subject, scenario: str, planned: Planned) -> Check:
+    name, find = planned
+    return as_check(subject, f"{scenario}/{name}", attempt(subject, find))
+
+
+def as_check(subject: Subject, check_id: str, finding: Finding) -> Check:
+    exchanges = tuple(exchange.without_trace() for exchange in finding.evidence.exchanges)
+    return Check(
+        id=check_id,
+        scenario=check_id.partition("/")[0],
+        status=finding.status,
+        reason=finding.reason.rstrip(".") + ".",
+        code=finding.code,
+        severity=finding.severity,
+        engine=subject.driver.setup.engine,
+        model=subject.card.name,
+        listed=finding.listed,
+        score=finding.score,
+        inputs=finding.inputs,
+        evidence=finding.evidence.replace(exchanges=exchanges),
+    )
+
+
+def attempt(subject: Subject, find: Callable[[], Finding]) -> Finding:
+    """Reading the text of a failed exchange ends `find` with that failure."""
+    try:
+        return find()
+    except NoAnswerError as error:
+        return unanswered(subject, [error.exchange])
+    except StartError as error:
+        return Finding("error", first_line(str(error)), Evidence(log=error.log), code="not-started")

@@ -1,0 +1,162 @@
+"""Builds cached Python environments with uv."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from harness.core.engine import StartError
+from harness.core.files import cached
+from harness.core.record import digest
+from harness.engines.environments.releases import (
+    configured_index,
+    find_release,
+    uv,
+    without_credentials,
+)
+
+Variables = dict[str, str] | None
+
+SECTION = "environments"
+PYTHON = f"py{sys.version_info.major}.{sys.version_info.minor}"
+# A release's files are uploaded over some hours, and a dependency of that day may since have been
+# yanked in favour of the next one.
+_GRACE_DAYS = (1, 4, 14, 60)
+
+
+def virtual_environment(name: str, fill: Callable[[Path], object]) -> Path:
+    """The interpreter of a cached environment. `fill` is given it once, to install into."""
+
+    def build(folder: Path) -> None:
+        print(f"Building the environment {name}, once.", file=sys.stderr)
+        create = [uv(), "venv", "--quiet", "--allow-existing", "--python", sys.executable]
+        run([*create, folder], f"create {folder}")
+        fill(folder / "bin" / "python")
+
+    return cached(SECTION, f"{name}-{PYTHON}", build, movable=False) / "bin" / "python"
+
+
+def install(
+    python: Path, arguments: Sequence[str | Path], build: Variables = None, package: str = ""
+) -> str:
+    """`build` has the variables with which `package` is compiled, if it is."""
+    command = [uv(), "pip", "install", "--python", python, *arguments]
+    if package and build is not None and (flags := os.environ.get("CMAKE_ARGS")):
+        # uv would reuse a wheel built under other flags, but not under other settings.
+        setting = f"{package}:cmake.define.HARNESS_FLAGS={digest(flags)}"
+        command += ["--config-settings-package", setting]
+    return run(command, f"install {arguments[0]}", build)
+
+
+def install_as_of(
+    python: Path,
+    arguments: list[str],
+    date: datetime | None,
+    build: Variables = None,
+    package: str = "",
+) -> tuple[str, str]:
+    """Install what was current just after `date`. Returns uv's output and the day it stopped at."""
+    if date is None:
+        return install(python, arguments, build, package), ""
+    for days in _GRACE_DAYS:
+        cutoff = date + timedelta(days=days)
+        try:
+            output = install(
+                python, [*arguments, "--exclude-newer", cutoff.isoformat()], build, package
+            )
+            break
+        except StartError as error:
+            if days == _GRACE_DAYS[-1] or "No solution found" not in error.log:
+                raise
+    return output, f"{cutoff:%Y-%m-%d}"
+
+
+def install_foreign(python: Path, arguments: list[str]) -> None:
+    """Unpack a wheel that was built for another platform, without what it requires."""
+    flags = ["--no-deps", "--only-binary", ":all:", "--target", _site_packages(python)]
+    install(python, [*arguments, *map(str, flags)], {"MACOSX_DEPLOYMENT_TARGET": "15.0"})
+
+
+def pin(name: str, version: str) -> str:
+    backend = "[cpu]" if name == "mlx" and sys.platform == "linux" else ""
+    return f"{name}{backend}=={version}"
+
+
+def pinned(python: Path, pins: dict[str, str]) -> Path:
+    wanted = [pin(*one) for one in sorted(pins.items())]
+
+    def as_of() -> datetime | None:
+        dates = [find_release(name, version).date for name, version in pins.items()]
+        return max(filter(None, dates), default=None)
+
+    return added(python, wanted, as_of)
+
+
+def added(
+    python: Path, wanted: list[str], as_of: Callable[[], datetime | None] = lambda: None
+) -> Path:
+    """A folder to put before `python`'s own packages: these, and only what they force."""
+
+    def build(folder: Path) -> None:
+        plan, _ = install_as_of(python, [*wanted, "--dry-run", "--color", "never"], as_of())
+        if changed := re.findall(r"^ \+ (\S+(?:==| @ )\S+)", plan, re.MULTILINE):
+            install(python, [*changed, "--no-deps", "--target", folder])
+
+    return cached(SECTION, f"added-{safe('-'.join(wanted))}-{digest((python, wanted))}", build)
+
+
+def share_torch(python: Path) -> None:
+    """Let `python` import torch and torchvision, which take gigabytes, from one shared copy."""
+
+    def fill(shared: Path) -> None:
+        # pip, unlike uv, takes them from the wheel folders and constraints in pip's settings.
+        install(shared, ["pip"])
+        pip = [str(shared), "-m", "pip", "install", "--no-compile", "torch", "torchvision"]
+        run(pip, "install torch and torchvision")
+        run([shared, "-c", "import torchvision"], "import torchvision")
+
+    # A .pth file comes last on the path, so the environment keeps its own numpy and pillow.
+    shared = _site_packages(virtual_environment("torch", fill))
+    (_site_packages(python) / "shared-torch.pth").write_text(f"{shared}\n")
+
+
+def safe(name: str) -> str:
+    return re.sub(r"[^\w.+-]", "_", name)[:80]
+
+
+def run(
+    command: Sequence[str | Path],
+    purpose: str,
+    env: dict[str, str] | None = None,
+    time_limit: float | None = None,
+) -> str:
+    """All that the command printed. `purpose` completes "Cannot ..." if it fails."""
+    index = configured_index()
+    indexes = {"UV_DEFAULT_INDEX": index, "PIP_INDEX_URL": index} if index else {}
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            env={**indexes, **os.environ, **(env or {})},
+            timeout=time_limit,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise StartError(f"Cannot {purpose}: it took over {time_limit:g} s.") from error
+    except OSError as error:
+        raise StartError(f"Cannot {purpose}: {error}.") from error
+    output = without_credentials(done.stdout)
+    if done.returncode:
+        ending = " ".join(output.split())[-400:]
+        raise StartError(f"Cannot {purpose}: {ending}", output[-4000:])
+    return output
+
+
+def _site_packages(python: Path) -> Path:
+    return next(python.parents[1].glob("lib/python*/site-packages"))

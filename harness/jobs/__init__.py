@@ -1,0 +1,1 @@
+"""What the commands do. Each job makes its checks through `jobs.run`."""

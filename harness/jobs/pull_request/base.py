@@ -1,0 +1,106 @@
+"""The base's side of each unit of work. It is run once for a commit, and then cached."""
+
+import platform
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from harness.core.check import Check
+from harness.core.files import cache_root, write_atomically
+from harness.core.pace import ticking
+from harness.core.record import Record, digest
+from harness.engines.process import share_cpus
+from harness.jobs.pull_request.diff import Diff
+from harness.jobs.pull_request.outputs import Output
+from harness.jobs.pull_request.recording import Recorder
+from harness.jobs.pull_request.statements import Lines
+from harness.jobs.run.baselines import for_the_gate
+from harness.jobs.run.plan import Unit
+
+# The parts of the harness that decide what a check sends, and what it makes of the answer.
+_DECIDING = (
+    *("cases", "checkpoints", "checks", "core", "engines", "judge", "jobs/run/runner.py"),
+    *("jobs/pull_request/outputs.py", "jobs/pull_request/recording.py"),
+)
+
+
+class Before(Record):
+    """One check, as it went on the base."""
+
+    check: Check
+    outputs: dict[str, Output]
+    lines: dict[str, str]  # by file, in hexadecimal
+
+    def ran(self, file: str) -> Lines:
+        return int(self.lines.get(file, "0"), 16)
+
+    def reaches(self, diff: Diff) -> bool:
+        edits = diff.edits.items()
+        return any(self.ran(file) & lines for file, edit in edits for lines in edit.old)
+
+
+class _Stored(Record):
+    checks: tuple[Before, ...]
+
+
+def on_base(unit: Unit, diff: Diff) -> Unit:
+    setup = unit.target.setup
+    measured = diff.packages() if setup.measured else ()
+    setup = setup.replace(engine=f"{setup.name}@{diff.base}", as_of=diff.date, measured=measured)
+    return replace(unit, target=replace(unit.target, setup=setup))
+
+
+def base_results(unit: Unit, diff: Diff, recorder: Recorder) -> dict[str, Before]:
+    """By check id. What the base refuses to start is not the change's fault, so it never raises."""
+    unit = on_base(unit, diff)
+    unit = replace(unit, choices=replace(unit.choices, keep_going=True))
+    every_check = replace(unit, choices=replace(unit.choices, checks=()))
+    paths = [cache_root() / "bases" / diff.commit / f"{_key(u)}.json" for u in (unit, every_check)]
+    if path := next(filter(Path.exists, paths), None):
+        checks = _Stored.model_validate_json(path.read_bytes()).checks
+    else:
+        checks = tuple(
+            Before(
+                check=for_the_gate(one.check),
+                outputs=one.outputs,
+                lines={file: f"{lines:x}" for file, lines in one.lines.items()},
+            )
+            for one in recorder.recorded(unit)
+        )
+        # A download or an install may work the next time.
+        if not any(one.check.status == "error" and not one.lines for one in checks):
+            write_atomically(
+                paths[0], _Stored(checks=checks).model_dump_json(exclude_defaults=True)
+            )
+    return {one.check.id: one for one in checks if unit.choices.selects(one.check.id)}
+
+
+def surveyed(units: Sequence[Unit], diff: Diff, jobs: int, what: str) -> list[list[Before]]:
+    """The base's results for each unit. `what` names the units in the lines of progress."""
+
+    def one(unit: Unit) -> list[Before]:
+        with Recorder(diff.base, lambda _: None) as recorder:
+            return list(base_results(unit, diff, recorder).values())
+
+    with ThreadPoolExecutor(jobs, initializer=share_cpus, initargs=(jobs,)) as pool:
+        return list(ticking(pool.map(one, units), len(units), f"{what} surveyed on the base"))
+
+
+def _key(unit: Unit) -> str:
+    choices, target = unit.choices, unit.target
+    settings = choices.settings.model_dump_json(
+        include={"thresholds", "known", "skips", "strict_skips"}
+    )
+    asked = (unit.scenario.name, unit.case and unit.case.fingerprint(), choices.checks)
+    setups = (target.setup.fingerprint(), target.reference and target.reference.fingerprint())
+    machine = (platform.system(), platform.machine(), platform.python_version_tuple()[:2])
+    return digest((asked, setups, choices.seed, choices.thorough, settings, machine, _own_code()))
+
+
+@cache
+def _own_code() -> str:
+    parts = [Path(__file__).parents[2] / name for name in _DECIDING]
+    files = [file for part in parts for file in (part, *sorted(part.rglob("*")))]
+    return digest([file.read_bytes() for file in files if file.suffix in (".py", ".toml", ".json")])

@@ -1,0 +1,173 @@
+"""Whether an output really changed, and which side the reference takes."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+from harness.checks.crosscheck import crosscheck
+from harness.checks.modes.ways import ROUNDING
+from harness.checks.scenario import Finding, Subject, attempt, judged
+from harness.checks.stages.comparison import ASK_THE_AUTHORITY, compare
+from harness.checks.stages.logit_stages import margin_at_parting
+from harness.checks.stages.sides import Side, reference_side
+from harness.core.check import Evidence
+from harness.core.engine import Mode, StartError, UnsupportedModelError
+from harness.core.generation import Exchange, Failure, NoAnswerError, Probe
+from harness.core.request import Request, Sampling
+from harness.core.text import first_line
+from harness.jobs.pull_request.outputs import first_difference, output_of
+from harness.judge.distances import divergences
+from harness.judge.expectation import expect
+from harness.judge.precision import arithmetic, output_noise
+
+Kind = Literal["fixed", "regression", "changed"]
+
+_FACTOR = 2  # by which the distance from the reference must move
+_ROUNDING_KL = 1e-9
+
+
+@dataclass(frozen=True)
+class Shift:
+    """What new processes of the two sides make of one request, where that differs."""
+
+    now: Exchange
+    before: Exchange
+    what: str  # the first output that differs
+
+    @property
+    def opening(self) -> str:
+        label = self.now.label or "a request"
+        if self.what == "outcome":
+            now, before = (output_of(one)["outcome"] for one in (self.now, self.before))
+            return f"For {label}, the outcome went from {before!r} to {now!r}"
+        return f"For {label}, the {self.what} changed"
+
+
+def noise_of(subject: Subject) -> float:
+    return output_noise(subject.card, subject.driver.info.precision)
+
+
+def confirmed(head: Subject, base: Subject, seen: Exchange) -> Shift | None:
+    """None for what rounding, a tie, an earlier request or the engine's own variation explains."""
+    request, noise = seen.request, noise_of(head)
+    mode = head.driver.info.modes.get(request.mode or "", Mode())
+    if request.mode in ROUNDING or mode.noise or request.cancel_after:
+        return None
+    now, before = (_fresh(side, seen) for side in (head, base))
+    if not (what := first_difference(output_of(now), output_of(before), noise)):
+        return None
+    if first_difference(output_of(_fresh(base, seen)), output_of(before), noise):
+        return None
+    if what == "text" and not request.sampling.temperature:
+        margin = margin_at_parting(_side(base, "the base"), before, now)
+        if margin is not None and margin <= arithmetic(head.driver.info.precision).tie:
+            return None
+    return Shift(now, before, what)
+
+
+def _fresh(subject: Subject, seen: Exchange) -> Exchange:
+    probe = Probe(observe=seen.observe, force=seen.force)
+    try:
+        return subject.driver.control(seen.request, seen.label, probe)
+    except StartError as error:
+        kind = "unsupported" if isinstance(error, UnsupportedModelError) else "crashed"
+        return seen.replace(generation=None, failure=Failure(kind=kind, message=str(error)))
+
+
+def rule(head: Subject, base: Subject, shift: Shift) -> tuple[Kind, Finding]:
+    """The reference can judge only the plain, greedy answer to the same messages."""
+    if (failure := shift.now.failure) and not shift.before.failure:
+        said = f"{shift.opening}: {first_line(failure.message)}"
+        evidence = Evidence(exchanges=(shift.now,), focus=0, log=failure.log)
+        return "regression", Finding("fail", said, evidence, code="regression")
+    seen = shift.now.request
+    limit = Sampling(max_tokens=min(seen.sampling.max_tokens, 40))
+    request = Request(messages=seen.messages, sampling=limit, longest_edge=seen.longest_edge)
+    chunked = bool(seen.prefill_step)
+    now, before = (
+        attempt(side, partial(crosscheck, side, request, chunked=chunked)) for side in (head, base)
+    )
+    name = head.reference.setup.engine if head.reference else "the reference"
+    kls = _distances(head, base, request.replace(prefill_step=seen.prefill_step))
+    kind = _side_taken(now, shift.before, before, *kls)
+    moved = f" (mean KL was {kls[1]:.2g} and is {kls[0]:.2g})" * math.isfinite(sum(kls))
+    if kind == "fixed":
+        rest = f" Still, {now.reason}" if now.failed else ""
+        return kind, Finding(
+            "pass", f"{shift.opening}, and the result is closer to {name}{moved}.{rest}"
+        )
+    if kind == "regression" and now.failed and not before.failed:
+        return kind, replace(now, reason=f"{shift.opening}, and now {now.reason}", code=kind)
+    if kind == "regression":
+        said = f"{shift.opening}, and the result is further from {name}{moved}"
+    elif now.status in ("pass", "fail"):
+        said = f"{shift.opening}, and {name} does not show which side is right{moved}"
+    else:
+        said = f"{shift.opening}, and nothing can judge that. {now.reason.rstrip('.')}"
+    finding = _located(head, base, shift, request, chunked)
+    reason = ". ".join(filter(None, (said, finding.reason)))
+    return kind, replace(finding, status="fail", reason=reason, code=kind)
+
+
+def _side_taken(now: Finding, old: Exchange, before: Finding, kl: float, old_kl: float) -> Kind:
+    """A distance that could not be measured is not a number, and so decides nothing."""
+    if now.status not in ("pass", "fail"):
+        return "changed"
+    if old.failure and not (old.request.mode or before.passed or before.evidence.stage):
+        # Any answer is closer than a crash, but what is newly offered has to be right.
+        was_offered = old.failure.kind != "unsupported" and now.evidence.stage
+        return "fixed" if now.passed or was_offered else "regression"
+    stages, old_stages = _stages(now), _stages(before)
+    if stages > old_stages or (now.failed and not stages) or kl > _FACTOR * old_kl + _ROUNDING_KL:
+        return "regression"
+    is_cure = stages < old_stages and (now.passed or not kl > old_kl)
+    return "fixed" if is_cure or old_kl > _FACTOR * kl + _ROUNDING_KL else "changed"
+
+
+def _stages(finding: Finding) -> set[str]:
+    return set(filter(None, (finding.evidence.stage, *(finding.evidence.later_stages or ()))))
+
+
+def _distances(head: Subject, base: Subject, request: Request) -> tuple[float, float]:
+    """Each side's mean KL from the reference, along the reference's own answer."""
+    try:
+        judge = head.reference and reference_side(head.reference, "the reference")
+        sides = [_side(subject, "") for subject in (head, base)]
+        if judge and all(side.can_score for side in (judge, *sides)):
+            theirs = judge.answer(request.replace(prefill_step=None), "", ("logits",))
+            probe = Probe(observe=("logits",), force=theirs.answer.token_ids)
+            logits = (side.ask(request, "", probe).answer.trace.logits for side in sides)
+            kl, old = (float(divergences(theirs.answer.trace.logits, one).mean()) for one in logits)
+            return kl, old
+    except (NoAnswerError, StartError):
+        pass
+    return math.nan, math.nan
+
+
+def _located(
+    head: Subject, base: Subject, shift: Shift, request: Request, chunked: bool
+) -> Finding:
+    """The stage and the module where the two sides part, or else just their answers."""
+    now, before = shift.now, shift.before
+    if now.failure or before.failure:
+        log = now.failure.log if now.failure else ""
+        return Finding("fail", "", Evidence(exchanges=(now,), focus=0, log=log))
+    try:
+        sides = _side(head, "the checkout"), _side(base, "the base")
+        found = compare(*sides, request, head.card, in_chunks=chunked)
+        if found.claim and found.evidence.stage != "sampler":
+            claims = judged(head, "", found.claim, context=found.evidence.exchanges).evidence.claims
+            evidence = found.evidence.replace(focus=0, claims=claims)
+            reason = found.reason.replace(f"; {ASK_THE_AUTHORITY}", "")
+            return Finding("fail", reason[0].upper() + reason[1:], evidence)
+    except NoAnswerError:
+        pass
+    evidence = Evidence(exchanges=(now,), focus=0)
+    if now.said != before.said:
+        evidence = judged(head, "", expect("differs", now, value=now.text)).evidence
+    return Finding("fail", "", evidence.replace(expected=before.said, actual=now.said))
+
+
+def _side(subject: Subject, name: str) -> Side:
+    return Side(name, subject.driver.info, subject.driver.control)

@@ -1,0 +1,175 @@
+"""From `--base` and the other flags to a plan."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from importlib.util import find_spec as find_module
+from pathlib import Path
+
+from harness.checkpoints.twins.generic import twin_names
+from harness.checks import DEFAULT, NAMES, find_scenarios
+from harness.core.cards import TWIN, card_names
+from harness.core.engine import Setup
+from harness.core.errors import UsageError
+from harness.core.settings import SETTINGS_FILE, Matrix
+from harness.engines.environments import checkouts
+from harness.engines.environments.environments import named_path
+from harness.engines.registry import AUTHORITY, find_setup, find_spec, own_engine
+from harness.engines.spec import specs
+from harness.jobs.pull_request import outputs
+from harness.jobs.pull_request.accepted import read_accepted
+from harness.jobs.pull_request.base import Before, surveyed
+from harness.jobs.pull_request.choosing import CORE, Choice, Depth, choose
+from harness.jobs.pull_request.diff import Diff, find_diff
+from harness.jobs.pull_request.runner import BaseRunner, Gating
+from harness.jobs.run.plan import Choices, Plan, Target, Unit, cases_of, targets
+from harness.results.run import Base, target_of
+
+# Twins read nothing, and the reference is asked only about outputs that changed.
+_CHOSEN_FROM = tuple(name for name in NAMES if name not in ("ocr", "crosscheck"))
+
+
+def plan_against(
+    revision: str, row: Matrix, choices: Choices, folder: Path, out: Path, jobs: int
+) -> Plan:
+    """`row` has the flags over the settings, whose paths start from `folder`."""
+    setup = _checkout_setup(row, choices)
+    spec = find_spec(setup)
+    diff = find_diff(named_path(setup) or Path(), revision, follow_lines=not spec.compiled, out=out)
+    choices = replace(choices, narrowed=True, keep_going=not row.models)
+    maker = _Units(row, choices, folder, diff, spec.compiled)
+    if row.models:
+        names = row.scenarios or (_CHOSEN_FROM if choices.checks else DEFAULT)
+        units = maker.units(setup.engine, row.models, names)
+        whole, reasons = units, ["The models were named, so coverage chose nothing."]
+    else:
+        has_torch = bool(find_module("torch") and find_module("torchvision"))
+        twins = twin_names() if has_torch and (diff.edits or diff.others) else []
+        standard = tuple(m for m in spec.standard_models if has_torch or not m.startswith(TWIN))
+        offered = spec.architectures(maker.dated(setup)) if diff.edits or diff.others else {}
+        models = [name for name in card_names() if name.startswith("tiny-")]
+        types = {name for listed in offered.values() for name in listed}
+        models += [TWIN + name for name in twins if name.partition("+")[0] in types]
+        survey = partial(maker.survey, setup.engine, models, jobs)
+        has_server = f"{setup.name}-server" in specs()
+        choice = choose(
+            diff, standard, _twins_by_name(offered, twins), survey, has_server=has_server
+        )
+        if offered and not has_torch:
+            choice.reasons.append("Install the extra 'reference' for twins of other architectures.")
+        units, whole = maker.chosen(setup, choice)
+        reasons = choice.reasons
+    scenarios = {(target_of(unit.target.setup), unit.scenario.name) for unit in whole}
+    gating = Gating(diff, scenarios, read_accepted(diff.checkout, diff.digest))
+    base = Base(
+        name=revision,
+        commit=diff.commit,
+        change=diff.digest,
+        prefix=diff.prefix,
+        reasons=reasons,
+        lines={file: sorted(edit.new) for file, edit in diff.edits.items() if edit.new},
+        unfollowed=diff.others,
+        strict_lines=choices.settings.strict_lines,
+    )
+    return Plan(tuple(units), choices, base, partial(BaseRunner, gating))
+
+
+def _checkout_setup(row: Matrix, choices: Choices) -> Setup:
+    named = row.engines or tuple(filter(None, [own_engine(Path())]))
+    if len(named) != 1:
+        raise UsageError(
+            f"--base compares one engine's checkout, and {len(named)} are named by --engine or "
+            f"{SETTINGS_FILE}. Name one, as in --engine NAME@."
+        )
+    [engine] = named
+    is_bare = "@" not in engine and ":" not in engine
+    setup = find_setup(f"{engine}@." if is_bare else engine, "tiny-idefics3")
+    if not ((path := named_path(setup)) and path.is_dir()):
+        raise UsageError(
+            f"--base needs a checkout, and {engine!r} names none. "
+            "Give its folder after the @, as in --engine NAME@."
+        )
+    return setup.replace(packages=choices.settings.packages)
+
+
+def _twins_by_name(offered: dict[str, list[str]], twins: list[str]) -> dict[str, str | None]:
+    """An engine that does not list its architectures is taken to name them as transformers does."""
+    listed = offered or {name: [name] for name in twins}
+    return {
+        name: next((TWIN + one for one in types if one in twins), None)
+        for name, types in listed.items()
+    }
+
+
+def _order(unit: Unit) -> int:
+    """Outputs show most changes, and soonest. Modes take longest, so they must not start last."""
+    return {outputs.SCENARIO.name: 0, "modes": 1}.get(unit.scenario.name, 2)
+
+
+class _Units:
+    def __init__(
+        self, row: Matrix, choices: Choices, folder: Path, diff: Diff, is_compiled: bool
+    ) -> None:
+        self._choices, self._folder, self._diff = choices, folder, diff
+        against = row.against or (AUTHORITY if find_module("torch") else None)
+        self._row = row.replace(against=against)
+        # Only the changed files are followed here. With none, the base still records its lines.
+        self._measured = () if is_compiled else (*diff.edits, "no-such-file")
+        before, now = (checkouts.requirements(path, ()) for path in (diff.base, diff.checkout))
+        self._as_of = (
+            diff.date
+            if before == now
+            else datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+        )
+
+    def dated(self, setup: Setup) -> Setup:
+        return setup.replace(as_of=self._as_of, measured=self._measured)
+
+    def units(self, engine: str, models: Sequence[str], names: Sequence[str] = ()) -> list[Unit]:
+        found, cases = self._targets(engine, models), cases_of(self._row, self._folder)
+        return [
+            unit
+            for scenarios in ([outputs.SCENARIO], find_scenarios(names))
+            for target in found
+            for unit in Plan.of(target, scenarios, self._choices, cases).units
+        ]
+
+    def chosen(self, setup: Setup, choice: Choice) -> tuple[list[Unit], list[Unit]]:
+        """The units, and those among them whose checks run whatever coverage says."""
+        engines = {
+            setup.engine: choice.depths,
+            f"{setup.name}-server@{setup.version}": choice.served,
+        }
+        units, whole = list[Unit](), list[Unit]()
+        for engine, depths in engines.items():
+            for model, depth in depths.items():
+                own = self._at_depth(engine, model, depth)
+                units += own
+                whole += own if depth == Depth.ALL or (depth and self._diff.others) else []
+        # Something must run, or a broken import would go unseen.
+        return sorted(units, key=_order), [units[0], *whole]
+
+    def _at_depth(self, engine: str, model: str, depth: Depth) -> list[Unit]:
+        names = self._row.scenarios or _CHOSEN_FROM
+        first, *rest = self.units(engine, [model], names if depth else ())
+        if depth == Depth.CORE and not (self._row.scenarios or self._choices.checks):
+            core, used = (
+                replace(self._choices, checks=CORE),
+                {one.partition("/")[0] for one in CORE},
+            )
+            rest = [replace(unit, choices=core) for unit in rest if unit.scenario.name in used]
+        return [first, *rest]
+
+    def survey(self, engine: str, models: list[str], jobs: int) -> dict[str, list[Before]]:
+        whole = replace(self._choices, checks=())
+        units = [replace(unit, choices=whole) for unit in self.units(engine, models)]
+        return dict(zip(models, surveyed(units, self._diff, jobs, "models"), strict=True))
+
+    def _targets(self, engine: str, models: Sequence[str]) -> list[Target]:
+        row = self._row.replace(engines=[engine], models=[*dict.fromkeys(models)])
+        found = targets(row, self._folder, self._choices.settings) if models else []
+        return [
+            replace(target, setup=self.dated(target.setup), reference_required=False)
+            for target in found
+        ]

@@ -1,0 +1,195 @@
+"""A run's folder: run.json, the images of its failures, and a journal while it runs."""
+
+import base64
+import io
+import itertools
+import os
+import platform
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from harness.cases.images import open_upright
+from harness.core.check import Check
+from harness.core.errors import HarnessError
+from harness.core.files import unwritable, write_atomically
+from harness.core.request import Image
+from harness.core.stored import read_json
+from harness.jobs.run.gate import gate
+from harness.results.run import IMAGES_FOLDER, RUN_FILE, Change, Result, Run, Tested, target_of
+
+Labelled = TypeVar("Labelled", Check, Change)
+
+JOURNAL_FILE = "journal.jsonl"
+_DIGEST = "[0-9a-f]" * 24  # an image's file name; other files in the folder are the user's
+THUMBNAIL_SIZE = (480, 480)
+MAX_THUMBNAILS = 300  # a report has to stay small enough to attach to an issue
+
+
+def new_run(tested: Iterable[Tested]) -> Run:
+    """A record stamped with the time, the command and the machine."""
+    return Run(
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        command=("harness", *sys.argv[1:]) if Path(sys.argv[0]).name == "harness" else (),
+        machine={
+            "vlm-harness": version("vlm-harness"),
+            "python": platform.python_version(),
+            "system": f"{platform.system()} {platform.machine()}",
+            "cores": str(os.cpu_count()),
+        },
+        tested=tuple(tested),
+        has_codes=True,
+    )
+
+
+def load_run(path: Path) -> Run:
+    """From a run.json or its folder. A run that was killed gains what its journal holds."""
+    file = path / RUN_FILE if path.is_dir() else path
+    images = file.parent / IMAGES_FOLDER
+    run = _with_options(read_json(file, Run, "run", images=images))
+    journal = file.parent / JOURNAL_FILE
+    if run.complete or file.name != RUN_FILE or not journal.exists():
+        return run
+    results = []
+    for line in journal.read_bytes().splitlines():
+        try:
+            results.append(Result.model_validate_json(line, context={"images": images}))
+        except ValidationError:
+            continue  # the line that was being written
+    run = _with_options(with_results(run, results))
+    # Gating a complete run here could pass it without its baseline, so it stays "not judged".
+    return run if run.complete else gate(run)
+
+
+def _with_options(run: Run) -> Run:
+    """Older records hold an engine's options only in `tested`, since it had just one set."""
+    keys = [target_of(tested.setup) for tested in run.tested]
+    sets = Counter(key[:2] for key in keys)
+    only = {key[:2]: key.options for key in keys if sets[key[:2]] == 1}
+
+    def labelled(item: Labelled) -> Labelled:
+        options = item.options or only.get((item.engine, item.model), "")
+        return item if options == item.options else item.replace(options=options)
+
+    verdict = run.verdict and run.verdict.replace(changes=[*map(labelled, run.verdict.changes)])
+    return run.replace(checks=[*map(labelled, run.checks)], verdict=verdict)
+
+
+def save_run(run: Run, out: Path, originals: Mapping[str, Image] | None = None) -> Run:
+    """Write run.json, with thumbnails. `originals` has images whose bytes the checks have lost."""
+    blocked = run.blocked()
+    notable = [c for c in run.checks if _went_wrong(c) or (target_of(c), c.id) in blocked]
+    thumbnails = dict(run.thumbnails)
+    for digest in keep_images(notable, out, originals or {}):
+        if digest not in thumbnails and len(thumbnails) < MAX_THUMBNAILS:
+            thumbnails |= thumbnail(out / IMAGES_FOLDER / digest)
+    run = run.replace(thumbnails=thumbnails)
+    write_atomically(out / RUN_FILE, run.model_dump_json())
+    return run
+
+
+def _went_wrong(check: Check) -> bool:
+    return check.status != "pass" and (check.status != "skip" or check.evidence.focus is not None)
+
+
+def keep_images(checks: Iterable[Check], out: Path, originals: Mapping[str, Image]) -> list[str]:
+    """Copy the checks' images into the run's folder, and return the digests of those there."""
+    images = {i.digest: i for c in checks for e in c.evidence.exchanges for i in e.request.images}
+    kept = []
+    for digest, image in images.items():
+        target = out / IMAGES_FOLDER / digest
+        image = originals.get(digest, image)
+        if not target.exists():
+            if image.data is None and not (image.path and image.path.is_file()):
+                continue
+            write_atomically(target, image.read())
+        kept.append(digest)
+    return kept
+
+
+def append_result(result: Result, out: Path) -> Result:
+    """Journal a result, and return it as it would be read back: without its images' bytes."""
+    keep_images(filter(_went_wrong, result.checks), out, {})
+    line = result.model_dump_json()
+    try:
+        with (out / JOURNAL_FILE).open("ab") as journal:
+            # The line before may have been cut short.
+            journal.write(b"\n" + line.encode())
+            journal.flush()
+            os.fsync(journal.fileno())
+    except OSError as error:
+        raise unwritable(out / JOURNAL_FILE, error) from error
+    return Result.model_validate_json(line, context={"images": out / IMAGES_FOLDER})
+
+
+def results_of(run: Run) -> list[Result]:
+    """The run's checks, grouped by unit."""
+    checks = iter(run.checks)
+    return [
+        Result(unit=unit, checks=tuple(itertools.islice(checks, count)))
+        for unit, count in run.done.items()
+    ]
+
+
+def without_errors(run: Run) -> Run:
+    """The run without the units in which a check could not be made."""
+    kept = [r for r in results_of(run) if all(check.status != "error" for check in r.checks)]
+    return with_results(run.replace(done={}, checks=()), kept)
+
+
+def with_results(run: Run, results: Iterable[Result]) -> Run:
+    """The run with the results that it lacks, all in the order of its plan."""
+    new = {result.unit: result for result in results if result.unit not in run.done}
+    ordered = sorted([*results_of(run), *new.values()], key=lambda result: result.unit)
+    tested = {target_of(one.setup): one for one in run.tested}
+    for result in new.values():
+        if result.checks:
+            key = target_of(run.tested_by(result.checks[0]).setup)
+            tested[key] = tested[key].informed(result.info, result.reference_info)
+    return run.replace(
+        done={result.unit: len(result.checks) for result in ordered},
+        checks=tuple(check for result in ordered for check in result.checks),
+        tested=tuple(tested.values()),
+        engine_seconds=run.engine_seconds + sum(result.engine_seconds for result in new.values()),
+    )
+
+
+def clear(out: Path) -> None:
+    """Remove an earlier run's files, so that none of them can be taken for the new run's."""
+    for name in (JOURNAL_FILE, RUN_FILE, "index.html", "junit.xml", "summary.md"):
+        (out / name).unlink(missing_ok=True)
+    for image in (out / IMAGES_FOLDER).glob(_DIGEST):
+        image.unlink()
+
+
+def set_aside(out: Path) -> Path | None:
+    """Move an unfinished run out of a new one's way, and say where to."""
+    if not (out / JOURNAL_FILE).exists():
+        return None
+    aside = out / "interrupted"
+    aside.mkdir(exist_ok=True)
+    clear(aside)
+    for name in (RUN_FILE, JOURNAL_FILE):
+        if (out / name).exists():
+            (out / name).rename(aside / name)
+    for image in (out / IMAGES_FOLDER).glob(_DIGEST):
+        (aside / IMAGES_FOLDER).mkdir(exist_ok=True)
+        image.rename(aside / IMAGES_FOLDER / image.name)
+    return aside
+
+
+def thumbnail(path: Path) -> dict[str, str]:
+    try:
+        picture = open_upright(path.read_bytes())
+    except HarnessError:
+        return {}  # a deliberately corrupt image
+    picture.thumbnail(THUMBNAIL_SIZE)
+    buffer = io.BytesIO()
+    picture.save(buffer, "jpeg", quality=75)
+    return {path.name: "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()}

@@ -1,0 +1,248 @@
+"""Whether a swept parameter is ignored, applied, or applied and too weak."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.checks.decoding.penalties import NEUTRAL, plausible_reaches, threshold
+from harness.checks.decoding.response import logits_probe, repeats_itself, unchanged, with_logits
+from harness.checks.decoding.tokens import Tokens, find_tokens
+from harness.core.generation import Exchange, NoAnswerError
+from harness.core.request import Request
+from harness.core.text import counted, first_line
+from harness.engines.driver import Driver
+from harness.jobs.sweep.parameters import Values, apply
+from harness.jobs.sweep.reach import Measured, measure_reach
+from harness.judge.precision import arithmetic
+from harness.results.sweep import Effect, Output, Threshold, Value, shown
+
+# Tried in turn until one changes the answer. OpenAI's range for the last two ends at 2.
+_EXTREME_PENALTIES = {
+    "repetition_penalty": (5.0, 100.0),
+    "frequency_penalty": (2.0, 100.0),
+    "presence_penalty": (2.0, 100.0),
+}
+# For the others, a control and a change from it that no engine can obey without showing it.
+_HOT: Values = {"temperature": 2.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
+_EXTREMES: dict[str, tuple[Values, Value]] = {
+    "temperature": (_HOT | {"temperature": 0.0}, 2.0),
+    "top_k": (_HOT, 1),
+    "top_p": (_HOT, 0.01),
+    "min_p": (_HOT, 1.0),
+    "penalty_window": ({"temperature": 0.0, "repetition_penalty": 5.0, "penalty_window": 1}, 64),
+}
+_STUDY_TOKENS = 512  # each step holds a whole vocabulary of logits
+
+
+@dataclass(frozen=True)
+class Study:
+    """One parameter on one case. `outputs` has the sweep's answer at each value, control first."""
+
+    driver: Driver
+    parameter: str
+    request: Request  # the control's
+    outputs: Sequence[tuple[Value, Output]]
+
+    @property
+    def tokens(self) -> Tokens | None:
+        return find_tokens(self.driver.setup.card)
+
+    def ask(self, request: Request) -> Exchange:
+        return self.driver.ask(request, f"studying {self.parameter}")
+
+    def effect(self, outcome: str, reason: str) -> Effect:
+        fields = {"parameter": self.parameter, "case": self.outputs[0][1].case}
+        return Effect.model_validate(fields | {"outcome": outcome, "reason": reason})
+
+
+def find_effect(study: Study) -> Effect | None:
+    """None for the image size and the prefill step, which are not the sampler's."""
+    try:
+        if study.parameter in NEUTRAL:
+            return _penalty(study)
+        if study.parameter == "penalize_prompt":
+            return _prompt_counting(study)
+        return _by_extreme(study) if study.parameter in _EXTREMES else None
+    except NoAnswerError as error:
+        why = first_line(error).rstrip(".")
+        return study.effect("unknown", f"{study.parameter} could not be studied: {why}.")
+
+
+def _penalty(study: Study) -> Effect:
+    name = study.parameter
+    limit = min(study.request.sampling.max_tokens, _STUDY_TOKENS)
+    request = apply(study.request, {**NEUTRAL, "temperature": 0.0, "max_tokens": limit})
+    control = study.driver.ask(request, "the control", logits_probe(study.driver.info))
+    extreme, responds = _try_extremes(study, control)
+    measured = None
+    if responds and name == "repetition_penalty":
+        measured = measure_reach(study.ask, request, study.tokens)
+    found = _threshold(study, control, measured)
+
+    if found and not (found.unchanged_under and found.changed_over) and responds:
+        wrong = f"changes at {found.under:.4g}" if found.changed_over else "does not change"
+        effect = study.effect(
+            "misapplied",
+            f"{name} is applied, but not by the usual formula: by the engine's own logits the "
+            f"answer should first change at {found.value:.4g}, and it {wrong}.",
+        )
+    elif responds and found is None and not unchanged(control, study.ask(request)):
+        effect = study.effect("unknown", "The engine answers one greedy request in two ways.")
+    elif responds:
+        effect = _applied(study, found, extreme)
+    elif (found and found.value < extreme) or (extreme > 2 and repeats_itself(control.text)):
+        effect = study.effect(
+            "ignored", f"{name} is ignored: even at {extreme:g} the answer is the same as without."
+        )
+    else:
+        reason = f"{name}={extreme:g} changes nothing, but this answer gives it little to act on."
+        effect = study.effect("unknown", reason)
+    return _with_details(study, effect.replace(threshold=found), measured)
+
+
+def _try_extremes(study: Study, control: Exchange) -> tuple[float, bool]:
+    """The last extreme value that the engine took, and whether it changed the answer."""
+    usual, utmost = _EXTREME_PENALTIES[study.parameter]
+    if not unchanged(control, study.ask(apply(control.request, {study.parameter: usual}))):
+        return usual, True
+    last = study.ask(apply(control.request, {study.parameter: utmost}))
+    return (usual, False) if last.failure else (utmost, not unchanged(control, last))
+
+
+def _threshold(study: Study, control: Exchange, measured: Measured | None) -> Threshold | None:
+    answer, name, sampling = with_logits(control), study.parameter, control.request.sampling
+    if answer is None:
+        return None
+    reaches = plausible_reaches(sampling.penalty_window, sampling.penalize_prompt)
+    if measured:
+        window = measured.most or sampling.penalty_window or 0
+        counts = measured.prompt_counts
+        reaches = plausible_reaches(window, sampling.penalize_prompt if counts is None else counts)
+    # Where the reach is not known, "under" is under every reading of it, and "over" over all.
+    found = [threshold(answer, name, reach) for reach in reaches]
+    (lowest, _), (value, step) = min(found), max(found)
+    if math.isinf(value):
+        return None
+    nudge = arithmetic(study.driver.info.precision).nudge
+    under = max(NEUTRAL[name], lowest - nudge * max(lowest, 1))
+    over = value + nudge * max(value, 1)
+    same = [unchanged(control, study.ask(apply(control.request, {name: v}))) for v in (under, over)]
+    return Threshold(
+        value=value,
+        step=step,
+        under=under,
+        over=over,
+        unchanged_under=same[0],
+        changed_over=not same[1],
+    )
+
+
+def _applied(study: Study, found: Threshold | None, extreme: float) -> Effect:
+    name, swept = study.parameter, study.outputs[1:]
+    proof = f"it starts to act at {found.value:.4g}" if found else f"{extreme:g} changes the answer"
+    idle = [shown(value) for value, output in swept if output.same_as_control]
+    looping = [shown(v) for v, o in swept if o.verdict == "loops" and not o.same_as_control]
+    weak = [
+        f"{what} at {', '.join(values)}"
+        for what, values in (("to change a token", idle), ("to end the loop", looping))
+        if values
+    ]
+    if weak:
+        reason = f"{name} is applied ({proof}), but is too weak {', and '.join(weak)}."
+        return study.effect("too weak", reason)
+    return study.effect("applied", f"{name} is applied: {proof}.")
+
+
+def _by_extreme(study: Study) -> Effect:
+    name = study.parameter
+    base, extreme = _EXTREMES[name]
+    request = apply(
+        study.request, base | {"max_tokens": min(study.request.sampling.max_tokens, 96)}
+    )
+    control, again = study.ask(request), study.ask(request)
+    changed = study.ask(apply(request, {name: extreme}))
+    trial = f"{name}={shown(extreme)}"
+    if name in ("top_k", "top_p", "min_p"):
+        # Each of these extremes leaves one token, so the proof does not rest on the seed.
+        greedy = study.ask(apply(request, {"temperature": 0.0}))
+        if unchanged(greedy, control):
+            return study.effect("unknown", "The answer is the greedy one even at temperature 2.")
+        if unchanged(greedy, changed):
+            return study.effect("applied", f"{name} is applied: {trial} gives the greedy answer.")
+        return study.effect("ignored", f"{name} is ignored: {trial} should leave only one token.")
+    if not unchanged(control, again):
+        return study.effect("unknown", "The engine answers one greedy request in two ways.")
+    if not unchanged(control, changed):
+        effect = study.effect("applied", f"{name} is applied: {trial} changes the answer.")
+    elif name == "temperature" or repeats_itself(control.text):
+        effect = study.effect("ignored", f"{name} is ignored: {trial} changes nothing.")
+    else:
+        effect = study.effect("unknown", f"This answer gives {name} little to act on.")
+    if name != "penalty_window":
+        return effect
+    return _with_details(study, effect, measure_reach(study.ask, study.request, study.tokens))
+
+
+def _prompt_counting(study: Study) -> Effect:
+    off, on = (
+        measure_reach(study.ask, apply(study.request, {"penalize_prompt": value}), study.tokens)
+        for value in (False, True)
+    )
+    if off is None or on is None or on.prompt_counts is None:
+        return study.effect(
+            "unknown", "The engine's answers do not show whether the prompt counts."
+        )
+    if on.prompt_counts and not off.prompt_counts:
+        return study.effect(
+            "applied", "penalize_prompt is applied: the prompt counts only with it."
+        )
+    always = "counts" if off.prompt_counts else "does not count"
+    return study.effect("ignored", f"penalize_prompt is ignored: the prompt {always} either way.")
+
+
+def _with_details(study: Study, effect: Effect, measured: Measured | None) -> Effect:
+    details = []
+    if found := effect.threshold:
+        results = {True: "is unchanged", False: "changes"}
+        details.append(
+            f"By the raw logits, {found.value:.4f} is the smallest value that changes a token "
+            f"(token {found.step + 1}). The answer {results[found.unchanged_under]} at "
+            f"{found.under:.4f} and {results[not found.changed_over]} at {found.over:.4f}."
+        )
+    window = study.request.sampling.window
+    if measured:
+        size = f"{measured.least}" if measured.most else f"at least {measured.least}"
+        counts = {True: "counts", False: "does not count", None: "is mostly out of its reach"}
+        details.append(
+            f"Measured from its answers, the engine's window is {size} tokens "
+            f"({window or 'the whole history'} asked for), and the prompt "
+            f"{counts[measured.prompt_counts]}."
+        )
+    period = _period(study)
+    if period:
+        real = measured.most or 0 if measured else window
+        relation = f"{'within' if period <= real else 'longer than'} the window of {real}"
+        blind = ", so the penalty never sees the last copy" if 0 < real < period else ""
+        details.append(
+            f"The loop's period is {counted(period, 'token')}, "
+            f"{relation if real else 'and no end of the window was seen'}{blind}."
+        )
+    return effect.replace(
+        period=period,
+        window=window,
+        measured_window=(measured.least, measured.most) if measured else None,
+        prompt_counts=measured.prompt_counts if measured else None,
+        details=tuple(details),
+    )
+
+
+def _period(study: Study) -> int | None:
+    """In tokens. With no tokenizer, the answer's own characters per token give it."""
+    control, tokens = study.outputs[0][1], study.tokens
+    loop = control.score.loop if control.score else None
+    if loop is None or not loop.periodic:
+        return None
+    if tokens:
+        return max(1, round(len(tokens.encode(control.text[loop.onset : loop.end])) / loop.copies))
+    count = control.completion_tokens
+    return max(1, round(loop.period * count / len(control.text))) if count else None

@@ -1,0 +1,1 @@
+"""Pure functions that judge: claims, scores, loops, distances and precision."""

@@ -1,0 +1,1 @@
+"""Telling a loop from honest repetition."""

@@ -1,0 +1,95 @@
+"""Error rates and repeats of a hypothesis against its reference."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import jiwer
+
+from harness.core.answer_text import normalise
+from harness.core.score import Edits, Score
+from harness.judge.loops.records import worst_loop
+from harness.judge.loops.tandem import lower
+
+SpanKind = Literal["correct", "wrong", "missing", "extra"]
+
+_KINDS: dict[str, SpanKind] = {
+    "equal": "correct",
+    "substitute": "wrong",
+    "delete": "missing",
+    "insert": "extra",
+}
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of an alignment, in normalised text that keeps its letter case."""
+
+    kind: SpanKind
+    reference: str
+    hypothesis: str
+
+
+def score(
+    hypothesis: str, reference: str | None, *, truncated: bool = False, keep_case: bool = False
+) -> Score:
+    """With no reference there are no error rates, and every copy after the first is a repeat."""
+    loop, repeats = worst_loop(hypothesis, reference)
+    characters = words = None
+    if reference is not None:
+        pair = normalise(reference, keep_case=keep_case), normalise(hypothesis, keep_case=keep_case)
+        characters = _edits(jiwer.process_characters(*pair))
+        words = _edits(jiwer.process_words(*pair))
+    return Score(
+        length=len(hypothesis),
+        repeats=repeats,
+        loop=loop,
+        characters=characters,
+        words=words,
+        truncated=truncated,
+    )
+
+
+def align(reference: str, hypothesis: str) -> list[Span]:
+    """The character alignment that `score` counts."""
+    wanted, got = normalise(reference, keep_case=True), normalise(hypothesis, keep_case=True)
+    return [
+        Span(
+            _KINDS[chunk.type],
+            wanted[chunk.ref_start_idx : chunk.ref_end_idx],
+            got[chunk.hyp_start_idx : chunk.hyp_end_idx],
+        )
+        for chunks in jiwer.process_characters(lower(wanted), lower(got)).alignments
+        for chunk in chunks
+    ]
+
+
+def combined(scores: list[Score]) -> Score:
+    """Many cases as one: their summed counts, and the loop with the most repeats."""
+    worst = max(scores, key=lambda one: one.repeats)
+    characters = [one.characters for one in scores if one.characters]
+    words = [one.words for one in scores if one.words]
+    return worst.replace(
+        length=sum(one.length for one in scores),
+        characters=total(characters) if characters else None,
+        words=total(words) if words else None,
+        truncated=any(one.truncated for one in scores),
+    )
+
+
+def total(edits: list[Edits]) -> Edits:
+    """The counts of many cases together, whose rate weighs each case by its length."""
+    return Edits(
+        hits=sum(one.hits for one in edits),
+        substitutions=sum(one.substitutions for one in edits),
+        deletions=sum(one.deletions for one in edits),
+        insertions=sum(one.insertions for one in edits),
+    )
+
+
+def _edits(output: jiwer.CharacterOutput | jiwer.WordOutput) -> Edits:
+    return Edits(
+        hits=output.hits,
+        substitutions=output.substitutions,
+        deletions=output.deletions,
+        insertions=output.insertions,
+    )

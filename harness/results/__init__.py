@@ -1,0 +1,1 @@
+"""What the jobs save, and what reports are drawn from."""

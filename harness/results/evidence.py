@@ -1,0 +1,48 @@
+"""A check's evidence as processes to start."""
+
+import itertools
+
+from harness.core.cards import Card
+from harness.core.check import Check, Evidence
+from harness.judge.expectation import outcome, plain_claims
+from harness.judge.judge import judge_all
+
+# Indexes into the evidence's exchanges. Those of one step are in flight together.
+Step = tuple[int, ...]
+
+
+def processes(evidence: Evidence) -> list[list[Step]]:
+    """The steps of each process, in the order of the processes' first exchanges."""
+    exchanges = evidence.exchanges
+    # A fresh answer may be the first of the very history that it is compared with.
+    shared = {
+        claim.other
+        for claim in evidence.claims
+        if claim.other is not None
+        and any(
+            later.replace(label="") == exchanges[claim.other].replace(label="")
+            for later in exchanges[claim.other + 1 : claim.of]
+        )
+    }
+    grouped: dict[object, list[int]] = {}
+    for index, exchange in enumerate(exchanges):
+        key = (
+            index if index in shared else (exchange.engine, exchange.process, exchange.request.mode)
+        )
+        grouped.setdefault(key, []).append(index)
+    return [
+        [
+            step
+            for together, run in itertools.groupby(indexes, lambda i: exchanges[i].overlapped)
+            for step in ([tuple(run)] if together else [(index,) for index in run])
+        ]
+        for indexes in grouped.values()
+    ]
+
+
+def shows_in_requests(check: Check, card: Card) -> bool:
+    """False for a check that passed, and for a few of format 1, which state no claim that fails."""
+    evidence = check.evidence
+    outcomes = [outcome(one, index, check.engine) for index, one in enumerate(evidence.exchanges)]
+    is_probed = any(claim.kind in ("observed", "close") for claim in evidence.claims)
+    return is_probed or judge_all(plain_claims(evidence, card), outcomes).status == "fail"

@@ -1,0 +1,187 @@
+"""The saved record of a run, and the gate's verdict on it."""
+
+import json
+from collections import Counter
+from typing import Literal, NamedTuple
+
+from harness.core.cards import Card
+from harness.core.check import Check, Status
+from harness.core.engine import EngineInfo, Setup
+from harness.core.record import Record
+from harness.core.settings import Thresholds
+
+RUN_FILE = "run.json"
+IMAGES_FOLDER = "images"
+
+Outcome = Literal["passed", "failed", "not judged"]
+ChangeKind = Literal[
+    "newly failing",
+    "worse",
+    "drift",
+    "still failing",
+    "fixed",
+    "better",
+    "not comparable",
+    "new",
+    "missing",
+    "newly skipped",
+    "unreadable",
+    "untested",
+]
+
+
+class TargetKey(NamedTuple):
+    """What tells the targets of a run apart."""
+
+    engine: str
+    model: str
+    options: str
+
+    def __str__(self) -> str:
+        return f"{self.engine}{f' ({self.options})' if self.options else ''} on {self.model}"
+
+
+def target_of(item: "Check | Change | Setup") -> TargetKey:
+    if isinstance(item, Setup):
+        return TargetKey(item.engine, item.card.name, options_label(item))
+    return TargetKey(item.engine, item.model, item.options)
+
+
+def options_label(setup: Setup) -> str:
+    return ", ".join(
+        f"{key}={value if isinstance(value, str) else json.dumps(value, sort_keys=True)}"
+        for key, value in sorted(setup.options.items())
+    )
+
+
+class Result(Record):
+    """What one unit of work gave."""
+
+    unit: int
+    checks: tuple[Check, ...]
+    info: EngineInfo | None = None
+    reference_info: EngineInfo | None = None
+    engine_seconds: float = 0.0
+
+
+class Tested(Record):
+    """An engine and model as they were run."""
+
+    setup: Setup
+    info: EngineInfo | None = None  # None if it never started
+    reference: Setup | None = None
+    reference_info: EngineInfo | None = None
+
+    @property
+    def card(self) -> Card:
+        return self.setup.card
+
+    def informed(self, info: EngineInfo | None, reference_info: EngineInfo | None) -> "Tested":
+        return self.replace(
+            info=self.info or info, reference_info=self.reference_info or reference_info
+        )
+
+
+class Change(Record):
+    """How one check differs from the baseline, or, with no `check`, how a whole dataset does."""
+
+    kind: ChangeKind
+    reason: str
+    engine: str
+    model: str
+    options: str = ""
+    check: str | None = None
+    blocks: bool = False
+    unjudged: bool = False  # it shows no fault, but the run cannot pass with it
+    before: str | None = None  # the baseline's text
+
+
+class Verdict(Record):
+    outcome: Outcome
+    headline: str  # a sentence or two
+    changes: tuple[Change, ...] = ()
+    baseline: str | None = None  # the baseline's file name
+
+    @property
+    def exit_status(self) -> int:
+        return {"passed": 0, "failed": 1, "not judged": 3}[self.outcome]
+
+
+class Base(Record):
+    """The revision that a checkout was compared with, and what had changed since."""
+
+    name: str  # as the user gave it
+    commit: str
+    change: str  # a digest of the changed code
+    prefix: str = ""  # the checkout's folder in its repository; files are named from there
+    reasons: tuple[str, ...] = ()  # for the choice of models and checks
+    lines: dict[str, tuple[int, ...]] = {}  # the changed lines of code
+    unfollowed: tuple[str, ...] = ()  # changed files without line coverage
+    strict_lines: bool = False
+
+
+class Run(Record):
+    format: int = 1
+    created: str = ""  # ISO 8601, in UTC
+    command: tuple[str, ...] = ()
+    machine: dict[str, str] = {}
+    seed: int = 0
+    plan: str = ""  # a digest of the engines, models and inputs, equal for all shards of one run
+    units: int = 0  # in the whole plan
+    narrowed: bool = False  # by --check or --dataset, so its scenarios may have other checks too
+    whole: bool = False  # the matrix of harness.toml, with no flag that chooses from it
+    ad_hoc: bool = False  # flags named an engine or a model in place of the matrix's
+    has_codes: bool = False  # False in records from before checks had reason codes
+    done: dict[int, int] = {}  # the units that this record holds, and how many checks each gave
+    sources: str = ""  # a digest of the local files that engines and models came from
+    settings: str = ""  # a digest of the settings that decide a check's status
+    shards: tuple[int, ...] = (1,)
+    shard_count: int = 1
+    seconds: float = 0.0
+    engine_seconds: float = 0.0  # of those, spent on engine starts and inference
+    thresholds: Thresholds = Thresholds()
+    tested: tuple[Tested, ...] = ()
+    without_twin: dict[str, tuple[str, ...]] = {}  # by engine, after `--model 'twin:*'`
+    base: Base | None = None
+    verdict: Verdict | None = None
+    checks: tuple[Check, ...] = ()
+    thumbnails: dict[str, str] = {}  # data URIs by image digest, for the checks that did not pass
+
+    @property
+    def exit_status(self) -> int:
+        return self.verdict.exit_status if self.verdict else 3
+
+    @property
+    def complete(self) -> bool:
+        return all(unit in self.done for unit in self.own_units())
+
+    @property
+    def finished(self) -> bool:
+        """Whether it is complete, and holds every shard."""
+        return self.complete and len(self.shards) == self.shard_count
+
+    def targets(self) -> list[TargetKey]:
+        return list(dict.fromkeys(map(target_of, self.checks)))
+
+    def own_units(self) -> list[int]:
+        """The numbers of the units in this record's shards."""
+        return [unit for unit in range(self.units) if unit % self.shard_count + 1 in self.shards]
+
+    def counts(self) -> Counter[Status]:
+        return Counter(check.status for check in self.checks)
+
+    def blocked(self) -> set[tuple[TargetKey, str | None]]:
+        """The target and check id of each change that blocks the gate."""
+        changes = self.verdict.changes if self.verdict else ()
+        return {(target_of(change), change.check) for change in changes if change.blocks}
+
+    def untested(self) -> dict[str, list[int]]:
+        """The changed lines that no check ran. An unfinished run cannot tell."""
+        ran = {(file, n) for check in self.checks for file, ns in check.lines.items() for n in ns}
+        changed = self.base.lines if self.base and self.finished else {}
+        left = {file: [n for n in ns if (file, n) not in ran] for file, ns in changed.items()}
+        return {file: lines for file, lines in left.items() if lines}
+
+    def tested_by(self, check: Check) -> Tested:
+        same = [t for t in self.tested if target_of(t.setup)[:2] == (check.engine, check.model)]
+        return next((t for t in same if options_label(t.setup) == check.options), same[0])

@@ -9,7 +9,7 @@ from harness.core.cards import Card
 from harness.core.errors import HarnessError, UnavailableError
 from harness.core.generation import Failure, Observable
 from harness.core.record import Record
-from harness.core.request import Request
+from harness.core.request import Capability, Request
 
 Feature = Literal[
     "stream",  # also implies that a stream can be abandoned
@@ -110,6 +110,7 @@ class EngineInfo(Record):
 
     features: tuple[Feature, ...] = ()
     sampling: tuple[str, ...] = BASIC_SAMPLING  # a request that sets any other field is not sent
+    takes: tuple[Capability, ...] = ()  # nor is one that needs anything else
     shows: tuple[Observable, ...] = ()
     accepts: tuple[Observable, ...] = ()  # values that a probe may inject
     restartable: bool = True  # False for a server that is not ours to start
@@ -121,6 +122,15 @@ class EngineInfo(Record):
     notes: tuple[str, ...] = ()  # how it is driven, and anything that the harness changed
     wire: Wire | None = None
     modes: dict[str, Mode] = {}
+
+    def untaken(self, request: Request) -> list[str]:
+        """The request's fields that the engine has not declared, and so might ignore."""
+        sampled = request.sampling.model_dump(exclude_defaults=True)
+        names = [name for name in sampled if name not in self.sampling]
+        for need in request.needs:
+            if need not in self.takes:
+                names += request.extra if need == "extra" else [need]
+        return names
 
     def penalty_up_to(self, wanted: float) -> float:
         return min(wanted, self.strongest_penalty or wanted)

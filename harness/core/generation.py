@@ -10,6 +10,7 @@ from pydantic import Field, JsonValue
 from harness.core.answer_text import with_reasoning, without_thinking
 from harness.core.record import Record
 from harness.core.request import Request
+from harness.core.tools import ToolCall
 
 if TYPE_CHECKING:
     import numpy as np
@@ -59,7 +60,9 @@ class Step(Record):
 class Generation(Record):
     text: str
     reasoning: str | None = None  # what a thinking model sent beside its answer
-    finish_reason: str | None = None  # "stop", "length", "cancelled", or the engine's own word
+    tool_calls: tuple[ToolCall, ...] = ()
+    # "stop", "length", "tool_calls", "cancelled", or the engine's own word
+    finish_reason: str | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     cached_tokens: int | None = None
@@ -118,8 +121,9 @@ class Exchange(Record):
 
     @property
     def said(self) -> str:
-        """All that the model wrote, its reasoning included: what answers are compared by."""
-        return with_reasoning(self.text, self.answer.reasoning)
+        """All that the model wrote, with its reasoning and calls: what answers are compared by."""
+        calls = "".join(f"\n{call.name}({call.arguments})" for call in self.answer.tool_calls)
+        return with_reasoning(self.text, self.answer.reasoning) + calls
 
     @property
     def content(self) -> str:

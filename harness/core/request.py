@@ -11,9 +11,33 @@ from pydantic import Field, JsonValue, ValidationInfo, model_validator
 from harness.core.errors import UnavailableError
 from harness.core.record import Record
 from harness.core.script import Script
+from harness.core.tools import (
+    GrammarFormat,
+    ResponseFormat,
+    SchemaFormat,
+    Tool,
+    ToolCall,
+    ToolChoice,
+)
 
 DEFAULT_PENALTY_WINDOW = 64
 MAX_OUTPUT_TOKENS = 131_072
+
+# What a request may hold beyond text and images. An engine lists those that it takes.
+Capability = Literal[
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "tool_calls",  # earlier calls and their results, in the conversation
+    "reasoning",  # of earlier turns
+    "json_mode",
+    "json_schema",
+    "grammar",
+    "thinking",
+    "thinking_budget",
+    "model",
+    "extra",
+]
 
 
 class Image(Record):
@@ -58,13 +82,24 @@ class Image(Record):
         return self.path.read_bytes()
 
 
+Part = str | Image
+
+
 class Message(Record):
-    role: Literal["system", "user", "assistant"]
-    parts: tuple[str | Image, ...]
+    role: Literal["system", "user", "assistant", "tool"]
+    parts: tuple[Part, ...]
+    reasoning: str | None = None  # what the assistant thought before this turn
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None  # the call that a tool's turn answers
+    tool_name: str | None = None  # the tool that was called, by which some routes pair the two
 
 
-def user(*parts: str | Image) -> Message:
+def user(*parts: Part) -> Message:
     return Message(role="user", parts=parts)
+
+
+def tool_result(call: ToolCall, *parts: Part) -> Message:
+    return Message(role="tool", parts=parts, tool_call_id=call.id, tool_name=call.name)
 
 
 def assistant(text: str) -> Message:
@@ -117,6 +152,34 @@ class Request(Record):
     script: Script | None = None  # ask a twin that says this, in place of the model
     # Sampling values that go as they are, valid or not. None leaves a field out.
     overrides: dict[str, JsonValue] = {}
+    tools: tuple[Tool, ...] = ()
+    # For these six, None leaves the choice to the engine.
+    tool_choice: ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: ResponseFormat | None = None
+    thinking: bool | None = None
+    thinking_budget: int | None = Field(default=None, ge=0)  # tokens
+    model: str | None = None  # the name to ask a server for
+    extra: dict[str, JsonValue] = {}  # fields that we do not know, for a server's body as they are
+
+    @property
+    def needs(self) -> tuple[Capability, ...]:
+        turns = self.messages
+        is_used: dict[Capability, bool] = {
+            "tools": bool(self.tools),
+            "tool_choice": self.tool_choice is not None,
+            "parallel_tool_calls": self.parallel_tool_calls is not None,
+            "tool_calls": any(turn.tool_calls or turn.role == "tool" for turn in turns),
+            "reasoning": any(turn.reasoning is not None for turn in turns),
+            "json_mode": self.response_format == "json",
+            "json_schema": isinstance(self.response_format, SchemaFormat),
+            "grammar": isinstance(self.response_format, GrammarFormat),
+            "thinking": self.thinking is not None,
+            "thinking_budget": self.thinking_budget is not None,
+            "model": self.model is not None,
+            "extra": bool(self.extra),
+        }
+        return tuple(name for name, used in is_used.items() if used)
 
     @property
     def images(self) -> tuple[Image, ...]:
@@ -137,6 +200,6 @@ class Request(Record):
         return self.replace(sampling=self.sampling.replace(**changes))
 
 
-def prompt(*parts: str | Image, **sampling: Any) -> Request:
+def prompt(*parts: Part, **sampling: Any) -> Request:
     """A request of one user turn."""
     return Request(messages=(user(*parts),), sampling=Sampling(**sampling))

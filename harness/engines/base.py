@@ -59,11 +59,10 @@ class Engine(ABC):
         return [self.attempt(request, Probe()) for request in requests]
 
     def unknown_field(self, requests: Sequence[Request]) -> Failure | None:
-        """No engine is sent a sampling value that it has not declared, since it might ignore it."""
         for request in requests:
-            for name in request.sampling.model_dump(exclude_defaults=True):
-                if name not in self.info.sampling:
-                    return Failure(kind="unsupported", message=f"The engine takes no {name}")
+            if names := self.info.untaken(request):
+                message = f"The engine takes no {' and no '.join(names)}"
+                return Failure(kind="unsupported", message=message)
         return None
 
 

@@ -197,7 +197,10 @@ class MlxVlm(protocol.Worker):
             conversation = texts[0]  # the documented call: images, and then one text
         elif not hasattr(mlx_vlm.prompt_utils, "extract_text_from_content"):
             conversation = [  # the release takes no typed parts
-                {**m, "content": " ".join(part for part in m["parts"] if isinstance(part, str))}
+                {
+                    "role": m["role"],
+                    "content": " ".join(p for p in m["parts"] if isinstance(p, str)),
+                }
                 for m in request["messages"]
             ]
         return mlx_vlm.apply_chat_template(

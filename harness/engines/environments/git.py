@@ -29,17 +29,22 @@ def commit_of(repo: Path, name: str) -> str:
 
 def clone(repo: Path, commit: str, tree: Path) -> None:
     git(repo, "clone", "--quiet", "--shared", "--no-checkout", str(repo), str(tree))
+    # What the user's clone lacks comes from its origin, since fetching into it would write to it.
+    if origin := git(repo, "remote", "get-url", "origin", check=False):
+        git(tree, "config", "remote.origin.url", origin)
     if git(repo, "config", "--bool", "remote.origin.promisor", check=False) == "true":
-        # A partial clone lacks old files, and fetching them into it would write to it.
-        git(tree, "config", "remote.origin.url", git(repo, "remote", "get-url", "origin"))
         git(tree, "config", "remote.origin.promisor", "true")
+    # A clone of a shallow repository gets only what its branches reach.
+    for source in (str(repo), "origin"):
+        if not commit_of(tree, commit):
+            git(tree, "fetch", "--quiet", "--depth=1", source, commit, check=source == "origin")
     git(tree, "checkout", "--quiet", "--detach", commit)
     for entry in git(tree, "ls-tree", "-r", "-z", commit).split("\0"):
         fields, _, path = entry.partition("\t")
         if fields.startswith("160000"):
             pinned, local = fields.split()[2], repo / path
             # The user's own copy of a submodule saves a download for every commit.
-            if (local / ".git").exists() and git(local, "cat-file", "-t", pinned, check=False):
+            if (local / ".git").exists():
                 clone(local, pinned, tree / path)
             else:
                 git(tree, "submodule", "update", "--init", "--recursive", "--", path)

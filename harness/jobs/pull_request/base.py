@@ -3,12 +3,13 @@
 import platform
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from harness.core.check import Check
-from harness.core.files import cache_root, write_atomically
+from harness.core.files import cached, write_atomically
 from harness.core.pace import ticking
 from harness.core.record import Record, digest
 from harness.engines.process import share_cpus
@@ -57,10 +58,9 @@ def base_results(unit: Unit, diff: Diff, recorder: Recorder) -> dict[str, Before
     unit = on_base(unit, diff)
     unit = replace(unit, choices=replace(unit.choices, keep_going=True))
     every_check = replace(unit, choices=replace(unit.choices, checks=()))
-    paths = [cache_root() / "bases" / diff.commit / f"{_key(u)}.json" for u in (unit, every_check)]
-    if path := next(filter(Path.exists, paths), None):
-        checks = _Stored.model_validate_json(path.read_bytes()).checks
-    else:
+    folder = cached("bases", diff.commit, lambda _: None)
+    paths = [folder / f"{_key(one)}.json" for one in (unit, every_check)]
+    if (checks := _stored(paths)) is None:
         checks = tuple(
             Before(
                 check=for_the_gate(one.check),
@@ -86,6 +86,14 @@ def surveyed(units: Sequence[Unit], diff: Diff, jobs: int, what: str) -> list[li
 
     with ThreadPoolExecutor(jobs, initializer=share_cpus, initargs=(jobs,)) as pool:
         return list(ticking(pool.map(one, units), len(units), f"{what} surveyed on the base"))
+
+
+def _stored(paths: list[Path]) -> tuple[Before, ...] | None:
+    """From the first file that is whole. A full disk or a restored cache can cut one short."""
+    for path in paths:
+        with suppress(OSError, ValueError):
+            return _Stored.model_validate_json(path.read_bytes()).checks
+    return None
 
 
 def _key(unit: Unit) -> str:

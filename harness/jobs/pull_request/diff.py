@@ -1,5 +1,6 @@
 """How a working tree, uncommitted edits included, differs from its merge base with a revision."""
 
+import hashlib
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,14 @@ from harness.jobs.pull_request.statements import Edit, edit_between
 _INERT = re.compile(
     r"(^|/)(\.[^/]*|tests?|docs?|examples|benchmarks|reports|__pycache__|[^/]*\.egg-info)(/|$)"
     r"|\.(md|rst|ipynb|png|jpe?g|gif|svg|pyc)$|(^|/)(LICENSE|harness\.toml$|noxfile\w*\.py$)"
+)
+# The last flag overrides a repository's own setting, which can hide a bumped submodule.
+_CHANGED_FILES = (
+    "--name-only",
+    "--relative",
+    "--no-renames",
+    "-z",
+    "--ignore-submodules=untracked",
 )
 
 
@@ -62,18 +71,17 @@ def find_diff(checkout: Path, revision: str, *, follow_lines: bool, out: Path) -
         movable=False,
     )
     base = (cloned / "tree" / prefix).resolve()
-    listed = git(checkout, "diff", "--name-only", "--relative", "--no-renames", "-z", commit, "--")
+    listed = git(checkout, "diff", *_CHANGED_FILES, commit, "--")
     listed += git(checkout, "ls-files", "--others", "--exclude-standard", "-z")
     edits, others = {}, {}
     for name in sorted(set(filter(None, listed.split("\0")))):
         is_ours = checkout in out.parents and (checkout / name).is_relative_to(out)
         if is_ours or _INERT.search(name):
             continue
-        before, after = _content(base / name), _content(checkout / name)
-        others[name] = digest(after)
+        others[name] = _fingerprint(checkout / name)
         if follow_lines and name.endswith(".py"):
-            with suppress(SyntaxError, ValueError, RecursionError):  # the engine will say so
-                edits[name] = edit_between(before, after)
+            with suppress(OSError, SyntaxError, ValueError, RecursionError):  # the engine will say
+                edits[name] = edit_between(_source(base / name), _source(checkout / name))
                 del others[name]
     edits = {name: edit for name, edit in edits.items() if edit.text}
     date = datetime.fromisoformat(
@@ -94,7 +102,22 @@ def _merge_base(checkout: Path, revision: str) -> str:
     raise UsageError(f"--base {revision!r} shares no commit with the checkout. {fetch}")
 
 
-def _content(path: Path) -> bytes:
-    if path.is_dir():  # a submodule
-        return (git(path, "rev-parse", "HEAD", check=False) + git(path, "diff", "HEAD")).encode()
-    return path.read_bytes() if path.is_file() else b""
+def _source(path: Path) -> bytes:
+    """Empty on the side that lacks the file. Raises `ValueError` for a link, which has no lines."""
+    if path.is_symlink():
+        raise ValueError(path)
+    return path.read_bytes() if path.exists() else b""
+
+
+def _fingerprint(path: Path) -> str:
+    """Of what git would store for the path. A link is not followed, nor a file held in memory."""
+    if path.is_symlink():
+        return digest(str(path.readlink()))
+    if path.is_dir():  # a submodule, or a repository that is not one yet
+        asked = (("rev-parse", "HEAD"), ("diff", "--no-ext-diff", "HEAD", "--", "."))
+        return digest([git(path, *words, check=False) for words in asked])
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:  # deleted, or not ours to read
+        return ""

@@ -4,7 +4,9 @@ import ast
 import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from itertools import pairwise
+
+from rapidfuzz.distance import LCSseq
 
 # A set of lines is a number, with bit N set for line N.
 Lines = int
@@ -63,8 +65,13 @@ def edit_between(before: bytes, after: bytes) -> Edit:
 
 
 def _differences(old: list[str] | list[bytes], new: list[str] | list[bytes]) -> list[list[int]]:
-    opcodes = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-    return [places for kind, *places in opcodes if kind != "equal"]
+    """Where each stretch that differs starts and ends, in `old` and then in `new`."""
+    # difflib takes over a minute on a table of 7,000 similar lines.
+    same = [(0, 0, 0), *LCSseq.editops(old, new).as_matching_blocks()]
+    gaps = (
+        [a + size, next_a, b + size, next_b] for (a, b, size), (next_a, next_b, _) in pairwise(same)
+    )
+    return [gap for gap in gaps if gap[0] < gap[1] or gap[2] < gap[3]]
 
 
 def _statements(node: ast.AST, path: str = "", scope: Lines = EVERY_LINE) -> Iterator[Statement]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import math
 import time
-from collections.abc import Iterator
 from typing import Any
 
+from harness.engines.http.streams import events, lines
 from harness.engines.http.transport import Reply, Transport, error_text
 from harness.engines.workers.protocol import Json
 
@@ -34,7 +34,7 @@ class ReplyReader:
             self._read(reply.read())  # it may be an error, which says more
             raise self._failure("malformed", "a stream was asked for, and none was sent")
         limit = self._request["cancel_after"] or math.inf
-        for data in filter(None, reply.lines()) if self._is_ollama else _server_sent(reply):
+        for data in filter(None, lines(reply.pieces)) if self._is_ollama else events(reply.pieces):
             if data == b"[DONE]":
                 break
             self._read(data)
@@ -81,10 +81,13 @@ class ReplyReader:
             top = map(_candidate, _get(token, "top_logprobs", list) or ())
             ranked = sorted(top, key=lambda candidate: -candidate["logprob"])
             self._steps.append({"chosen": _candidate(token), "top": ranked})
-        thought = _get(choice, "delta|message.reasoning_content|reasoning|thinking", object)
+        content, thought = _content(choice)
+        thought = thought or _get(
+            choice, "delta|message.reasoning_content|reasoning|thinking", object
+        )
         if thought and isinstance(thought, str):
             self._reasoning.append(thought)
-        if content := _get(choice, "delta|message.content", str):
+        if content:
             self._fields.setdefault("first_token_seconds", time.perf_counter() - self._began)
             self._chunks.append(content)
         return _get(choice, "delta|message", dict) is not None
@@ -126,6 +129,20 @@ def _get(value: Any, path: str, kind: type) -> Any:
     return value
 
 
+def _content(choice: Json) -> tuple[str, str]:
+    """The text and the reasoning in a message's content, which is a string or a list of parts."""
+
+    def joined(content: Any, key: str) -> str:
+        if isinstance(content, list):
+            return "".join(joined(_get(part, key, object), "text") for part in content)
+        if not isinstance(content, (str, type(None))):
+            raise TypeError("message.content is not text")
+        return content or ""
+
+    content = _get(choice, "delta|message.content", object)
+    return joined(content, "text"), joined(content, "thinking") if isinstance(content, list) else ""
+
+
 def _candidate(token: Json) -> Json:
     logprob = _get(token, "logprob", float)  # JSON has no word for minus infinity
     return {
@@ -151,7 +168,7 @@ def _from_responses(event: Json) -> Json:
     kind = _get(event, "type", str) or ""
     if kind.endswith("text.delta"):
         return _chat_event({"reasoning" if "reasoning" in kind else "content": event.get("delta")})
-    if kind.startswith("response.") and not kind.endswith(("completed", "incomplete", "failed")):
+    if kind and not kind.endswith(("completed", "incomplete", "failed")):
         return {}
     response = _get(event, "response", dict) or event
     items = [] if "response" in event else _get(response, "output", list) or []
@@ -184,17 +201,3 @@ def _chat_event(message: Json, ending: str | None = None, usage: Json | None = N
 
 
 _AS_CHAT = {"ollama": _from_ollama, "responses": _from_responses, "messages": _from_messages}
-
-
-def _server_sent(reply: Reply) -> Iterator[bytes]:
-    """The data of each event. Comments and other fields only keep the connection open."""
-    data: list[bytes] = []
-    for line in reply.lines():
-        if line.startswith(b"data:"):
-            data.append(line[5:].strip())
-        elif not line:
-            if any(data):
-                yield b"\n".join(data)
-            data = []
-    if data == [b"[DONE]"]:  # anything else without its blank line was cut short
-        yield data[0]

@@ -44,19 +44,10 @@ class Reply(NamedTuple):
     retries: list[str]
 
     def is_a(self, media: str) -> bool:
-        return media in self.headers.get("content-type", "")
+        return media in self.headers.get("content-type", "").lower()
 
     def read(self) -> bytes:
         return b"".join(self.pieces)
-
-    def lines(self) -> Iterator[bytes]:
-        """Split as bytes: an answer may hold characters that `str.splitlines` also breaks at."""
-        pending = b""
-        for piece in self.pieces:
-            *whole, pending = (pending + piece).split(b"\n")
-            yield from (line.removesuffix(b"\r") for line in whole)
-        if pending:
-            yield pending
 
 
 class Transport:

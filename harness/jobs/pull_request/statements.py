@@ -67,7 +67,8 @@ def edit_between(before: bytes, after: bytes) -> Edit:
 def _differences(old: list[str] | list[bytes], new: list[str] | list[bytes]) -> list[list[int]]:
     """Where each stretch that differs starts and ends, in `old` and then in `new`."""
     # difflib takes over a minute on a table of 7,000 similar lines.
-    same = [(0, 0, 0), *LCSseq.editops(old, new).as_matching_blocks()]
+    blocks = LCSseq.editops(old, new).as_matching_blocks()
+    same = [(0, 0, 0), *((block.a, block.b, block.size) for block in blocks)]
     gaps = (
         [a + size, next_a, b + size, next_b] for (a, b, size), (next_a, next_b, _) in pairwise(same)
     )

@@ -37,6 +37,7 @@ def run(
     scenario: str | Sequence[str] = (),
     dataset: Path | str | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     options: Mapping[str, JsonValue] | None = None,
     against: str | None = None,
     baseline: Path | str | None = None,
@@ -53,6 +54,7 @@ def run(
         scenarios=_names(scenario),
         datasets=(str(dataset),) if dataset else (),
         columns=dict(columns or {}),
+        encoding=encoding,
         options=dict(options or {}),
         against=against,
     )

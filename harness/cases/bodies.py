@@ -10,7 +10,7 @@ from typing import Any
 from harness.cases import images, limits
 from harness.cases.chat_body import parse_pasted
 from harness.cases.shell import EXPANSION, MARKED, Script, unmarked
-from harness.cases.text_files import open_text
+from harness.core.encoding import open_text
 from harness.core.errors import UsageError
 from harness.core.request import Request
 

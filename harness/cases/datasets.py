@@ -12,6 +12,7 @@ from harness.cases.labels import pages
 from harness.cases.problems import Problems
 from harness.cases.table_cases import read_table
 from harness.core.case import Case
+from harness.core.encoding import text_encoding
 from harness.core.errors import UsageError
 from harness.core.files import bundled
 from harness.core.record import Record
@@ -27,7 +28,11 @@ class _Manifest(Record):
 
 
 def load_dataset(
-    path: Path | str, *, columns: Mapping[str, str] | None = None, dpi: int | None = None
+    path: Path | str,
+    *,
+    columns: Mapping[str, str] | None = None,
+    dpi: int | None = None,
+    encoding: str | None = None,
 ) -> list[Case]:
     """The cases in a folder, an image, a PDF or a table. One error lists all that is wrong.
 
@@ -40,7 +45,7 @@ def load_dataset(
     if not path.exists():
         raise UsageError(f"The dataset {path} does not exist. Check the path.")
     mapping, problems, cases = Columns(columns), Problems(), []
-    with problems.at(path):
+    with text_encoding(encoding), problems.at(path):
         if path.is_dir():
             cases = read_folder(path, mapping, dpi, problems)
         elif path.suffix.lower() == ".xml" and not pages.is_xml_page(path):

@@ -19,6 +19,7 @@ from harness.cases.paths import Finder, is_image_name, stem
 from harness.cases.problems import Problems
 from harness.cases.tables import Row, read_rows
 from harness.core.case import Case, TextRule
+from harness.core.encoding import named_encoding, text_encoding
 from harness.core.errors import UsageError
 from harness.core.request import Image, Message, Sampling
 
@@ -30,8 +31,9 @@ def holds_cases(path: Path, columns: Columns, *, surely: bool = False) -> bool:
 
     A file that is likely to be something else must `surely` be one: it names an image and its text.
     """
-    problems = Problems()
-    row = next(read_rows(path, columns, problems), None)
+    # Headers are ASCII. A table in an encoding that was not named gets its message when it is read.
+    with text_encoding(named_encoding() or "latin-1"):
+        row = next(read_rows(path, columns, Problems()), None)
     if row is None:
         return False
     images = [row.cells[header] for header in columns.all("image", row.cells)]

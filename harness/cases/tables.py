@@ -16,7 +16,8 @@ from harness.cases.labels.pages import CONVERT
 from harness.cases.labels.rows import plain_row
 from harness.cases.paths import is_image_name
 from harness.cases.problems import Problems
-from harness.cases.text_files import ascii_head, open_text
+from harness.cases.text_files import ascii_head
+from harness.core.encoding import open_text
 from harness.core.errors import UsageError
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet")

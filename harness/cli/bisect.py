@@ -68,6 +68,7 @@ def bisect(
     dataset: options.Dataset = None,
     column: options.Columns = None,
     dpi: options.Dpi = None,
+    encoding: options.Encoding = None,
     against: Annotated[str | None, Option(help="A reference engine, which stays fixed.")] = None,
     out: options.Out = None,
     mmproj: options.Mmproj = None,
@@ -97,7 +98,10 @@ def bisect(
     if dataset:
         if not any(one.plan_case for one in scenarios):
             raise UsageError("None of these scenarios reads --dataset. Add --scenario ocr.")
-        cases = load_dataset(dataset, columns=options.pairs("--column", column) or None, dpi=dpi)
+        columns = options.pairs("--column", column)
+        cases = load_dataset(
+            dataset, columns=columns, dpi=dpi, encoding=encoding or settings.encoding
+        )
     question = Question(
         tuple(scenarios),
         check,

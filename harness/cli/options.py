@@ -9,6 +9,7 @@ from typer import Option
 
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
+from harness.core.settings import read_settings
 from harness.core.stored import refuse_deep_nesting, too_deep
 from harness.core.text import printable
 
@@ -30,6 +31,14 @@ Dataset = Annotated[
 Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="FIELD=COLUMN", help="Which column of a table holds a field."),
+]
+Encoding = Annotated[
+    str | None,
+    Option(
+        "--encoding",
+        metavar="NAME",
+        help="The encoding of text files that are not UTF-8 and have no byte-order mark.",
+    ),
 ]
 Dpi = Annotated[
     int | None, Option("--dpi", min=1, help="The resolution of PDFs' pages. [default: 200]")
@@ -53,6 +62,10 @@ Config = Annotated[
 
 def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
+
+
+def encoding(flag: str | None) -> str | None:
+    return flag or read_settings(None)[0].encoding
 
 
 def pairs(flag: str, values: list[str] | None) -> dict[str, str]:

@@ -9,6 +9,7 @@ from harness.cases.bodies import read_body
 from harness.cli import options
 from harness.cli.running import run_plan
 from harness.core.cards import DEFAULT_MODEL, find_card
+from harness.core.encoding import text_encoding
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
 from harness.engines.registry import DEFAULT_ENGINE, check_name
@@ -43,6 +44,7 @@ def replay(
         Path | None, Option(metavar="DIR", help="Save the check there as a reproduction.")
     ] = None,
     tries: Annotated[int, Option(min=1, help="Attempts, for a fault that shows sometimes.")] = 1,
+    encoding: options.Encoding = None,
     out: options.Out = None,
     mmproj: options.Mmproj = None,
     engine_option: options.EngineOptions = None,
@@ -52,7 +54,8 @@ def replay(
     if check and not isinstance(source, Run):
         raise UsageError(f"--check chooses among a run's checks, and {file} is no run. Remove it.")
     if source is None:
-        request, notes = read_body(file)
+        with text_encoding(options.encoding(encoding)):
+            request, notes = read_body(file)
         for note in notes:
             options.note(note)
         engine, model = engine or DEFAULT_ENGINE, model or DEFAULT_MODEL

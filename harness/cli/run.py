@@ -59,6 +59,7 @@ def run(
     ] = None,
     column: options.Columns = None,
     dpi: options.Dpi = None,
+    encoding: options.Encoding = None,
     thorough: options.Thorough = False,
     seed: options.Seed = 0,
     time_limit: options.TimeLimit = None,
@@ -88,6 +89,7 @@ def run(
         against_options=options.engine_options(against_option, "--against-option"),
         columns=options.pairs("--column", column),
         dpi=dpi,
+        encoding=encoding,
     )
     if check and not scenario and base is None and flags.engines + flags.models:
         # An id starts with its scenario, which need not be among the default ones.

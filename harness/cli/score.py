@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from harness.cases.text_pairs import read_pairs
-from harness.cli.options import Columns, pairs
+from harness.cli import options
+from harness.core.encoding import text_encoding
 from harness.core.score import Score
 from harness.core.text import printable
 from harness.judge import scores as text
@@ -18,11 +19,13 @@ _NAME_WIDTH = 40
 def score(
     reference: Annotated[Path, Option(help="The right text: a file, a folder or a table.")],
     hypothesis: Annotated[Path, Option(help="The model's text, in any of those forms.")],
-    column: Columns = None,
+    column: options.Columns = None,
+    encoding: options.Encoding = None,
     keep_case: Annotated[bool, Option("--keep-case", help="Count letter case.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    found = read_pairs(reference, hypothesis, columns=pairs("--column", column))
+    with text_encoding(options.encoding(encoding)):
+        found = read_pairs(reference, hypothesis, columns=options.pairs("--column", column))
     scores = [(p.name, text.score(p.hypothesis, p.reference, keep_case=keep_case)) for p in found]
     whole = text.combined([one for _, one in scores])
     if as_json:

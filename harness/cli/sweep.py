@@ -45,6 +45,7 @@ def sweep(
     dataset: options.Dataset = None,
     column: options.Columns = None,
     dpi: options.Dpi = None,
+    encoding: options.Encoding = None,
     max_tokens: Annotated[
         int | None,
         Option("--max-tokens", min=1, max=MAX_OUTPUT_TOKENS, help="In place of each case's own."),
@@ -60,7 +61,8 @@ def sweep(
         for name in dict.fromkeys(engine or [DEFAULT_ENGINE])
     ]
     if dataset:
-        cases = load_dataset(dataset, columns=options.pairs("--column", column) or None, dpi=dpi)
+        columns = options.pairs("--column", column)
+        cases = load_dataset(dataset, columns=columns, dpi=dpi, encoding=options.encoding(encoding))
     else:
         cases = [case for case in bundled_cases() if "sweep" in case.scenarios]
     out = out or DEFAULT_OUT

@@ -61,11 +61,13 @@ class Matrix(Record):
     against_options: dict[str, JsonValue] = {}
     columns: dict[str, str] = {}
     dpi: int | None = Field(default=None, ge=1)
+    encoding: str | None = None  # in place of the settings' own
 
 
 class Settings(Record):
     format: int = 1
     baseline: str | None = None
+    encoding: str | None = None  # of text files that are not UTF-8 and have no byte-order mark
     time_limit: float = Field(default=600.0, gt=0)
     strict_skips: bool = False  # a skip that `skips` does not list is an error
     strict_lines: bool = False  # with --base, a changed line that no check ran blocks

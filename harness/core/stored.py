@@ -1,6 +1,5 @@
 """Reading the versioned files that users keep: JSON records, and TOML that they edit."""
 
-import codecs
 import json
 import tomllib
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from harness.core.encoding import EncodingError, open_text
 from harness.core.errors import UsageError, describe_invalid
 from harness.core.record import Record
 
@@ -76,11 +76,9 @@ def too_deep(source: object) -> UsageError:
 
 def _read(path: Path, noun: str) -> str:
     try:
-        data = path.read_bytes()
+        with open_text(path) as file:
+            return file.read()
     except OSError as error:
         raise UsageError(f"Cannot read the {noun} {path}: {error.strerror}.") from error
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 at byte {error.start}. Save it as UTF-8.") from error
+    except EncodingError as error:  # TOML and JSON have no other encoding to name
+        raise UsageError(f"{path}: {error.cause} Save the file as UTF-8.") from error

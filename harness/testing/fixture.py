@@ -9,6 +9,7 @@ from harness.core.check import Evidence
 from harness.core.errors import UsageError, unknown_name
 from harness.core.generation import Exchange, Generation
 from harness.core.request import Request
+from harness.core.settings import read_settings
 from harness.engines.driver import Driver
 from harness.testing.choices import first_setup, flags, settings_file, without_traceback
 from harness.testing.explain import explain
@@ -19,8 +20,8 @@ _MARKER_KEYS = {"engine": "engines", "model": "models", "options": "options"}
 class EngineFixture:
     """A crash, a hang or a refusal fails the test. An unsupported request skips it."""
 
-    def __init__(self, driver: Driver) -> None:
-        self.driver = driver
+    def __init__(self, driver: Driver, encoding: str | None = None) -> None:
+        self.driver, self._encoding = driver, encoding
 
     def __repr__(self) -> str:
         return f"<{self.driver.setup.engine} on {self.driver.setup.card.name}>"
@@ -38,7 +39,7 @@ class EngineFixture:
     def read(self, path: Path | str, *, max_tokens: int = 512) -> Generation:
         """Ask for the text of one page with the card's prompt, as the ocr scenario does."""
         __tracebackhide__ = True
-        cases, card = load_dataset(path), self.driver.setup.card
+        cases, card = load_dataset(path, encoding=self._encoding), self.driver.setup.card
         if len(cases) > 1:
             raise UsageError(f"{path} has {len(cases)} pages or cases. Give one image.")
         answer = self.ask(cases[0].request(card.prompt, max_tokens))
@@ -70,7 +71,7 @@ class Engines:
                 self.close()
                 self._driver = Driver(setup)
             _ = self._driver.info
-        return EngineFixture(self._driver)
+        return EngineFixture(self._driver, read_settings(settings_file(self._config))[0].encoding)
 
     def close(self) -> None:
         if self._driver:

@@ -135,8 +135,7 @@ FORMATS = {
     ),
     "utf-8 mark": table("t.csv", codecs.BOM_UTF8 + delimited().encode()),
     "utf-16": table("t.txt", delimited(delimiter="\t").encode("utf-16")),
-    "utf-16 unmarked": table("t.csv", delimited().encode("utf-16-be")),
-    "windows": table("T.CSV", delimited(delimiter=";").replace("\n", "\r\n").encode("cp1252")),
+    "windows": table("T.CSV", delimited(delimiter=";").replace("\n", "\r\n")),
     "headers": table("t.csv", delimited(header=(" File Name", "GROUND-TRUTH "))),
     "title": table("t.csv", "Scans, March\n\n" + delimited([(), *ROWS, ("", "")])),
     "backslashes": table("t.csv", delimited().replace("pics/", ".\\PICS\\")),
@@ -234,20 +233,6 @@ def test_a_text_file_without_its_image_is_a_problem(folder):
     save(folder / "pics" / "d.gt.txt", "lost")
     with pytest.raises(UsageError, match=r"d\.gt\.txt: No image"):
         load_dataset(folder)
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("Паром отходит от северного причала в семь утра и возвращается до темноты.", "cp1251"),
-        ("フェリーは毎朝七時に北の桟橋を出て、暗くなる前に戻ってきます。", "cp932"),
-        ("Größe: 5 m², „schön“ und naïve, à côté de l'hôtel", "cp1252"),
-    ],
-)
-def test_windows_code_pages_are_read_and_named(folder, text, encoding, caplog):
-    save(folder / "pics" / "a.txt", text.encode(encoding))
-    assert load_dataset(folder / "pics" / "a.png")[0].reference == text
-    assert encoding in caplog.text
 
 
 def test_a_tsv_written_without_quoting_keeps_its_quotes(folder):

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from harness.cases import limits
 from harness.cases.labels import boxes, xml_pages
 from harness.cases.text_files import ascii_head, read_text
+from harness.core.encoding import open_text, text_encoding
 from harness.core.errors import UsageError
 
 CONVERT = (
@@ -65,10 +66,12 @@ def is_box_file(path: Path) -> bool:
 
 def _xml_page(path: Path) -> Page:
     limits.check_bytes(path.stat().st_size, limits.MAX_XML_BYTES)
+    declared = re.match(r"""\s*<\?xml[^>]*encoding=["'](?!utf)([\w-]+)""", ascii_head(path), re.I)
     try:
-        root = ElementTree.fromstring(path.read_bytes().lstrip(b" \t\r\n"))
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise UsageError(f"The XML is broken: {error}. Export it again, as UTF-8.") from error
+        with text_encoding(declared[1] if declared else None), open_text(path) as file:
+            root = ElementTree.fromstring(file.read().strip())
+    except ElementTree.ParseError as error:
+        raise UsageError(f"The XML is broken: {error}. Export it again.") from error
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2]  # each version has a namespace of its own
     if root.tag not in _XML:

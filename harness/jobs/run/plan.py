@@ -194,7 +194,10 @@ def make_plan(
 def select(settings: Settings, flags: Matrix) -> list[Matrix]:
     """The whole matrix of the settings or, when flags choose, its first entry as they change it."""
     given = {name: value for name, value in vars(flags).items() if value != getattr(Matrix(), name)}
-    rows = list(settings.matrix) or [Matrix()]
+    rows = [
+        row.replace(encoding=row.encoding or settings.encoding)
+        for row in settings.matrix or [Matrix()]
+    ]
     if not chooses(flags):
         return [row.replace(**given) for row in rows]
     inherited: dict[str, object] = {}
@@ -264,7 +267,9 @@ def cases_of(row: Matrix, base: Path) -> list[Case] | None:
     cases, problems = [], []
     for name in row.datasets:
         try:
-            loaded = load_dataset(base / name, columns=row.columns or None, dpi=row.dpi)
+            loaded = load_dataset(
+                base / name, columns=row.columns or None, dpi=row.dpi, encoding=row.encoding
+            )
         except UsageError as error:
             problems.append(str(error))
             continue

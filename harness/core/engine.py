@@ -100,6 +100,7 @@ class Wire(Record):
     route: str
     model: str
     names: dict[str, tuple[str, ...]]  # the fields that carry each setting, in this release
+    fields: dict[Capability, str] = {}  # those that carry tools, formats and thinking
     own_window: int | None = None  # the penalty window that it was started with
     root: str = ""  # the path that the server's other routes hang from
     bos_text: str = ""  # starts the chat template, but is left out when the server shows a prompt

@@ -4,7 +4,7 @@ from typing import Any
 
 from harness.core.engine import Mode
 from harness.core.request import MAX_OUTPUT_TOKENS
-from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, Pages
+from harness.engines.http.dialects import FILTERS, STANDARD, TOOLS_AND_JSON, Dialect, Pages
 
 
 def _describe(pages: Pages, model: str) -> dict[str, Any]:
@@ -23,6 +23,7 @@ DIALECTS = [
         | FILTERS
         | {"max_tokens": ("num_predict",)}
         | {"repetition_penalty": ("repeat_penalty",), "penalty_window": ("repeat_last_n",)},
+        fields=TOOLS_AND_JSON | {"reasoning": "messages.reasoning"},
         wire="ollama",
         whole_history=MAX_OUTPUT_TOKENS,
         seeds=2**31,

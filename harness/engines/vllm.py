@@ -3,7 +3,7 @@
 from harness.checkpoints.weights import checkpoint
 from harness.core.engine import Setup
 from harness.engines.environments.environments import Package, environment
-from harness.engines.http.dialects import FILTERS, OWN_ROUTES, STANDARD, Dialect, same
+from harness.engines.http.dialects import FILTERS, OWN_ROUTES, STANDARD, USUAL_FIELDS, Dialect, same
 from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.spec import ServerRecipe, Spec
 
@@ -11,6 +11,12 @@ PACKAGE = Package("vllm", recorded=("torch", "torchvision", "transformers"))
 DIALECT = Dialect(
     "vllm",
     STANDARD | FILTERS | same("repetition_penalty"),
+    fields={
+        **USUAL_FIELDS,
+        "reasoning": "messages.reasoning",
+        "thinking_budget": "thinking_token_budget",
+        "grammar": "structured_outputs.grammar",
+    },
     shows=("prompt_ids",),
     top_k_off=-1,
     own_window=0,

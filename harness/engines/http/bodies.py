@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from harness.core.routes import ROUTES, from_chat
+from harness.core.routes import ROUTES
+from harness.engines.http.routes import WRITERS, chat, given
 from harness.engines.workers.protocol import Json, UnsupportedError
 from harness.engines.workers.requests import is_penalised, is_streamed, penalty_window
 
-IMAGE_PLACE = "[img]"  # Ollama's
+TEMPLATE_THINKING = "chat_template_kwargs.enable_thinking"
 HISTORY = ("penalty_window", "penalize_prompt")  # they matter only beside a penalty
 
 
@@ -40,25 +40,43 @@ def settings(request: Json, server: Json) -> tuple[Json, list[str]]:
 
 def chat_body(request: Json, server: Json, sent: Json, urls: Sequence[str]) -> Json:
     """`urls` stand for the request's images, on every route but Ollama's own."""
-    body: Json = {"model": server["model"], "stream": is_streamed(request)}
-    think, most = server["think"], server["max_logprobs"]
+    wire, most = server["wire"], server["max_logprobs"]
+    body: Json = {"model": request["model"] or server["model"], "stream": is_streamed(request)}
     if request["logprobs"]:
         if most and request["logprobs"] > most:
             raise UnsupportedError(f"The server gives at most {most} log-probabilities")
         body |= {"logprobs": True, "top_logprobs": request["logprobs"]}
-    if server["wire"] == "ollama":
-        body |= {} if think is None else {"think": think}
-        # Left to itself, Ollama drops what does not fit its context and says nothing.
-        messages = [
-            _ollama_message(message, server["places_images"]) for message in request["messages"]
-        ]
-        return body | {"messages": messages, "options": sent, "truncate": False, "shift": False}
-    body |= {} if think is None else {"chat_template_kwargs": {"enable_thinking": think}}
-    if body["stream"] and server["stream_usage"]:
-        body["stream_options"] = {"include_usage": True}
-    remaining = iter(urls)
-    body |= {"messages": [_openai_message(m, remaining) for m in request["messages"]]} | sent
-    return from_chat(body, ROUTES[server["wire"]]) if server["wire"] in ROUTES else body
+    body |= given(WRITERS.get(wire, chat)(request, iter(urls), server))
+    if wire == "ollama":
+        body["options"] = sent
+    elif wire in ROUTES:
+        body |= {ROUTES[wire].names.get(name, name): value for name, value in sent.items()}
+    else:
+        wants_usage = body["stream"] and server["stream_usage"]
+        body |= ({"stream_options": {"include_usage": True}} if wants_usage else {}) | sent
+    return _merged(_merged(body, _extensions(request, server)), request["extra"])
+
+
+def _extensions(request: Json, server: Json) -> Json:
+    """What the route has no place for, in the fields that this server adds to it."""
+    form, fields = request["response_format"], server["fields"]
+    values = {"grammar": form.get("grammar") if isinstance(form, dict) else None}
+    if server["wire"] not in ("messages", "ollama"):
+        values |= given(request, "thinking", "thinking_budget")
+    if request["thinking"] is None:
+        # The user's option goes to any server, since some take more than they document.
+        usual = "think" if server["wire"] == "ollama" else TEMPLATE_THINKING
+        values["thinking"], fields = server["think"], {"thinking": usual} | fields
+    body: Json = {}
+    for name, value in given(values).items():
+        outer, _, inner = fields[name].partition(".")
+        body = _merged(body, {outer: {inner: value} if inner else value})
+    return body
+
+
+def _merged(body: Json, more: Json) -> Json:
+    both = (name for name in more if isinstance(body.get(name), dict))
+    return body | more | {n: body[n] | more[n] for n in both if isinstance(more[n], dict)}
 
 
 def _history_notes(sampling: Json, server: Json) -> list[str]:
@@ -69,39 +87,3 @@ def _history_notes(sampling: Json, server: Json) -> list[str]:
     if server["penalty_note"]:
         return [server["penalty_note"]]
     return [] if "penalty_window" in server["names"] else ["The server chose the penalty window."]
-
-
-def _openai_message(message: Json, urls: Iterator[str]) -> Json:
-    def image() -> Json:
-        return {"type": "image_url", "image_url": {"url": next(urls)}}
-
-    role, parts = message["role"], message["parts"]
-    # Some servers take a list of parts from the user alone.
-    if role != "user" and len(parts) == 1 and isinstance(parts[0], str):
-        return {"role": role, "content": parts[0]}
-    content = [{"type": "text", "text": p} if isinstance(p, str) else image() for p in parts]
-    return {"role": role, "content": content}
-
-
-def needs_placing(message: Json) -> bool:
-    """Whether some text comes before an image."""
-    is_text = [isinstance(part, str) for part in message["parts"]]
-    return is_text != sorted(is_text)
-
-
-def _ollama_message(message: Json, places_images: bool) -> Json:
-    parts = message["parts"]
-    images = [part for part in parts if not isinstance(part, str)]
-    # Images go before the text unless a marker holds their place.
-    marker = IMAGE_PLACE if needs_placing(message) else ""
-    if marker and not places_images:  # a GGUF's own template puts them after it
-        if parts[-len(images) :] != images:
-            raise UnsupportedError(
-                "With this model's template, Ollama cannot put text after an image"
-            )
-        marker = ""
-    return {
-        "role": message["role"],
-        "content": "".join(part if isinstance(part, str) else marker for part in parts),
-        "images": [base64.b64encode(image["data"]).decode() for image in images],
-    }

@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from harness.engines.http.bodies import IMAGE_PLACE, chat_body, needs_placing, settings
+from harness.engines.http.bodies import chat_body, settings
 from harness.engines.http.keys import hidden_in_data
 from harness.engines.http.replies import ReplyReader
+from harness.engines.http.routes import IMAGE_PLACE, given, needs_placing
 from harness.engines.http.transport import BASE_SIZE_LIMIT, Transport, as_object
 from harness.engines.workers.image_forms import offered
 from harness.engines.workers.protocol import FailedError, Json, Worker, staggered
@@ -19,6 +20,7 @@ HOST = "127.0.0.1"
 IMAGE_MARKER = "<image>"
 _MEDIA_MARKER = re.compile(r"<__media_\w*_>")  # llama-server's own, with a random middle
 _WANTS_NEW_LIMIT = re.compile(r"max_tokens\W+is not supported.*max_completion_tokens", re.DOTALL)
+_IN_THE_PROMPT = ("model", "messages", "tools", "tool_choice", "chat_template_kwargs")
 # Several times what any server spends on one streamed token, or on one of its alternatives.
 _BYTES_A_TOKEN = 2048
 
@@ -82,7 +84,7 @@ class Client(Worker):
         """What the server can show of the prompt that it builds from a chat."""
 
         def ask(path: str) -> Json:
-            chat = {"model": body["model"], "messages": body.get("messages")}
+            chat = given({name: body.get(name) for name in _IN_THE_PROMPT})
             # A proxy may pass on the chat route alone; the answer still stands.
             with suppress(FailedError), self._transport.post(root + path, chat) as reply:
                 return as_object(reply.read())

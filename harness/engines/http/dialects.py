@@ -6,7 +6,9 @@ from typing import Any, Literal, Protocol
 
 from harness.core.engine import Feature, Mode
 from harness.core.generation import Observable
+from harness.core.request import Capability
 from harness.core.routes import ROUTES
+from harness.engines.http.bodies import TEMPLATE_THINKING
 
 Names = dict[str, tuple[str, ...]]  # our name for a setting, and the fields that carry it
 
@@ -21,6 +23,20 @@ STANDARD = same(
     *("frequency_penalty", "presence_penalty", "logit_bias"),
 )
 FILTERS = same("top_k", "min_p")
+
+Fields = dict[Capability, str]  # the field of the chat route's body, as "outer" or "outer.inner"
+TOOLS_AND_JSON: Fields = {
+    "tools": "tools",
+    "tool_calls": "messages.tool_calls",
+    "json_mode": "response_format",
+    "json_schema": "response_format",
+}
+USUAL_FIELDS: Fields = TOOLS_AND_JSON | {
+    "tool_choice": "tool_choice",
+    "parallel_tool_calls": "parallel_tool_calls",
+    "reasoning": "messages.reasoning_content",
+    "thinking": TEMPLATE_THINKING,
+}
 
 
 # Any server may have these. One that refuses them never said that it has them.
@@ -49,6 +65,7 @@ class Dialect:
     name: str
     names: Names
     if_documented: Names = field(default_factory=dict)  # sent where the server's schema has them
+    fields: Fields = field(default_factory=USUAL_FIELDS.copy)
     wire: Literal["openai", "ollama"] = "openai"
     features: tuple[Feature, ...] = ("stream", "overlap", "logprobs")
     shows: tuple[Observable, ...] = ()
@@ -57,7 +74,7 @@ class Dialect:
     top_k_off: int = 0
     whole_history: int = 0  # the penalty window that covers every token
     own_window: int | None = None  # what it uses when it cannot be told; None if not known
-    penalizes_prompt: bool | None = None  # likewise
+    penalizes_prompt: bool | None = None  # None if not known
     strongest_penalty: float | None = None
     seeds: int = 2**63  # how many seeds it takes
     penalty_note: str = ""
@@ -85,6 +102,7 @@ class Dialect:
         return replace(
             self,
             names={ours: theirs for ours, theirs in names.items() if theirs},
+            fields={k: v for k, v in self.fields.items() if v.partition(".")[0] in documented},
             features=tuple(f for f in self.features if f != "logprobs" or f in documented),
         )
 

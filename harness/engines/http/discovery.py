@@ -42,6 +42,7 @@ def discover(
             route=route,
             model=model,
             names=dialect.names,
+            fields=dialect.fields,
             own_window=dialect.own_window,
             root=site.root,
             bos_text=facts.get("bos_text") or "",

@@ -1,12 +1,13 @@
 """An engine that is reached over HTTP."""
 
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
 from harness.core.engine import EngineInfo, Setup, StartError
 from harness.core.errors import UsageError, unknown_name
 from harness.core.generation import Probe
-from harness.core.request import Request, Sampling
+from harness.core.request import Capability, Request, Sampling
 from harness.core.routes import ROUTES
 from harness.engines.base import PlainEngine
 from harness.engines.http.client import Client
@@ -28,7 +29,9 @@ _FOR_THE_CLIENT = (
 
 class HttpEngine(PlainEngine):
     def __init__(self, setup: Setup, transport: Transport, info: EngineInfo) -> None:
-        self._client = Client(transport, client_settings(setup, info))
+        server = client_settings(setup, info)
+        self._client = Client(transport, server)
+        info = info.replace(takes=_takes(server["wire"], server["fields"]))
         info = info.replace(precision=str(setup.options.get("precision") or "") or info.precision)
         self.info = EngineInfo.model_validate(hidden_in_data(info.model_dump(), transport.key))
 
@@ -37,6 +40,14 @@ class HttpEngine(PlainEngine):
 
     def close(self) -> None:
         """No connection outlives its request."""
+
+
+def _takes(wire: str, fields: Iterable[Capability]) -> list[Capability]:
+    """What the server's chat route takes, as far as this route has a place for it."""
+    taken: set[Capability] = {*fields, "model", "extra"}
+    if wire == "messages":
+        taken = taken - {"json_mode", "grammar"} | {"thinking", "thinking_budget"}
+    return sorted(taken | {"thinking"} if wire == "ollama" else taken)
 
 
 def connect(setup: Setup) -> HttpEngine:

@@ -11,6 +11,9 @@ from harness.engines.http.streams import events, lines
 from harness.engines.http.transport import Reply, Transport, error_text
 from harness.engines.workers.protocol import Json
 
+# A call's arguments as an event gives them whole. They count only if none came in pieces.
+_UNSTREAMED = "whole_arguments"
+
 
 class ReplyReader:
     """Reads the reply to one request. Make it just before the request is sent."""
@@ -18,11 +21,14 @@ class ReplyReader:
     def __init__(self, transport: Transport, wire: str, request: Json) -> None:
         self._failure, self._is_ollama, self._request = transport.failure, wire == "ollama", request
         self._as_chat = _AS_CHAT.get(wire)
+        self._has_no_word_for_calls = wire in ("ollama", "responses")  # among its endings
         self._began = time.perf_counter()
         self._fields: Json = {}
         self._chunks: list[str] = []
         self._reasoning: list[str] = []
         self._steps: list[Json] = []
+        self._calls: dict[object, Json] = {}  # by the index that a stream gives each
+        self._call_pieces = 0
 
     def whole(self, reply: Reply) -> Json:
         if not self._read(reply.read()):
@@ -38,7 +44,7 @@ class ReplyReader:
             if data == b"[DONE]":
                 break
             self._read(data)
-            if len(self._chunks) + len(self._reasoning) >= limit:
+            if len(self._chunks) + len(self._reasoning) + self._call_pieces >= limit:
                 self._fields.setdefault("finish_reason", "cancelled")
                 break
         else:
@@ -90,7 +96,29 @@ class ReplyReader:
         if content:
             self._fields.setdefault("first_token_seconds", time.perf_counter() - self._began)
             self._chunks.append(content)
+        for piece in _get(choice, "message.tool_calls", list) or ():
+            self._take_call(piece, object())
+        for piece in _get(choice, "delta.tool_calls", list) or ():
+            self._take_call(piece, self._index_of(piece))
         return _get(choice, "delta|message", dict) is not None
+
+    def _index_of(self, piece: Json) -> object:
+        """Some streams number no call. A new id or a name then starts the next one."""
+        if (index := _get(piece, "index", int)) is not None:
+            return index
+        if call_id := _get(piece, "id", str):
+            return call_id
+        is_new = _get(piece, "function.name", str) or not self._calls
+        return object() if is_new else list(self._calls)[-1]
+
+    def _take_call(self, piece: Json, index: object) -> None:
+        call = self._calls.setdefault(index, {"id": None, "name": "", "arguments": ""})
+        call["id"] = call["id"] or _get(piece, "id", str)
+        if (name := _get(piece, "function.name", str)) and name != call["name"]:
+            call["name"] += name  # some servers repeat it in every piece
+        call["arguments"] += _get(piece, "function.arguments", str) or ""
+        call[_UNSTREAMED] = piece.get(_UNSTREAMED) or call.get(_UNSTREAMED, "")
+        self._call_pieces += 1
 
     def _generation(self, reply: Reply) -> Json:
         fields, notes = self._fields, list(reply.retries)
@@ -101,7 +129,14 @@ class ReplyReader:
         if self._request["logprobs"] and not any(step["top"] for step in steps):
             notes.append("The server gave no top log-probabilities.")
             steps = []  # or each token would seem to have had no rival
+        calls = [
+            {"id": c["id"], "name": c["name"], "arguments": c["arguments"] or c[_UNSTREAMED]}
+            for c in self._calls.values()
+        ]
+        if calls and self._has_no_word_for_calls and fields.get("finish_reason") == "stop":
+            fields["finish_reason"] = "tool_calls"
         return fields | {
+            "tool_calls": calls,
             "text": "".join(self._chunks),
             "reasoning": "".join(self._reasoning) or None,
             # llama-server lists no token that ends in the middle of a character.
@@ -153,7 +188,13 @@ def _candidate(token: Json) -> Json:
 
 
 def _from_ollama(event: Json) -> Json:
-    choice = {"message": event.get("message"), "logprobs": {"content": event.get("logprobs")}}
+    if message := _get(event, "message", dict):
+        calls = [
+            _call(_get(call, "id", str), _get(call, "function", dict) or {}, "arguments")
+            for call in _get(message, "tool_calls", list) or ()
+        ]
+        message = message | {"tool_calls": calls}
+    choice = {"message": message, "logprobs": {"content": event.get("logprobs")}}
     if not event.get("done"):
         return {"choices": [choice]}
     usage = {
@@ -168,6 +209,13 @@ def _from_responses(event: Json) -> Json:
     kind = _get(event, "type", str) or ""
     if kind.endswith("text.delta"):
         return _chat_event({"reasoning" if "reasoning" in kind else "content": event.get("delta")})
+    index = event.get("output_index")
+    if kind.endswith("function_call_arguments.delta"):
+        return _call_event(index, {"function": {"arguments": event.get("delta")}})
+    if _get(event, "item.type", str) == "function_call":
+        item = event["item"]
+        opening = {"id": item.get("call_id"), "function": {"name": item.get("name")}}
+        return _call_event(index, opening | {_UNSTREAMED: _get(item, "arguments", str)})
     if kind and not kind.endswith(("completed", "incomplete", "failed")):
         return {}
     response = _get(event, "response", dict) or event
@@ -182,22 +230,55 @@ def _from_responses(event: Json) -> Json:
         for field, item_type in (("content", "message"), ("reasoning", "reasoning"))
     }
     ending = "length" if response.get("status") == "incomplete" else "stop"
-    return _chat_event(said, ending, response.get("usage"))
+    calls = [
+        {"id": item.get("call_id"), "function": item}
+        for item in items
+        if _get(item, "type", str) == "function_call"
+    ]
+    return _chat_event(said | {"tool_calls": calls}, ending, response.get("usage"))
 
 
 def _from_messages(event: Json) -> Json:
-    blocks = _get(event, "content", list) or [_get(event, "delta", dict) or {}]
-    said = {
+    if _get(event, "content_block.type", str) == "tool_use":
+        call = _call(event["content_block"].get("id"), event["content_block"], "input")
+        return _call_event(
+            event.get("index"), call | {_UNSTREAMED: call["function"].pop("arguments")}
+        )
+    if piece := _get(event, "delta.partial_json", str):
+        return _call_event(event.get("index"), {"function": {"arguments": piece}})
+    blocks = _get(event, "content", list) or [_get(event, "content_block|delta", dict) or {}]
+    said: Json = {
         field: "".join(_get(block, key, str) or "" for block in blocks)
         for field, key in (("content", "text"), ("reasoning", "thinking"))
     }
+    used = (block for block in blocks if block.get("type") == "tool_use")
+    said["tool_calls"] = [_call(block.get("id"), block, "input") for block in used]
+    usage = _get(event, "usage", dict) or _get(event, "message.usage", dict) or {}
+    # Its `input_tokens` leaves out those that a cache gave or took.
+    parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    usage["input_tokens"] = sum(_get(usage, part, int) or 0 for part in parts) or None
     ending = _get(event, "stop_reason", str) or _get(event, "delta.stop_reason", str)
-    endings = {"end_turn": "stop", "stop_sequence": "stop", "max_tokens": "length"}
-    return _chat_event(said, endings.get(ending, ending), event.get("usage"))
+    return _chat_event(said, _MESSAGES_ENDINGS.get(ending, ending), usage)
+
+
+def _call(call_id: object, function: Json, key: str) -> Json:
+    """A call whose arguments came as an object, under `key`."""
+    arguments = json.dumps(_get(function, key, dict) or {}, ensure_ascii=False)
+    return {"id": call_id, "function": {"name": function.get("name"), "arguments": arguments}}
+
+
+def _call_event(index: object, piece: Json) -> Json:
+    return {"choices": [{"delta": {"tool_calls": [piece | {"index": index}]}}]}
 
 
 def _chat_event(message: Json, ending: str | None = None, usage: Json | None = None) -> Json:
     return {"choices": [{"message": message, "finish_reason": ending}], "usage": usage}
 
 
+_MESSAGES_ENDINGS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "tool_use": "tool_calls",
+}
 _AS_CHAT = {"ollama": _from_ollama, "responses": _from_responses, "messages": _from_messages}

@@ -12,7 +12,14 @@ from harness.core.request import DEFAULT_PENALTY_WINDOW, MAX_OUTPUT_TOKENS
 from harness.engines.environments import builds
 from harness.engines.environments.environments import environment, named_path
 from harness.engines.http.client import IMAGE_MARKER
-from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, Pages
+from harness.engines.http.dialects import (
+    FILTERS,
+    STANDARD,
+    TOOLS_AND_JSON,
+    USUAL_FIELDS,
+    Dialect,
+    Pages,
+)
 from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.llama_cpp.files import PRECISIONS, gguf_files
 from harness.engines.llama_cpp.modes import PYTHON_SERVER, SERVER
@@ -61,6 +68,7 @@ _NAMES = STANDARD | FILTERS | {"repetition_penalty": ("repeat_penalty",)}
 NATIVE = Dialect(
     "llama-server",
     _NAMES | {"penalty_window": ("repeat_last_n",)},
+    fields=USUAL_FIELDS | {"grammar": "grammar", "thinking_budget": "thinking_budget_tokens"},
     max_logprobs=None,
     whole_history=MAX_OUTPUT_TOKENS,  # 0 turns the penalties off, and -1 is not always taken
     penalizes_prompt=True,
@@ -71,6 +79,8 @@ NATIVE = Dialect(
 PYTHON = Dialect(
     "llama-cpp-python",
     _NAMES,
+    fields=TOOLS_AND_JSON
+    | {"tool_choice": "tool_choice", "grammar": "grammar", "json_schema": "response_format.schema"},
     max_logprobs=None,
     stream_usage=False,
     own_window=DEFAULT_PENALTY_WINDOW,

@@ -40,6 +40,7 @@ _SERVER_MODES = _MODES | {
 HARNESS = Dialect(
     "vlm-harness",
     same(*Sampling.model_fields, "prefill_step", "longest_edge"),
+    fields={},
     features=("stream", "overlap", "logprobs", "prefill_step", "refuses"),
     owner="vlm-harness",
     has_schema=False,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.core.checkpoint import Checkpoint
 from harness.core.engine import Setup
-from harness.engines.http.dialects import FILTERS, STANDARD, Dialect, same
+from harness.engines.http.dialects import FILTERS, STANDARD, USUAL_FIELDS, Dialect, same
 from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.mlx_vlm.modes import SERVER
 from harness.engines.mlx_vlm.spec import PACKAGE, PREPARING, STANDARD_MODELS, architectures, prepare
@@ -16,6 +16,7 @@ _WINDOWS = tuple(f"{kind}_context_size" for kind in ("repetition", "frequency", 
 DIALECT = Dialect(
     "mlx-vlm",
     STANDARD | FILTERS | same("repetition_penalty") | {"penalty_window": _WINDOWS},
+    fields=USUAL_FIELDS | {"thinking": "enable_thinking", "thinking_budget": "thinking_budget"},
     not_crashes={"Failed to load model": "unreachable"},  # it loads a model when first asked
     title="MLX-VLM",
     # It lists whatever is in the download cache, and loads any name that it is sent.

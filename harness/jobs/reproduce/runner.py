@@ -130,7 +130,7 @@ def answer_all(engine: Json, steps: list[list[Json]], defaults: Json, results: P
     worker = load(engine)
     with results.open("wb", buffering=0) as file:
         for step in steps:
-            requests = [_whole(one["request"], defaults["request"]) for one in step]
+            requests = [_whole(one["request"], defaults) for one in step]
             try:
                 probe = defaults["probe"] | step[0].get("probe", {})
                 if len(step) == 1:
@@ -152,9 +152,12 @@ def _whole(request: Json, defaults: Json) -> Json:
         described = {name: value for name, value in part.items() if name != "file"}
         return described | {"data": (HERE / part["file"]).read_bytes()}
 
-    messages = [one | {"parts": list(map(loaded, one["parts"]))} for one in request["messages"]]
-    sampling = defaults["sampling"] | request.get("sampling", {})
-    return defaults | request | {"messages": messages, "sampling": sampling}
+    messages = [
+        defaults["message"] | one | {"parts": list(map(loaded, one["parts"]))}
+        for one in request["messages"]
+    ]
+    sampling = defaults["request"]["sampling"] | request.get("sampling", {})
+    return {**defaults["request"], **request, "messages": messages, "sampling": sampling}
 
 
 def _outcome(reply: Json, pid: int | None) -> Json:

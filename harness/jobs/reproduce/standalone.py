@@ -11,7 +11,7 @@ from harness.core.engine import Setup
 from harness.core.errors import UsageError
 from harness.core.files import write_atomically
 from harness.core.generation import Exchange, Probe
-from harness.core.request import Image, Request
+from harness.core.request import Image, Request, user
 from harness.core.text import printable
 from harness.engines.http.engine import client_settings
 from harness.engines.http.flags import variables
@@ -66,6 +66,7 @@ def write_script(reproduction: Reproduction, folder: Path) -> list[str]:
         "TIME_LIMIT": tested.setup.time_limit,
         "DEFAULTS": {
             "request": Request(messages=()).model_dump(mode="json"),
+            "message": user().model_dump(mode="json"),
             "probe": asdict(Probe()),
         },
     }
@@ -91,7 +92,9 @@ def input_file(image: Image) -> str:
 
 def _sent(exchange: Exchange, index: int) -> Json:
     request = exchange.request.model_dump(mode="json", exclude_defaults=True)
+    request |= exchange.request.model_dump(include=request.keys() & {"tools", "response_format"})
     for message, fields in zip(exchange.request.messages, request["messages"], strict=True):
+        fields |= message.model_dump(include=fields.keys() & {"tool_calls"})
         fields["parts"] = [
             part if isinstance(part, str) else {"file": input_file(part), **part.model_dump()}
             for part in message.parts

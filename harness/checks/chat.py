@@ -20,7 +20,7 @@ from harness.checks.scenario import (
 )
 from harness.core.generation import Exchange
 from harness.core.request import Message, Request, Sampling, user
-from harness.judge.expectation import expect
+from harness.judge.claims.contract import MorePromptTokens
 
 ADDITION = " Keep to plain words, and leave out nothing that matters."
 _PARTS = ("Look at the card.", "Be brief.")
@@ -94,7 +94,7 @@ def _counts(subject: Subject, part: str, less: Conversation, more: Conversation)
     with_it = _ask(subject, more, f"a conversation with the {part}")
     before, after = without.answer.prompt_tokens, with_it.answer.prompt_tokens
     says = f"The {part} is dropped: $got prompt tokens with it, and $wanted without"
-    claim = expect("more_prompt_tokens", with_it, without, says=says)
+    claim = MorePromptTokens(with_it, without, says=says)
     finding = judged(subject, f"The {part} counts: {before} prompt tokens become {after}", claim)
     counted: Count = "images" if "image" in part else "text"
     if finding.passed or (finding.failed and trusted(subject, "text", counted)):

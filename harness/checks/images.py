@@ -15,7 +15,7 @@ from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged,
 from harness.core.generation import Exchange
 from harness.core.request import Image
 from harness.core.text import first_line
-from harness.judge.expectation import expect
+from harness.judge.claims.contract import Answers, Refuses, SamePromptTokens
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
@@ -72,7 +72,7 @@ def _file_size(subject: Subject, ask: Ask) -> Finding:
         image = saved(picture, f"{name}.png", compress_level=level)
         answers.append(ask(image_request(subject, image).sampled(max_tokens=1), f"the {name} file"))
     says = "The file's bytes reach the prompt: $of takes $got tokens, and $other $wanted"
-    finding = judged(subject, "", expect("same_prompt_tokens", answers[1], answers[0], says=says))
+    finding = judged(subject, "", SamePromptTokens(answers[1], answers[0], says=says))
     if finding.failed and any(answer.answer.cached_tokens for answer in answers):
         return skipped("The engine may not count the tokens that it had cached", "usage")
     return finding.reworded("A picture takes as many tokens however its file is compressed")
@@ -116,13 +116,13 @@ def _odd_sizes(subject: Subject, ask: Ask) -> Finding:
     for width, height in ((33, 35), (499, 41)):
         image = saved(_picture(subject).resize((width, height)), f"{width}x{height}.png")
         exchange = ask(image_request(subject, image), f"a {width}x{height} image")
-        claims.append(expect("answers", exchange, may_refuse=True))
+        claims.append(Answers(exchange, may_refuse=True))
     return judged(subject, "A tiny image and a thin one are both answered", *claims)
 
 
 def _corrupt(subject: Subject) -> Finding:
     exchange = subject.driver.control(corrupt(subject), "a corrupt image")
-    return judged(subject, "", expect("refuses", exchange))
+    return judged(subject, "", Refuses(exchange))
 
 
 SCENARIO = Scenario("images", plan)

@@ -8,7 +8,7 @@ from harness.checks.common.usage import distrust
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged, skipped
 from harness.core.generation import Exchange
 from harness.core.request import prompt
-from harness.judge.expectation import expect
+from harness.judge.claims.contract import Answers, MorePromptTokens, NotEmpty
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
@@ -25,8 +25,8 @@ def _answers(subject: Subject) -> Finding:
     first = _first_call(subject, "A")
     # A model may have nothing to say about one image.
     tries = [] if first.failure or first.said.strip() else [_first_call(subject, "B")]
-    speaks = expect("not_empty", first, tries=tries, says="Two images both got an empty answer")
-    return judged(subject, "A first call is answered", expect("answers", first), speaks)
+    speaks = NotEmpty(first, tries=tries, says="Two images both got an empty answer")
+    return judged(subject, "A first call is answered", Answers(first), speaks)
 
 
 def _image_adds_tokens(subject: Subject) -> Finding:
@@ -35,7 +35,7 @@ def _image_adds_tokens(subject: Subject) -> Finding:
     blind = subject.driver.fresh(bare, "a first call (text only)")
     counts = f"from {blind.answer.prompt_tokens} to {seeing.answer.prompt_tokens}"
     says = "The image is ignored: $got prompt tokens with it, and $wanted without"
-    claim = expect("more_prompt_tokens", seeing, blind, says=says)
+    claim = MorePromptTokens(seeing, blind, says=says)
     finding = judged(subject, f"An image takes the prompt {counts} tokens", claim)
     if finding.failed and (why := distrust(subject, "images") or distrust(subject, "text")):
         return skipped(f"The usage cannot be trusted, so other evidence is used. {why}", "usage")

@@ -9,7 +9,7 @@ from harness.checks.common.usage import trusted
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged, skipped
 from harness.core.generation import Exchange
 from harness.core.request import Image, Request, prompt
-from harness.judge.expectation import expect
+from harness.judge.claims.contract import MorePromptTokens
 
 USUAL_STEP = 2048
 SMALL_STEPS = (16, 37)  # one that divides the usual sizes, and one that divides nothing
@@ -73,7 +73,7 @@ def _around_step(
     # The filler's words differ in length, so the aim is good to a few per cent.
     least = int(0.85 * target) - fixed
     says = f"A long prompt is cut: $got tokens are counted of about {target}"
-    finding = judged(subject, "", expect("more_prompt_tokens", long, bare, value=least, says=says))
+    finding = judged(subject, "", MorePromptTokens(long, bare, value=least, says=says))
     if least > 0 and finding.failed and trusted(subject, "text"):
         return finding
     if subject.offers("prefill_step") and read > step:

@@ -31,7 +31,9 @@ from harness.core.text import first_line
 from harness.engines.base import StartError
 from harness.engines.registry import AUTHORITY
 from harness.judge import scores as scoring
-from harness.judge.expectation import Expectation, expect
+from harness.judge.claims.claim import Claim
+from harness.judge.claims.contract import NotEmpty
+from harness.judge.claims.reading import MaxErrorRate, NoLoop, ObeysRule
 from harness.judge.precision import tolerance
 
 # Where no limit is set, a page read worse than this is worth the reference's time.
@@ -116,30 +118,42 @@ class _Page:
             return skipped("A twin's text is noise, which no rule describes")
         if self.history[-1].failure:
             return skipped(f"The page got no answer; see ocr/{self.case.name}")
-        claim = expect("rule", self.history[-1], value=rule.model_dump())
+        claim = ObeysRule(
+            self.history[-1],
+            rule.kind,
+            rule.text,
+            rule.then,
+            max_diffs=rule.max_diffs,
+            case_sensitive=rule.case_sensitive,
+            first_n=rule.first_n,
+            last_n=rule.last_n,
+        )
         finding = self._ruled(claim)
         if finding.failed:
             finding = self._whose(finding, claim, demanded=True)
         return replace(finding, inputs=rule.fingerprint())
 
-    def _ruled(self, claim: Expectation) -> Finding:
+    def _ruled(self, claim: Claim) -> Finding:
         return judged(self.subject, "", claim, expected=self.case.reference)
 
     def _judge(self, score: Score) -> Finding:
         ours, limit, cer = self.history[-1], self._limit(), score.cer or 0.0
         over = limit is not None and cer > limit
         figures = _figures(score)
-        unlooped = expect("no_loop", ours, says=f"$detail ({figures})")
+        unlooped = NoLoop(ours, says=f"$detail ({figures})")
         if (finding := self._ruled(unlooped)).failed:
             return self._whose(finding, unlooped, demanded=over)
+        read: Claim
+        as_badly: Claim
         if self.case.reference is None:
-            read = as_badly = expect("not_empty", ours, says="The answer is empty")
+            read = as_badly = NotEmpty(ours, says="The answer is empty")
         else:
             says = (
                 f"The page is read badly ({figures}{f'; the limit is {limit:g}' if over else ''})"
             )
-            read = expect("cer", ours, value=POOR_CER if limit is None else limit, says=says)
-            as_badly = read.but(value=max(cer - self.subject.thresholds.cer_jump, limit or 0.0))
+            read = MaxErrorRate(ours, value=POOR_CER if limit is None else limit, says=says)
+            bar = max(cer - self.subject.thresholds.cer_jump, limit or 0.0)
+            as_badly = MaxErrorRate(ours, bar, says=says)
         if (finding := self._ruled(read)).failed:
             return self._whose(finding, as_badly, demanded=over)
         return finding.reworded(figures[0].upper() + figures[1:])
@@ -150,7 +164,7 @@ class _Page:
         limits = (self.subject.thresholds.max_cer, self.subject.card.max_cer if readable else None)
         return min((limit for limit in limits if limit is not None), default=None)
 
-    def _whose(self, failure: Finding, claim: Expectation, *, demanded: bool) -> Finding:
+    def _whose(self, failure: Finding, claim: Claim, *, demanded: bool) -> Finding:
         """Whether a failure is the engine's. It is the model's if the reference breaks `claim`.
 
         In doubt, what the user `demanded` fails, and anything else is left to the baseline.
@@ -167,7 +181,7 @@ class _Page:
         else:
             failure = failure.showing(exchanges=(ours, theirs))
             counts = ours.answer.prompt_tokens, theirs.answer.prompt_tokens
-            if self._ruled(claim.but(of=theirs)).failed:
+            if self._ruled(replace(claim, of=theirs)).failed:
                 return excused("pass", f"{theirs.engine} does so too, so it is the model's doing")
             is_authority = split_engine(theirs.engine)[0] == AUTHORITY
             if (

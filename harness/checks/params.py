@@ -12,7 +12,9 @@ from harness.checks.common.variation import varies_on
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, attempt, judged, skipped
 from harness.core.generation import Exchange, Generation
 from harness.core.request import Request, prompt
-from harness.judge.expectation import expect
+from harness.judge.claims.claim import Claim
+from harness.judge.claims.contract import FinishReason, MaxCompletionTokens
+from harness.judge.claims.sameness import DifferentText, Repeatable, SameText
 
 REPETITIVE = "Write a long list of the colours, shapes and words that a card like this can have."
 HOT = 2.0  # the highest temperature that OpenAI's schema allows
@@ -86,15 +88,15 @@ def _with(ask: Ask, request: Request, **values: object) -> Exchange:
 
 def _max_tokens(subject: Subject, ask: Ask, request: Request) -> Finding:
     control, short = _with(ask, request), _with(ask, request, max_tokens=3)
-    count = expect("completion_tokens", short, value=3, says="max_tokens=3 gave $got tokens")
+    count = MaxCompletionTokens(short, value=3, says="max_tokens=3 gave $got tokens")
     if (finding := judged(subject, "", count)).failed and trusted(subject, "completion"):
         return finding
     if not longer_than(subject, control, 4):
         return skipped("The model's whole answer is too short to cut")
-    claims = [expect("different_text", short, control, says="max_tokens is ignored")]
+    claims: list[Claim] = [DifferentText(short, control, says="max_tokens is ignored")]
     if short.answer.finish_reason or control.answer.finish_reason:
         says = "An answer cut by max_tokens ends with $got, not 'length'"
-        claims.append(expect("finish_reason", short, value="length", says=says))
+        claims.append(FinishReason(short, value="length", says=says))
     return judged(subject, "max_tokens=3 ends the answer", *claims)
 
 
@@ -114,7 +116,7 @@ def _temperature(subject: Subject, ask: Ask, request: Request) -> Finding:
     if sample.said == greedy.said and not longer_than(subject, greedy, 2):
         return skipped("The model's whole answer is too short for a temperature to show")
     says = f"temperature is ignored: $of and {len(tries)} more seeds are greedy"
-    claim = expect("different_text", sample, greedy, tries=tries, says=says)
+    claim = DifferentText(sample, greedy, tries=tries, says=says)
     return judged(
         subject,
         f"temperature={sample.request.sampling.temperature} leaves the greedy answer",
@@ -125,20 +127,18 @@ def _temperature(subject: Subject, ask: Ask, request: Request) -> Finding:
 def _seed(subject: Subject, ask: Ask, request: Request) -> Finding:
     sampled = partial(_with, ask, request, temperature=HOT, seed=SEEDS[0])
     first, says = sampled(), f"seed is ignored: one seed gives two samples ({describe(request)})"
-    finding = judged(subject, "", expect("same_text", sampled(), first, says=says))
+    finding = judged(subject, "", SameText(sampled(), first, says=says))
     if finding.failed and varies_on(subject, request, 1):
         more = [sampled() for _ in range(6)]
-        claim = expect(
-            "repeatable", sampled(), first, repeats=more, says="seed is ignored: $detail"
-        )
-        finding = judged(subject, "", claim)
+        alike = Repeatable(sampled(), first, more, says="seed is ignored: $detail")
+        finding = judged(subject, "", alike)
     if not finding.passed:
         return finding
     *tries, last = _samples(ask, request, first)
     if last.said == first.said == _with(ask, request).said:
         return skipped("Sampling gives the greedy answer, so a seed cannot show")
     says = f"seed is ignored: {len(SEEDS)} seeds give one sample ({describe(request)})"
-    claim = expect("different_text", last, first, tries=tries, says=says)
+    claim = DifferentText(last, first, tries=tries, says=says)
     return judged(subject, "One seed repeats its sample and another changes it", claim)
 
 
@@ -195,7 +195,7 @@ def _window(subject: Subject, ask: Ask, request: Request) -> Finding:
         elif not longer_than(subject, narrow, 47):
             return skipped("The answer is too short for the penalty's window to show")
     says = f"penalty_window is ignored: 1 and 64 give the same 48 tokens ({describe(request)})"
-    claim = expect("different_text", wide, narrow, says=says)
+    claim = DifferentText(wide, narrow, says=says)
     return judged(subject, "The penalty's window changes the answer", claim)
 
 

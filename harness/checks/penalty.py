@@ -100,7 +100,7 @@ def _misapplied(subject: Subject, exchanges: dict[float, Exchange]) -> Finding |
             )
             tokens = find_tokens(subject.card)
             claim = avoids_token(exchanges[value], tuple(answer.ids), step, tokens)
-            return judged(subject, "", claim.but(says=says))
+            return judged(subject, "", replace(claim, says=says))
     return None
 
 

@@ -16,7 +16,7 @@ from harness.checks.scenario import (
     unanswered,
 )
 from harness.core.generation import Exchange
-from harness.judge.expectation import expect
+from harness.judge.claims.contract import LevelMemory
 
 MEGABYTE = 2**20
 CONFIRMING_CALLS = 24
@@ -110,7 +110,7 @@ def _level(subject: Subject, history: list[Exchange], settled: int) -> Finding:
     first, *between, last = history[settled:]
     allowed = int(subject.thresholds.memory_growth_mb * MEGABYTE * (len(between) + 1))
     says = f"$detail after {len(history)} equal calls"
-    claim = expect("memory", last, first, repeats=between, value=allowed, says=says)
+    claim = LevelMemory(last, first, repeats=between, value=allowed, says=says)
     return judged(subject, f"Memory is level over {len(history)} calls", claim, context=history)
 
 

@@ -13,8 +13,11 @@ from harness.core.settings import Thresholds
 from harness.core.text import first_line
 from harness.engines.base import StartError
 from harness.engines.driver import Driver
-from harness.judge.expectation import Expectation, expect, outcome, plain_claims
-from harness.judge.judge import judge_all
+from harness.judge.claims.claim import Claim
+from harness.judge.claims.contract import Answers
+from harness.judge.claims.sameness import SameText
+from harness.judge.evidence import context_of, labelled, stored_claim
+from harness.judge.judge import judge
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ class Scenario:
 def judged(
     subject: Subject,
     passed: str,
-    *expectations: Expectation,
+    *claims: Claim,
     context: Sequence[Exchange] = (),
     expected: str | None = None,
 ) -> Finding:
@@ -104,34 +107,26 @@ def judged(
 
     With no sentence for a pass, the judge's own is used. `expected` is a page's true text.
     """
-    listed = [*context, *(one for expectation in expectations for one in expectation.exchanges)]
-    exchanges = list({id(exchange): exchange for exchange in listed}.values())
-    claims = [expectation.stored(exchanges) for expectation in expectations]
-    evidence = Evidence(exchanges=exchanges, claims=claims, expected=expected)
-    finding = judge_evidence(subject, evidence)
-    return finding.reworded(passed) if passed else finding
-
-
-def judge_evidence(subject: Subject, evidence: Evidence) -> Finding:
-    exchanges, claims = evidence.exchanges, plain_claims(evidence, subject.card)
-    engine = subject.driver.setup.engine
-    verdict = judge_all(claims, [outcome(one, i, engine) for i, one in enumerate(exchanges)])
-    if verdict.claim is None or verdict.status == "pass":
-        return Finding(verdict.status, verdict.reason, evidence.replace(claims=()))
-    claim = evidence.claims[claims.index(verdict.claim)]
-    wrong, other = exchanges[claim.of], None if claim.other is None else exchanges[claim.other]
-    compared = other and other.generation and claim.kind == "same_text"
+    listed = {id(one): one for group in (context, *(c.exchanges for c in claims)) for one in group}
+    exchanges = labelled([*listed.values()])
+    named = dict(zip(listed, exchanges, strict=True))
+    claims = tuple(replace(c, **c.roles(lambda one: named[id(one)])) for c in claims)
+    found, claim = judge(claims, context_of(subject.driver.setup.engine, subject.card, expected))
+    evidence = Evidence(exchanges=exchanges, expected=expected)
+    if claim is None or found.status == "pass":
+        return Finding(found.status, found.reason, evidence).reworded(passed or found.reason)
+    stored = stored_claim(claim, exchanges)
+    if isinstance(claim, SameText) and claim.other.generation:
+        expected = claim.other.said
     evidence = evidence.replace(
-        claims=(claim,),
-        focus=claim.of,
-        expected=other.said if other and compared else evidence.expected,
-        actual=wrong.said if wrong.generation else None,
+        claims=(stored,),
+        focus=stored.of,
+        expected=expected,
+        actual=claim.of.said if claim.of.generation else None,
         stage=claim.stage,
-        log=next((one.failure.log for one in (other, wrong) if one and one.failure), ""),
+        log=next((one.failure.log for one in claim.exchanges if one.failure), ""),
     )
-    return Finding(
-        verdict.status, verdict.reason, evidence, code=verdict.code, severity=verdict.severity
-    )
+    return Finding(found.status, found.reason, evidence, code=found.code, severity=found.severity)
 
 
 def skipped(reason: str, code: str = "inconclusive") -> Finding:
@@ -148,7 +143,7 @@ def if_offered(find: Callable[[], Finding], subject: Subject) -> Finding:
 
 def unanswered(subject: Subject, history: Sequence[Exchange]) -> Finding:
     """The finding for a history whose last request got no answer."""
-    return judged(subject, "", expect("answers", history[-1], may_refuse=True), context=history)
+    return judged(subject, "", Answers(history[-1], may_refuse=True), context=history)
 
 
 def make_check(subject: Subject, scenario: str, planned: Planned) -> Check:

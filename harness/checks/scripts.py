@@ -13,9 +13,11 @@ from harness.core.generation import Exchange
 from harness.core.request import prompt
 from harness.core.script import Script
 from harness.core.text import quoted
-from harness.judge.expectation import Expectation, expect
+from harness.judge.claims.claim import Claim
+from harness.judge.claims.contract import FinishReason, MaxCompletionTokens, MinCompletionTokens
+from harness.judge.claims.scripts import SaysScript, ThinksScript, TokenIds
 
-Claims = Callable[[Exchange], list[Expectation]]
+Claims = Callable[[Exchange], list[Claim]]
 
 PLAIN = Script(pieces=("The", " fer", "ry", " leaves", " at", " nine", "."))
 _SPLIT = Script(
@@ -98,44 +100,42 @@ def _parts(answer: Exchange) -> tuple[Script, int]:
     return answer.request.script, answer.request.sampling.max_tokens
 
 
-def _text(answer: Exchange) -> list[Expectation]:
+def _text(answer: Exchange) -> list[Claim]:
     script, limit = _parts(answer)
-    return [expect("says_script", answer, value=script.text(limit), trimmed=True)]
+    return [SaysScript(answer, value=script.text(limit), trimmed=True)]
 
 
-def _finish_reason(answer: Exchange) -> list[Expectation]:
+def _finish_reason(answer: Exchange) -> list[Claim]:
     script, limit = _parts(answer)
-    return [
-        expect("finish_reason", answer, value="stop" if limit > len(script.pieces) else "length")
-    ]
+    return [FinishReason(answer, value="stop" if limit > len(script.pieces) else "length")]
 
 
-def _usage(answer: Exchange) -> list[Expectation]:
+def _usage(answer: Exchange) -> list[Claim]:
     """The end token may be counted or not."""
     script, limit = _parts(answer)
     if answer.request.stream and answer.answer.completion_tokens is None:
         return []
     return [
-        expect("min_completion_tokens", answer, value=min(limit, len(script.pieces))),
-        expect("completion_tokens", answer, value=min(limit, len(script.pieces) + 1)),
+        MinCompletionTokens(answer, value=min(limit, len(script.pieces))),
+        MaxCompletionTokens(answer, value=min(limit, len(script.pieces) + 1)),
     ]
 
 
-def _token_ids(subject: Subject, answer: Exchange) -> list[Expectation]:
+def _token_ids(subject: Subject, answer: Exchange) -> list[Claim]:
     folder = checkpoint(subject.card.for_request(answer.request))
     ids = loads((folder / SCRIPT_IDS).read_text())
-    return [expect("token_ids", answer, value=ids[: _parts(answer)[1]], end=ids[-1])]
+    return [TokenIds(answer, value=ids[: _parts(answer)[1]], end=ids[-1])]
 
 
 def _says(script: Script, subject: Subject, ask: Ask) -> Finding:
     answers = _answers(subject, ask, script)
-    claims = [expect("says_script", one, value=script.text()) for one in answers]
+    claims = [SaysScript(one, value=script.text()) for one in answers]
     return judged(subject, "The whole answer and the stream are exactly the script", *claims)
 
 
 def _thinks(script: Script, subject: Subject, ask: Ask) -> Finding:
     answers = _answers(subject, ask, script)
-    claims = [expect("thinks_script", one, value=script.text()) for one in answers]
+    claims = [ThinksScript(one, value=script.text()) for one in answers]
     return judged(subject, "Reasoning and answer arrive whole, each in its place", *claims)
 
 
@@ -165,5 +165,5 @@ def stopped(
     return judged(
         subject,
         "",
-        *(expect("says_script", one, value=text[:end], trimmed=True) for one in answers),
+        *(SaysScript(one, value=text[:end], trimmed=True) for one in answers),
     )

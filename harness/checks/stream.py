@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from harness.checks import scripts
-from harness.checks.common.comparing import same
+from harness.checks.common.comparing import judged_same
 from harness.checks.common.consistency import isolated
 from harness.checks.common.requests import Ask, code_image, in_depth, past_thinking
 from harness.checks.common.usage import Count, trusted
@@ -13,7 +13,16 @@ from harness.core.answer_text import trimmed
 from harness.core.generation import Exchange
 from harness.core.request import Request, prompt
 from harness.core.text import quoted
-from harness.judge.expectation import expect
+from harness.judge.claims.claim import Claim
+from harness.judge.claims.contract import (
+    FinishReason,
+    MaxCompletionTokens,
+    MinCompletionTokens,
+    SameFinishReason,
+    SamePromptTokens,
+)
+from harness.judge.claims.reading import Lacks
+from harness.judge.claims.sameness import SameText
 
 WORDY = "Describe this card in detail: its colours, its shapes and its text."
 MULTIBYTE = (
@@ -51,7 +60,7 @@ def _both(ask: Ask, request: Request) -> tuple[Exchange, Exchange]:
 
 def _compare(subject: Subject, whole: Exchange, streamed: Exchange, fault: str) -> Finding:
     says = f"{fault}: the stream joins to $got, the whole answer is $wanted"
-    return same(subject, streamed, whole, says, trimmed=True)
+    return judged_same(subject, SameText(streamed, whole, says=says, trimmed=True, may_refuse=True))
 
 
 def _joined(subject: Subject, ask: Ask) -> Finding:
@@ -78,21 +87,22 @@ def _finish_reason(subject: Subject, ask: Ask) -> Finding:
     whole, streamed = _both(ask, _request(subject, 4))
     passed = f"The stream and the whole answer both end with {whole.answer.finish_reason!r}"
     says = "The stream ends with $got where the whole answer ends with $wanted"
-    return judged(subject, passed, expect("same_finish_reason", streamed, whole, says=says))
+    return judged(subject, passed, SameFinishReason(streamed, whole, says=says))
 
 
 def _usage(subject: Subject, ask: Ask) -> Finding:
     limit = 6
     whole, streamed = _both(ask, _request(subject, limit))
-    says, claims = f"Usage is wrong: $of counts $got tokens at max_tokens={limit}", []
+    says = f"Usage is wrong: $of counts $got tokens at max_tokens={limit}"
+    claims: list[Claim] = []
     for exchange in (whole, streamed):
         if exchange is whole or exchange.answer.completion_tokens is not None:
-            was_cut = exchange.answer.finish_reason == "length"
-            kinds = ["completion_tokens", *["min_completion_tokens"] * was_cut]
-            claims += [expect(kind, exchange, value=limit, says=says) for kind in kinds]
+            claims.append(MaxCompletionTokens(exchange, limit, says=says))
+            if exchange.answer.finish_reason == "length":
+                claims.append(MinCompletionTokens(exchange, limit, says=says))
     if streamed.answer.prompt_tokens is not None:
         says = "Usage is wrong: the stream counts $got prompt tokens, the whole answer $wanted"
-        claims.append(expect("same_prompt_tokens", streamed, whole, says=says))
+        claims.append(SamePromptTokens(streamed, whole, says=says))
     finding = judged(subject, "Token counts agree with the limit and with each other", *claims)
     counted: Count = "text" if finding.code == "same_prompt_tokens" else "completion"
     if finding.failed and not trusted(subject, counted):
@@ -109,14 +119,16 @@ def _stop(subject: Subject, ask: Ask, *, stream: bool) -> Finding:
     stopped = ask(control.request.sampled(stop=[stop]), f"the answer with stop={quoted(stop)}")
     if stopped.said == control.said:
         says = "stop is accepted and ignored: $detail"
-        return judged(subject, "", expect("lacks", stopped, value=stop, says=says))
+        return judged(subject, "", Lacks(stopped, value=stop, says=says))
     says = "$of ends in $got, not just before the stop, in $wanted"
-    finding = same(subject, stopped, control, says, until=stop)
+    finding = judged_same(
+        subject, SameText(stopped, control, says=says, until=stop, may_refuse=True)
+    )
     # An answer that took another turn need not have met the stop string.
     is_cut = trimmed(stopped.said) == trimmed(control.said.partition(stop)[0])
     if finding.passed and is_cut and stopped.answer.finish_reason:
         says = "A stop string ends the answer with $got, not 'stop'"
-        claim = expect("finish_reason", stopped, value="stop", says=says)
+        claim = FinishReason(stopped, value="stop", says=says)
         finding = judged(subject, "", claim, context=[control])
     return finding.reworded(f"The answer ends just before the stop string {quoted(stop)}")
 

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from typing import TYPE_CHECKING
 
 from harness.core.edits import shared_start
 from harness.judge.loops.tandem import lower
+
+if TYPE_CHECKING:
+    from harness.core.generation import Generation
 
 # Control characters but tab and newline, bidirectional overrides, surrogates and non-characters.
 _UNPRINTABLE = re.compile(
@@ -40,8 +44,10 @@ def without_thinking(text: str) -> str:
     return _THINKING.sub("", text)
 
 
-def with_reasoning(text: str, reasoning: str | None) -> str:
-    return f"{reasoning.strip()}\n{text}" if reasoning else text
+def all_said(text: str, answer: Generation) -> str:
+    """`text` between the answer's reasoning and its tool calls."""
+    reasoning = f"{answer.reasoning.strip()}\n" if answer.reasoning else ""
+    return reasoning + text + "".join(f"\n{c.name}({c.arguments})" for c in answer.tool_calls)
 
 
 def printable(text: str) -> str:

@@ -11,24 +11,21 @@ from harness.core.score import Score
 Status = Literal["pass", "fail", "error", "skip", "known"]
 
 
-class Claim(Record):
-    """What a correct engine would make true of a check's exchanges, which the numbers index.
-
-    `harness.judge.claims` has a function for each kind, which says what the other fields mean.
-    """
+class StoredClaim(Record):
+    """A claim of `harness.judge.claims` as a file holds it. The numbers index the exchanges."""
 
     kind: str
     of: int
     other: int | None = None
     value: JsonValue = None
     passage: str | None = None
-    margin: int | None = None  # `other` again, with log-probabilities
+    margin: int | None = None
     controls: tuple[int, ...] = ()
     repeats: tuple[int, ...] = ()
     tries: tuple[int, ...] = ()
-    details: dict[str, JsonValue] = {}
-    says: str = ""  # a failure's sentence, which may use $of, $other, $got, $wanted and $detail
-    stage: str | None = None  # of a cross-check
+    details: dict[str, JsonValue] = {}  # the claim's other fields
+    says: str = ""
+    stage: str | None = None
 
 
 class Table(Record):
@@ -50,7 +47,7 @@ class TokenGap(Record):
 class Evidence(Record):
     exchanges: tuple[Exchange, ...] = ()  # all that is needed to see it again, in order
     focus: int | None = None  # the exchange that went wrong
-    claims: tuple[Claim, ...] = ()  # the one that decided a check that did not pass
+    claims: tuple[StoredClaim, ...] = ()  # the one that decided a check that did not pass
     expected: str | None = None
     actual: str | None = None
     facts: dict[str, str] = {}

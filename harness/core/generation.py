@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, JsonValue
 
-from harness.core.answer_text import with_reasoning, without_thinking
+from harness.core.answer_text import all_said, without_thinking
 from harness.core.record import Record
 from harness.core.request import Request
 from harness.core.tools import ToolCall
@@ -122,8 +122,7 @@ class Exchange(Record):
     @property
     def said(self) -> str:
         """All that the model wrote, with its reasoning and calls: what answers are compared by."""
-        calls = "".join(f"\n{call.name}({call.arguments})" for call in self.answer.tool_calls)
-        return with_reasoning(self.text, self.answer.reasoning) + calls
+        return all_said(self.text, self.answer)
 
     @property
     def content(self) -> str:

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from string import Template
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 from harness.core.answer_text import first_line, sentence
-from harness.judge.claims import contract, modes, reading, sameness, scripts, values  # noqa: F401
-from harness.judge.claims.rule import RULES, Json, said
+
+# Importing a module of claims makes their kinds known.
+from harness.judge.claims import contract, probabilities, reading, sameness, scripts  # noqa: F401
+from harness.judge.claims.claim import KINDS, ROLES, Claim, Context, Judgement, Pair, said
 from harness.judge.loops.detect import detect_loop
 
-__all__ = ["ONE", "SEVERAL", "Json", "Verdict", "judge", "judge_all"]
+if TYPE_CHECKING:
+    from harness.core.generation import Exchange, Failure
 
-Judged = Literal["pass", "fail", "error", "skip"]
-# The fields of a claim that point at one outcome, and at several.
-ONE = ("other", "margin", "of")
-SEVERAL = ("controls", "repeats", "tries")
-_MUST_ANSWER = (
-    *("answers", "same_text", "survives", "refuses"),
-    *("same_distribution", "says_script", "thinks_script"),
-)
 _WORST_FIRST = ("fail", "error", "skip", "pass")
-_UNANSWERED: dict[str, tuple[Judged, str]] = {
+_UNANSWERED: dict[str, tuple[Literal["fail", "skip", "error"], str]] = {
     "crashed": ("fail", "crashed"),
     "hung": ("fail", "hung"),
     "malformed": ("fail", "got a malformed answer"),
@@ -30,76 +27,77 @@ _UNANSWERED: dict[str, tuple[Judged, str]] = {
 }
 
 
-class Verdict(NamedTuple):
-    status: Judged
-    reason: str
-    claim: Json | None = None  # the one that decided
-    code: str = ""
-    severity: float | None = None
+def judge(claims: Sequence[Claim], context: Context) -> tuple[Judgement, Claim | None]:
+    """The first of the worst judgements, and the claim that got it."""
+    if not claims:
+        return Judgement("skip", "The check makes no claim about its answers", "inconclusive"), None
+    judged = ((_judge_one(claim, context), claim) for claim in claims)
+    worst, claim = min(judged, key=lambda pair: _WORST_FIRST.index(pair[0].status))
+    return worst._replace(reason=sentence(worst.reason)), claim
 
 
-def judge_all(claims: list[Json], outcomes: list[Json]) -> Verdict:
-    """The first of the worst verdicts."""
-    nothing = Verdict("skip", "The check makes no claim about its answers", code="inconclusive")
-    verdicts = (judge(claim, outcomes) for claim in claims)
-    return min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict.status), default=nothing)
+def load_claim(stored: Mapping[str, Any], exchanges: Sequence[Exchange]) -> Claim:
+    """From the JSON of a `StoredClaim`, which has indexes in place of exchanges."""
+    kind, values = KINDS[stored["kind"]], {**stored, **stored.get("details", {})}
+    if kind is reading.ObeysRule and "value" in values:  # older files hold the dataset's record
+        values |= {**values["value"], "rule": values["value"]["kind"]}
+    for name in values.keys() & ROLES:
+        at = values[name]
+        values[name] = exchanges[at] if isinstance(at, int) else [exchanges[i] for i in at]
+    return kind(**{one.name: values[one.name] for one in fields(kind) if one.name in values})
 
 
-def judge(claim: Json, outcomes: list[Json]) -> Verdict:
-    bound = claim | {name: outcomes[claim[name]] for name in ONE if name in claim}
-    for name in SEVERAL:
-        bound[name] = [outcomes[index] for index in claim.get(name, ())]
+def _judge_one(claim: Claim, context: Context) -> Judgement:
     # The margin and further tries only help an engine, so their failure is no fault.
-    if "failure" in bound.get("margin", ()):
-        del bound["margin"]
-    bound["tries"] = [outcome for outcome in bound["tries"] if "failure" not in outcome]
-    for outcome in (bound.get("other", {}), bound["of"], *bound["controls"], *bound["repeats"]):
-        if "failure" in outcome:
-            return _unanswered(claim, outcome, is_subject=outcome is bound["of"])
+    if tries := getattr(claim, "tries", ()):
+        answered: dict[str, Any] = {"tries": [one for one in tries if not one.failure]}
+        claim = replace(claim, **answered)
+    for exchange in claim.exchanges:
+        if exchange.failure and exchange is not getattr(claim, "margin", None):
+            return _unanswered(claim, exchange, exchange.failure, context)
 
-    ruling = RULES[claim["kind"]](bound)
-    if ruling.holds:
-        return Verdict("pass", sentence(ruling.detail), claim)
-    if ruling.holds is None:
-        # An engine whose answers cannot be compared leaves the gate blind, so it is no mere skip.
-        status: Judged = "error" if ruling.code == "varies" else "skip"
-        return Verdict(status, sentence(ruling.detail), claim, ruling.code or "inconclusive")
-    labels = {name: bound[name]["label"] for name in ONE if name in bound}
-    reason = Template(claim.get("says") or "$detail").safe_substitute(ruling._asdict(), **labels)
-    if "stage" in claim:
-        reason = f"At the {claim['stage']} stage, {reason}"
-    code = ruling.code or _symptom(bound) or claim["kind"]
-    return Verdict("fail", sentence(reason), claim, code, ruling.severity)
+    found = claim.test(context)
+    if found.status == "skip":
+        return found._replace(code=found.code or "inconclusive")
+    if found.status != "fail":
+        return found
+    labels = claim.roles(lambda exchange: exchange.label)
+    reason = Template(claim.says or "$detail").safe_substitute(
+        labels, detail=found.reason, got=found.got, wanted=found.wanted
+    )
+    return found._replace(
+        reason=f"At the {claim.stage} stage, {reason}" if claim.stage else reason,
+        code=found.code or _symptom(claim, context) or claim.kind,
+    )
 
 
-def _unanswered(claim: Json, outcome: Json, *, is_subject: bool) -> Verdict:
-    kind, message = outcome["failure"], first_line(outcome["message"])
+def _unanswered(claim: Claim, exchange: Exchange, failure: Failure, context: Context) -> Judgement:
+    kind, message = failure.kind, first_line(failure.message)
     if kind == "unsupported":
-        return Verdict("skip", message, claim, kind)
-    if reference := outcome.get("reference"):
-        reason = f"The reference, {reference}, gave no answer: {message}"
-        return Verdict("error", reason, claim, "reference")
+        return Judgement("skip", message, kind)
+    if exchange.engine != context.engine:
+        reason = f"The reference, {exchange.engine}, gave no answer: {message}"
+        return Judgement("error", reason, "reference")
+    survived = not failure.fatal and kind in ("refused", "crashed", "malformed")
+    if isinstance(claim, contract.Survives) and survived:
+        return Judgement("pass", f"{exchange.label} gets an error: {message}")
     status, verb = _UNANSWERED[kind]
-    survived = outcome.get("alive") and kind in ("refused", "crashed", "malformed")
-    if claim["kind"] in ("survives", "refuses") and survived:
-        return Verdict("pass", sentence(f"{outcome['label']} gets an error: {message}"), claim)
-    must_answer = claim["kind"] in _MUST_ANSWER
-    if kind == "refused" and is_subject and must_answer and not claim.get("may_refuse"):
+    if kind == "refused" and exchange is claim.of and claim.must_answer and not claim.may_refuse:
         status = "fail"
-    reason = f"{outcome['label']} {verb}: {message}"
-    if claim["kind"] == "answers" and claim.get("says") and status == "fail":
-        reason = Template(claim["says"]).safe_substitute(detail=reason.rstrip("."))
-    return Verdict(status, sentence(reason), claim, kind)
+    reason = f"{exchange.label} {verb}: {message}"
+    if isinstance(claim, contract.Answers) and claim.says and status == "fail":
+        reason = Template(claim.says).safe_substitute(detail=reason.rstrip("."))
+    return Judgement(status, reason, kind)
 
 
-def _symptom(claim: Json) -> str:
+def _symptom(claim: Claim, context: Context) -> str:
     """An empty or looping answer is another failure than a wrong one, whatever the claim."""
 
-    def symptom(outcome: Json) -> str:
-        text = said(outcome)
+    def symptom(exchange: Exchange) -> str:
+        text = said(exchange)
         if not text.strip():
             return "empty"
-        return "loop" if not claim.get("noise") and detect_loop(text)[0] else ""
+        return "loop" if not context.twin and detect_loop(text)[0] else ""
 
-    found = symptom(claim["of"])
-    return "" if "other" in claim and symptom(claim["other"]) == found else found
+    found = symptom(claim.of)
+    return "" if isinstance(claim, Pair) and symptom(claim.other) == found else found

@@ -4,8 +4,9 @@ import itertools
 
 from harness.core.cards import Card
 from harness.core.check import Check, Evidence
-from harness.judge.expectation import outcome, plain_claims
-from harness.judge.judge import judge_all
+from harness.judge.claims.probabilities import Observed
+from harness.judge.evidence import claims_of, context_of
+from harness.judge.judge import judge
 
 # Indexes into the evidence's exchanges. Those of one step are in flight together.
 Step = tuple[int, ...]
@@ -42,7 +43,9 @@ def processes(evidence: Evidence) -> list[list[Step]]:
 
 def shows_in_requests(check: Check, card: Card) -> bool:
     """False for a check that passed, and for a few of format 1, which state no claim that fails."""
-    evidence = check.evidence
-    outcomes = [outcome(one, index, check.engine) for index, one in enumerate(evidence.exchanges)]
-    is_probed = any(claim.kind in ("observed", "close") for claim in evidence.claims)
-    return is_probed or judge_all(plain_claims(evidence, card), outcomes).status == "fail"
+    claims = claims_of(check.evidence)
+    if any(isinstance(claim, Observed) for claim in claims):  # a trace is not stored
+        return True
+    return (
+        judge(claims, context_of(check.engine, card, check.evidence.expected))[0].status == "fail"
+    )

@@ -7,8 +7,11 @@ from rapidfuzz.distance import Levenshtein
 
 from harness.core.answer_text import normalise
 from harness.core.case import TextRule
+from harness.core.generation import Exchange, Generation
+from harness.core.request import prompt
+from harness.judge.claims.claim import Context
 from harness.judge.drift import interval
-from harness.judge.judge import judge
+from harness.judge.judge import judge, load_claim
 from harness.judge.scores import align, combined, score
 
 TEXT = st.text(max_size=40) | st.text("abAB \n", max_size=40)
@@ -80,8 +83,10 @@ def test_rules(fields, holds, reason):
 
 
 def check_rule(rule, text):
-    claim = {"kind": "rule", "of": 0, "value": rule.model_dump()}
-    verdict = judge(claim, [{"label": "page", "text": text}])
+    # As a file holds it.
+    page = Exchange(request=prompt("Read."), generation=Generation(text=text))
+    claim = load_claim({"kind": "rule", "of": 0, "value": rule.model_dump()}, [page])
+    verdict, _ = judge([claim], Context())
     return verdict.status == "pass", verdict.reason
 
 

@@ -4,7 +4,7 @@ import base64
 
 from harness.cases.codes import draw_code
 from harness.core.cards import Card
-from harness.core.check import Check, Claim, Evidence, Table, TokenGap
+from harness.core.check import Check, Evidence, StoredClaim, Table, TokenGap
 from harness.core.engine import EngineInfo, Setup
 from harness.core.generation import Exchange, Failure, Generation
 from harness.core.request import prompt
@@ -63,7 +63,7 @@ def swapped(engine="mlx"):
     evidence = Evidence(
         exchanges=(exchange("C", "code c", process=2), *history),
         focus=3,
-        claims=(Claim(kind="same_text", of=3, other=0),),
+        claims=(StoredClaim(kind="same_text", of=3, other=0),),
         expected="code c",
         actual="code b",
     )

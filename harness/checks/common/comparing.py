@@ -1,15 +1,14 @@
 """Gathering what the judge needs to tell a real difference from a tie or from variation."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 from harness.checks.common.requests import in_depth
 from harness.checks.common.variation import again, is_erratic, known_to_vary, steps_to, varies_on
 from harness.checks.scenario import Finding, Subject, judged
 from harness.core.generation import Exchange
 from harness.core.request import Request
-from harness.judge.claims.sameness import CANDIDATES, lead_at_parting
-from harness.judge.expectation import Expectation, expect, outcome
-from harness.judge.judge import Json
+from harness.judge.claims.sameness import CANDIDATES, DifferentText, SameText, lead_at_parting
 from harness.judge.precision import arithmetic
 
 _REPEATS_TO_TELL_APART = 5
@@ -29,31 +28,38 @@ def longer(subject: Subject, exchange: Exchange) -> Exchange:
 
 
 def same(
-    subject: Subject, actual: Exchange, expected: Exchange, says: str = "", **details: Any
+    subject: Subject,
+    actual: Exchange,
+    expected: Exchange,
+    says: str = "",
+    context: Sequence[Exchange] = (),
 ) -> Finding:
-    """That `actual` is the answer `expected`. `context` is what was sent before `actual`."""
-    context = (expected, *details.pop("context", ()))
-    claim = expect("same_text", actual, expected, says=says, **{"may_refuse": True} | details)
+    """That `actual`, unless it is refused, is the answer `expected`."""
+    return judged_same(subject, SameText(actual, expected, says=says, may_refuse=True), context)
+
+
+def judged_same(subject: Subject, claim: SameText, context: Sequence[Exchange] = ()) -> Finding:
+    """Allowing for ties and for an engine that varies. `context` was sent before the answer."""
+    actual, expected, context = claim.of, claim.other, (claim.other, *context)
     finding = judged(subject, "", claim, context=context)
     if finding.passed or expected.failure or actual.failure:
         return finding
     if subject.offers("logprobs") and not expected.request.sampling.temperature:
         asked = revealing(subject, expected.request.replace(stream=False))
         margin = subject.driver.fresh(asked, "measuring the margin")
-        scored: Json = outcome(margin, 0)
-        if (lead := lead_at_parting(scored, actual.said)) is not None:
-            tie = details.get("tie") or arithmetic(subject.driver.info.precision).tie
-            finding = judged(subject, "", claim.but(margin=margin, tie=tie), context=context)
+        if (lead := lead_at_parting(margin, actual.said)) is not None:
+            tie = claim.tie or arithmetic(subject.driver.info.precision).tie
+            finding = judged(subject, "", replace(claim, margin=margin, tie=tie), context=context)
             if finding.passed:
                 return finding
             where = f"no tie: the expected token leads by {lead:.2g} nats"
             finding = finding.showing({"Where they part": where})
-    return against_variation(subject, claim) or finding
+    return _against_variation(subject, claim) or finding
 
 
-def against_variation(subject: Subject, claim: Expectation) -> Finding | None:
+def _against_variation(subject: Subject, claim: SameText) -> Finding | None:
     """The finding for unequal answers of an engine that varies, or None if it is steady."""
-    actual, expected = claim.fields["of"], claim.fields["other"]
+    actual, expected = claim.of, claim.other
     # Batching alone may move an answer, so the controls of an overlapped one are batched too.
     together = len(steps_to(subject, actual)[-1])
     if not varies_on(subject, expected.request, together):
@@ -72,20 +78,25 @@ def against_variation(subject: Subject, claim: Expectation) -> Finding | None:
         repeats.append(sent[-1])
         sent += again(subject, expected, together)
         controls.append(sent[-1])
-        measured = claim.but(of=repeats[0], other=anchor, controls=controls, repeats=repeats)
+        measured = replace(claim, of=repeats[0], other=anchor, controls=controls, repeats=repeats)
         finding = judged(subject, "", measured, context=sent)
         if finding.code != "inconclusive":
             return finding.showing(exchanges=(expected, actual)) if finding.passed else finding
 
 
 def different(
-    subject: Subject, one: Exchange, other: Exchange, says: str = "", **details: Any
+    subject: Subject,
+    one: Exchange,
+    other: Exchange,
+    says: str = "",
+    *,
+    may_agree: bool = False,
+    tries: Sequence[Exchange] = (),
 ) -> Finding:
     """That the model saw another input in `one` than in `other`."""
-    if not subject.driver.info.restartable:
-        # A warm cache moves log-probabilities a little even when the input is the same.
-        details["slack"] = arithmetic(None).tie
-    claim = expect("different_text", one, other, says=says, **details)
+    # A warm cache moves log-probabilities a little even when the input is the same.
+    slack = 0.0 if subject.driver.info.restartable else arithmetic(None).tie
+    claim = DifferentText(one, other, says=says, may_agree=may_agree, tries=tries, slack=slack)
     finding = judged(subject, "", claim)
     sampled = one.request.sampling.temperature or other.request.sampling.temperature
     if finding.status == "error" or sampled or not known_to_vary(subject):
@@ -96,5 +107,5 @@ def different(
         [subject.driver.control(e.request, e.label) for _ in range(_REPEATS_TO_TELL_APART)]
         for e in (one, other)
     )
-    measured = judged(subject, "", claim.but(repeats=repeats, controls=controls))
+    measured = judged(subject, "", replace(claim, repeats=repeats, controls=controls))
     return measured.showing(exchanges=(other, one)) if measured.passed else measured

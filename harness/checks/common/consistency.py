@@ -10,7 +10,7 @@ from harness.checks.scenario import Finding, Subject, attempt, judged, unanswere
 from harness.core.generation import Exchange, Probe
 from harness.core.request import Request
 from harness.engines.driver import History
-from harness.judge.expectation import expect
+from harness.judge.claims.contract import Answers
 
 WEAKER = (
     "Weaker than usual: the server cannot be restarted, so answers are compared across orders of "
@@ -86,7 +86,7 @@ def _against_fresh(subject: Subject, history: Sequence[Exchange], index: int) ->
     if exchange.failure:
         # A busy server may turn away a request that overlaps others.
         says = "$detail, though a fresh process answers it"
-        claim = expect("answers", exchange, says=says, may_refuse=exchange.overlapped)
+        claim = Answers(exchange, says=says, may_refuse=exchange.overlapped)
         finding = judged(subject, "", claim, context=context)
     else:
         usual = "a fresh process says" if subject.driver.info.restartable else "another order gave"

@@ -15,7 +15,7 @@ from harness.checks.common.variation import known_to_vary
 from harness.checks.scenario import Finding, Subject, judged, unanswered
 from harness.core.generation import Exchange
 from harness.core.request import Request, Sampling, assistant, system, user
-from harness.judge.expectation import expect
+from harness.judge.claims.sameness import DifferentText
 
 Salted = Callable[[int], Request]  # one request, made new to a cache by each number
 _TRIALS = 7  # with no cache, all come out as a cache would make them less than once in 16,000
@@ -165,7 +165,7 @@ def _in_probabilities(
     fresh = subject.driver.fresh(variant.request, "a fresh process")
     if not first.answer.steps or not different(subject, fresh, first).passed:
         return None
-    claim = expect("different_text", variant, plain, says=says, may_agree=True)
+    claim = DifferentText(variant, plain, says=says, may_agree=True)
     return judged(subject, "", claim, context=history)
 
 
@@ -188,4 +188,4 @@ def _in_salted_trials(
     is_shorter = 2 * max(map(len, cold)) < min(map(len, plain))
     if not (variant.must_show or len(set(plain)) == 1 or is_shorter):
         return None
-    return judged(subject, "", expect("different_text", trio[2], trio[1], says=says))
+    return judged(subject, "", DifferentText(trio[2], trio[1], says=says))

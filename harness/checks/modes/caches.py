@@ -8,10 +8,10 @@ from harness.checks.modes.compare import Checks, Way, is_unsupported, missing, u
 from harness.checks.scenario import Finding, Subject, judged
 from harness.core.generation import Exchange
 from harness.core.request import Request, assistant, prompt, user
-from harness.judge.expectation import expect
+from harness.judge.claims.contract import CacheCount, CacheHit
 
 # Each cache, and the count in which its hits show.
-_CACHES = {
+_CACHES: dict[str, CacheCount] = {
     "prompt-cache": "cached_tokens",
     "prefix-cache": "cached_tokens",
     "vision-cache": "cached_images",
@@ -69,7 +69,7 @@ def _hits(mode: str, subject: Subject, *, with_image: bool) -> Finding:
     if failed := next((one for one in history if one.failure), None):
         return uncompared(failed)
     later = history[1:]
-    claim = expect("cache_hit", later[-1], tries=later[:-1], field=_CACHES[mode])
+    claim = CacheHit(later[-1], tries=later[:-1], field=_CACHES[mode])
     return judged(
         subject, "A request that repeats another's start hits the cache", claim, context=history
     )

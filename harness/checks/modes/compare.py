@@ -1,10 +1,10 @@
 """Holding the answers of a mode to those of the plain way."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from harness.checks.common.comparing import revealing, same
+from harness.checks.common.comparing import judged_same, revealing
 from harness.checks.common.consistency import consistent, run_history
 from harness.checks.common.requests import (
     answer_length,
@@ -19,7 +19,8 @@ from harness.core.engine import Mode, StartError
 from harness.core.generation import Exchange
 from harness.core.request import Request, Sampling, assistant, system, user
 from harness.core.text import first_line
-from harness.judge.expectation import expect
+from harness.judge.claims.probabilities import SameDistribution
+from harness.judge.claims.sameness import SameText
 from harness.judge.precision import HEADROOM, tolerance
 
 Checks = dict[str, Callable[[Subject], Finding]]
@@ -102,8 +103,7 @@ class Way:
         noises = list(filter(None, (self.noise, info.modes.get(self.mode or "", Mode()).noise)))
         says = f"{self.what} changes the answer: $of said $got where $other said $wanted"
         limit = tolerance(subject.card, info.precision, *noises).kl
-        close = expect(
-            "same_distribution",
+        close = SameDistribution(
             got,
             wanted,
             value=limit,
@@ -113,11 +113,11 @@ class Way:
             # Rounding soon turns a text, so only probabilities tell it from a fault.
             finding = judged(subject, "", close, context=before)
             if finding.failed and (factor := _magnification(subject, wanted.request)) > 1:
-                finding = judged(subject, "", close.but(value=limit * factor), context=before)
+                finding = judged(subject, "", replace(close, value=limit * factor), context=before)
             if finding.code != "inconclusive" or got.said != wanted.said:
                 return finding
-        details = {"trimmed": True, "may_refuse": False, "within": self.within}
-        finding = same(subject, got, wanted, says, context=before, **details)
+        claim = SameText(got, wanted, says=says, trimmed=True, within=self.within)
+        finding = judged_same(subject, claim, before)
         if finding.passed and self.scored:
             scored = judged(subject, "", close, context=before)
             return scored if scored.failed else finding
@@ -134,7 +134,7 @@ def _magnification(subject: Subject, request: Request) -> float:
         )
     except StartError:
         return 1.0
-    measured = judged(subject, "", expect("same_distribution", coarse, fine, value=0)).severity
+    measured = judged(subject, "", SameDistribution(coarse, fine, value=0)).severity
     return (measured or 0.0) * HEADROOM.kl / tolerance(subject.card, "bfloat16").kl
 
 

@@ -7,7 +7,8 @@ from harness.checks.modes.compare import Checks, Way
 from harness.checks.params import FILTERS
 from harness.checks.scenario import Finding, Subject, judged
 from harness.core.request import Request
-from harness.judge.expectation import expect
+from harness.judge.claims.contract import Answers
+from harness.judge.claims.sameness import DifferentText
 
 # Each samples, and yet leaves only the best token, so the answer is known.
 _CERTAIN = {name: {"temperature": 1.5, name: FILTERS[name]} for name in ("top_k", "top_p")}
@@ -38,9 +39,9 @@ def _sampled(mode: str, subject: Subject) -> Finding:
     first, *more = (subject.driver.ask(request, "a sample") for request in hot)
     plain = subject.driver.fresh(hot[0].replace(mode=None))
     if plain.failure or plain.said == subject.driver.fresh(greedy).said:  # too sure to leave it
-        return judged(subject, "Sampled speculation keeps to its filters", expect("answers", first))
+        return judged(subject, "Sampled speculation keeps to its filters", Answers(first))
     says = "Sampled speculation ignores the temperature"
-    claim = expect("different_text", first, control, tries=more, says=says)
+    claim = DifferentText(first, control, tries=more, says=says)
     return judged(subject, "Sampled speculation samples, and keeps to its filters", claim)
 
 

@@ -4,12 +4,13 @@ from functools import partial
 
 from pydantic import JsonValue
 
-from harness.checks.common.comparing import same
+from harness.checks.common.comparing import judged_same
 from harness.checks.common.consistency import consistent, run_history
 from harness.checks.common.requests import image_request, text_only
 from harness.checks.modes.compare import Checks, missing, uncompared
 from harness.checks.scenario import Finding, Subject, judged, skipped
-from harness.judge.expectation import expect
+from harness.judge.claims.contract import Refuses, Survives
+from harness.judge.claims.sameness import SameText
 
 # No engine documents a meaning for these.
 _INVALID: dict[str, dict[str, JsonValue]] = {
@@ -41,7 +42,7 @@ def _left_out(mode: str, source: str, subject: Subject) -> Finding:
             return uncompared(given)
         left = driver.fresh(request.replace(overrides=dict.fromkeys(defaults)), "one without them")
         says = f"Fields that are left out do not get {source}: {listed} gives another answer"
-        if (finding := same(subject, left, given, says, may_refuse=False)).passed:
+        if (finding := judged_same(subject, SameText(left, given, says=says))).passed:
             continue
         if left.generation and driver.control(request).said != given.said:
             return skipped("A sampled request does not repeat its answer, so defaults cannot show")
@@ -57,7 +58,7 @@ def _refused(values: dict[str, JsonValue], subject: Subject) -> Finding:
     request = plain.request.replace(mode="overrides", overrides=values)
     name, value = list(values.items())[-1]
     answer = subject.driver.ask(request, f"a request with {name}={value!r}")
-    return judged(subject, "", expect("refuses", answer))
+    return judged(subject, "", Refuses(answer))
 
 
 def _afterwards(subject: Subject) -> Finding:
@@ -71,7 +72,7 @@ def _afterwards(subject: Subject) -> Finding:
         details += [f"with {values}", f"after one with {values}"]
     history = run_history(subject, requests, details)
     if (failure := history[-1].failure) and failure.fatal and history[-1].request.overrides:
-        return judged(subject, "", expect("survives", history[-1]), context=history)
+        return judged(subject, "", Survives(history[-1]), context=history)
     passed = "After each invalid request, a valid one gets its usual answer"
     return consistent(subject, history, passed, unjudged=range(0, len(history), 2))
 

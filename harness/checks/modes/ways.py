@@ -13,7 +13,7 @@ from harness.checks.modes.compare import Checks, Way, missing, uncompared, usual
 from harness.checks.scenario import Finding, Subject, judged
 from harness.core.request import Request, prompt
 from harness.core.routes import ROUTES
-from harness.judge.expectation import expect
+from harness.judge.claims.contract import Answers, SameFinishReason
 
 PREFILL_STEP = 13  # divides nothing, and is less than any image's tokens
 ROTATING_TOKENS = 96  # the window that the mode "kv-rotating" sets
@@ -54,7 +54,7 @@ def _rotating(subject: Subject) -> Finding:
         return finding
     answer = subject.driver.fresh(beyond.replace(mode=way.mode), "a prompt longer than the window")
     passed = "A rotating KV cache changes nothing until it is full, and answers beyond that"
-    return judged(subject, passed, expect("answers", answer))
+    return judged(subject, passed, Answers(answer))
 
 
 def _for_route(subject: Subject) -> list[Request]:
@@ -74,7 +74,7 @@ def _route_ending(route: str, subject: Subject) -> Finding:
     ]
     if failed := next((one for one in answers if one.failure), None):
         return uncompared(failed)
-    claims = [expect("same_finish_reason", one, plain, says=says) for one in answers]
+    claims = [SameFinishReason(one, plain, says=says) for one in answers]
     return judged(subject, f"The {route} route says why an answer ended", *claims)
 
 

@@ -1,6 +1,6 @@
 """Two engines on one request, stage by stage."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal, get_args
 
@@ -24,7 +24,8 @@ from harness.core.generation import Exchange, NoAnswerError, Observable
 from harness.core.request import Request, Sampling
 from harness.core.text import first_line, quoted
 from harness.engines.registry import AUTHORITY
-from harness.judge.expectation import Expectation, expect
+from harness.judge.claims.claim import Claim
+from harness.judge.claims.reading import IsNotText
 from harness.judge.loops.records import find_loop
 from harness.judge.precision import COARSEST, FLOOR, SAME_INPUT_KL, Noise, is_calibrated, tolerance
 
@@ -52,7 +53,7 @@ class Comparison:
     conclusion: Conclusion
     reason: str
     evidence: Evidence
-    claim: Expectation | None = None  # what a difference breaks
+    claim: Claim | None = None  # what a difference breaks
 
 
 class UnusableError(Exception):
@@ -264,8 +265,8 @@ class _Walk:
         else:
             opening = f"{ours} and {theirs} first differ"
             clauses += [] if _is_authority(self.subject) else [ASK_THE_AUTHORITY]
-        claim = first.claim or expect("differs", self.ours, value=self.ours.text)
-        shown, expected = [claim.fields["of"], *claim.exchanges[:-1]], first.expected
+        claim = first.claim or IsNotText(self.ours, value=self.ours.text)
+        shown, expected = [claim.of, *claim.exchanges[:-1]], first.expected
         if not first.is_own:
             forced = self.steps is not None and not self.swapped
             shown.append(self._their_answer() if forced else self.theirs)
@@ -283,7 +284,7 @@ class _Walk:
         )
         unseen = self._unseen(STAGES[: STAGES.index(first.stage)])
         reason = f"{opening} at the {first.stage} stage: {'; '.join(clauses)}{unseen}"
-        return Comparison("differs", reason, evidence, claim.but(stage=first.stage))
+        return Comparison("differs", reason, evidence, replace(claim, stage=first.stage))
 
     def _unseen(self, stages: tuple[str, ...]) -> str:
         hidden = [stage for stage in stages if not self.outcomes.get(stage, (False,))[0]]

@@ -13,7 +13,8 @@ from harness.checks.stages.witness import close_array, same_value
 from harness.core.edits import shared_start
 from harness.core.generation import Exchange, Observable, Trace
 from harness.core.text import quoted
-from harness.judge.expectation import Expectation, expect
+from harness.judge.claims.claim import Claim
+from harness.judge.claims.contract import PromptTokens
 
 Array = NDArray[np.float32]
 
@@ -38,14 +39,14 @@ class Inputs:
     def traces(self) -> tuple[Trace, Trace]:
         return self.ours.answer.trace, self.theirs.answer.trace
 
-    def same(self, field: Observable) -> Expectation:
+    def same(self, field: Observable) -> Claim:
         return same_value(self.ours, self.theirs, field)
 
-    def close(self, field: Observable, limit: float) -> Expectation:
+    def close(self, field: Observable, limit: float) -> Claim:
         return close_array(self.ours, self.theirs, field, limit)
 
-    def same_count(self) -> Expectation:
-        return expect("prompt_tokens", self.ours, value=_counts(self)[1])
+    def same_count(self) -> Claim:
+        return PromptTokens(self.ours, value=_counts(self)[1])
 
     def both(self, ours: object, theirs: object) -> str:
         return f"{ours} on {self.names[0]} and {theirs} on {self.names[1]}"

@@ -13,7 +13,6 @@ from harness.core.generation import Exchange, Probe
 from harness.core.text import quoted
 from harness.judge.claims.sameness import CANDIDATES, lead_at_parting
 from harness.judge.distances import Figures, Logits, divergences, gaps, shifts
-from harness.judge.expectation import outcome
 from harness.judge.precision import Noise
 
 
@@ -104,7 +103,7 @@ def margin_at_parting(side: Side, own: Exchange, other: Exchange) -> float | Non
     if "logprobs" not in side.info.features:
         return None
     asked = side.ask(own.request.replace(logprobs=CANDIDATES), "with log-probabilities", Probe())
-    return lead_at_parting(outcome(asked, 0), other.text, at_least=True)
+    return lead_at_parting(asked, other.text, at_least=True)
 
 
 def parting(ours: Exchange, theirs: Exchange, names: tuple[str, str]) -> str:

@@ -10,8 +10,11 @@ from harness.core.edits import shared_start
 from harness.core.generation import Exchange, Probe
 from harness.core.request import Request, user
 from harness.core.text import quoted
+from harness.judge.claims.claim import Claim
+from harness.judge.claims.contract import FinishReason, MaxCompletionTokens
+from harness.judge.claims.reading import IsNotText
+from harness.judge.claims.sameness import DifferentText
 from harness.judge.distances import gaps
-from harness.judge.expectation import expect
 from harness.judge.precision import arithmetic
 
 # With no image it costs little, and any model repeats a token in answering.
@@ -74,9 +77,9 @@ def compare_stopping(subject: Side, ours: Exchange, tokens: Tokens | None) -> Ou
         return exchange.answer.finish_reason == "stop", None
     end = quoted(piece(tokens, tokens.ends[0]))
     detail = f"{subject.name} goes on after the end-of-sequence token {end} at step {step + 1}"
-    claim = expect("completion_tokens", exchange, value=step + 1)
+    claim: Claim = MaxCompletionTokens(exchange, value=step + 1)
     if (exchange.answer.completion_tokens or 0) <= step + 1:
-        claim = expect("finish_reason", exchange, value="stop")
+        claim = FinishReason(exchange, value="stop")
     return True, Difference("stopping", detail, claim, is_own=True)
 
 
@@ -96,7 +99,7 @@ def compare_detokenising(
         f"the same tokens read {quoted(got[at:], 24)} on {names[0]} "
         f"and {quoted(wanted[at:], 24)} on {names[1]}"
     )
-    return True, Difference("detokenising", detail, expect("differs", ours, value=got), wanted, got)
+    return True, Difference("detokenising", detail, IsNotText(ours, value=got), wanted, got)
 
 
 def _text_only(ours: Exchange) -> Request:
@@ -123,7 +126,7 @@ def _wrong_penalty(
         "makes the best"
     )
     if control.generation and control.text == asked.text:
-        claim = expect("different_text", asked, control)
+        claim: Claim = DifferentText(asked, control)
         detail += ", and answers as it does with no penalty"
     else:
         claim = avoids_token(asked, tuple(answer.ids), step, tokens)

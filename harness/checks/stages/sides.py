@@ -9,8 +9,8 @@ from harness.core.engine import EngineInfo
 from harness.core.generation import Exchange, Observable, Probe
 from harness.core.request import Request
 from harness.engines.driver import Driver
+from harness.judge.claims.claim import Claim
 from harness.judge.distances import Logits
-from harness.judge.expectation import Expectation
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Side:
 class Difference:
     stage: str
     detail: str  # a clause
-    claim: Expectation | None = None  # by default, that the answer is the reference's
+    claim: Claim | None = None  # by default, that the answer is the reference's
     expected: str | None = None
     actual: str | None = None
     is_own: bool = False  # the subject is wrong whatever the reference does

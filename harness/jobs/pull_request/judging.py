@@ -17,8 +17,8 @@ from harness.core.generation import Exchange, Failure, NoAnswerError, Probe
 from harness.core.request import Request, Sampling
 from harness.core.text import first_line
 from harness.jobs.pull_request.outputs import first_difference, output_of
+from harness.judge.claims.reading import IsNotText
 from harness.judge.distances import divergences
-from harness.judge.expectation import expect
 from harness.judge.precision import arithmetic, output_noise
 
 Kind = Literal["fixed", "regression", "changed"]
@@ -165,7 +165,7 @@ def _located(
         pass
     evidence = Evidence(exchanges=(now,), focus=0)
     if now.said != before.said:
-        evidence = judged(head, "", expect("differs", now, value=now.text)).evidence
+        evidence = judged(head, "", IsNotText(now, value=now.text)).evidence
     return Finding("fail", "", evidence.replace(expected=before.said, actual=now.said))
 
 

@@ -17,7 +17,7 @@ from harness.checks.stages.comparison import PREFILL_STEP
 from harness.core.generation import Exchange, Observable, Probe
 from harness.core.record import Record, digest
 from harness.core.request import Request, assistant, user
-from harness.judge.expectation import expect
+from harness.judge.claims.contract import Answers
 
 _SKETCH_WIDTH = 32
 _TILED_EDGE = 1024  # for a model that scales every image to one edge, and cuts tiles of 512
@@ -92,7 +92,7 @@ def _plan(subject: Subject) -> Iterator[Planned]:
         if name == "long-prompt" and subject.offers("prefill_step"):
             request = request.replace(prefill_step=PREFILL_STEP)
         exchange = subject.driver.ask(request, f"the {name} request", Probe(observe=shown))
-        return judged(subject, "It is answered", expect("answers", exchange, may_refuse=True))
+        return judged(subject, "It is answered", Answers(exchange, may_refuse=True))
 
     requests = shapes(subject)
     small, large = code_image(subject, "C"), code_image(replace(subject, image_scale=2), "E")

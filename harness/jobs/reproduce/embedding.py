@@ -49,7 +49,8 @@ def embed(modules: Iterable[str]) -> str:
             continue
         source = path.read_text(encoding="utf-8")
         tree = ast.parse(source)
-        for node in ast.walk(tree):
+        run = [n for n in tree.body if not (isinstance(n, ast.If) and _is_for_mypy(n))]
+        for node in (node for statement in run for node in ast.walk(statement)):
             if isinstance(node, ast.ImportFrom) and str(node.module).startswith("harness."):
                 pending += [str(node.module), *(f"{node.module}.{n.name}" for n in node.names)]
         if len(tree.body) > 1:
@@ -58,3 +59,7 @@ def embed(modules: Iterable[str]) -> str:
             source = re.sub(r"(?m)^( *from )harness\.", rf"\1{PREFIX}.", source)
             sections[name] = f"#: module {embedded_name(name)}\n{source}"
     return "\n\n".join(sections.values())
+
+
+def _is_for_mypy(block: ast.If) -> bool:
+    return ast.unparse(block.test) == "TYPE_CHECKING"

@@ -8,7 +8,7 @@ from harness.core.generation import Exchange
 from harness.core.request import Request
 from harness.jobs.reproduce.needs import install_command
 from harness.jobs.reproduce.standalone import SCRIPT_FILE, input_file
-from harness.judge.expectation import label
+from harness.judge.evidence import labelled
 from harness.results.evidence import processes
 from harness.results.reproduction import Reproduction
 
@@ -33,7 +33,7 @@ def issue_markdown(reproduction: Reproduction, needs: list[str]) -> str:
         blocks.append(_prose(f"Process {number}{whose}:"))
         if hidden := len(indexes[:-_MOST_LISTED]):
             blocks.append(f"{hidden} earlier requests are in the script.")
-        shown = [_exchange(evidence.exchanges[i], i) for i in indexes[-_MOST_LISTED:]]
+        shown = [_exchange(labelled(evidence.exchanges)[i]) for i in indexes[-_MOST_LISTED:]]
         blocks.append(markdown.block("\n\n".join(shown)))
     for title, text in (("Expected", evidence.expected), ("Actual", evidence.actual)):
         if text is not None:
@@ -78,9 +78,9 @@ def _prose(text: str) -> str:
     return markdown.text(_public(text))
 
 
-def _exchange(exchange: Exchange, index: int) -> str:
+def _exchange(exchange: Exchange) -> str:
     request, failure = exchange.request, exchange.failure
-    lines = [label(exchange, index) + (", overlapped" if exchange.overlapped else "")]
+    lines = [exchange.label + (", overlapped" if exchange.overlapped else "")]
     for message in request.messages:
         parts = [p if isinstance(p, str) else f"[{input_file(p)}]" for p in message.parts]
         lines.append(f"  {message.role}: {_cut(' '.join(parts), 300)}")

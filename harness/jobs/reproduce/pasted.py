@@ -18,7 +18,7 @@ from harness.core.generation import Exchange
 from harness.core.request import Request
 from harness.core.text import quoted
 from harness.jobs.reproduce.replay import SCENARIO_NAME
-from harness.judge.expectation import expect
+from harness.judge.claims.reading import NoLoop
 from harness.judge.scores import score
 
 
@@ -48,7 +48,7 @@ def _no_loop(subject: Subject, request: Request) -> Finding:
     first = _first(subject, request)
     if first.failure:
         return skipped("The request got no answer")
-    finding = judged(subject, "The answer does not loop", expect("no_loop", first))
+    finding = judged(subject, "The answer does not loop", NoLoop(first))
     if finding.passed:
         return finding
     finding = replace(finding, score=score(subject.card.stripped(first.content), None))

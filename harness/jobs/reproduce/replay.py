@@ -3,31 +3,33 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 from harness.cases.datasets import bundled_cases
 from harness.checks import NAMES, find_scenarios
-from harness.checks.common.comparing import same
+from harness.checks.common.comparing import judged_same
 from harness.checks.scenario import (
     Finding,
     Planned,
     Scenario,
     Subject,
-    judge_evidence,
+    judged,
     skipped,
 )
 from harness.core.case import Case
-from harness.core.check import Claim, Evidence
 from harness.core.errors import UsageError
 from harness.core.generation import Exchange, Probe
 from harness.core.request import Request
 from harness.core.text import counted
-from harness.judge.expectation import label
+from harness.judge.claims.claim import Claim
+from harness.judge.claims.probabilities import Observed
+from harness.judge.claims.sameness import SameText
+from harness.judge.evidence import claims_of, labelled
 from harness.results.evidence import processes, shows_in_requests
 from harness.results.reproduction import REPRODUCTION_FILE, Reproduction, read_reproduction
 
 SCENARIO_NAME = "replay"
-_MODEL_BOUND = ("text", "prompt_tokens", "contains", "differs", "avoids", "observed", "close")
 
 
 def reproduction_scenario(paths: Sequence[Path]) -> Scenario:
@@ -58,7 +60,7 @@ def replay(subject: Subject, reproduction: Reproduction, tries: int) -> Finding:
     """A failure if the fault shows in any of the tries."""
     check, shows = reproduction.check, subject.driver.info.shows
     # Another engine may not show the values that a cross-check looked at, but can be checked anew.
-    can_show = all(c.details.get("field") in (None, *shows) for c in check.evidence.claims)
+    can_show = all(c.field in shows for c in claims_of(check.evidence) if isinstance(c, Observed))
     by_claims = can_show and shows_in_requests(check, reproduction.tested.card)
     for _ in range(tries):
         finding = (_send_again if by_claims else _run_scenario_again)(subject, reproduction)
@@ -70,19 +72,23 @@ def replay(subject: Subject, reproduction: Reproduction, tries: int) -> Finding:
 def _send_again(subject: Subject, reproduction: Reproduction) -> Finding:
     check, card = reproduction.check, reproduction.tested.card
     same_model = subject.card.name == card.name
-    claims = [c for c in check.evidence.claims if same_model or not _is_model_bound(c)]
-    if not claims:
+    holds_here = [same_model or not _is_model_bound(c) for c in claims_of(check.evidence)]
+    if not any(holds_here):
         return skipped(f"What it expects holds for {card.name} only")
     exchanges = _send(subject, reproduction, same_model)
-    evidence = Evidence(exchanges=exchanges, claims=claims, expected=check.evidence.expected)
-    finding = judge_evidence(subject, evidence)
-    for claim in finding.evidence.claims:
-        actual, expected = exchanges[claim.of], exchanges[claim.other or 0]
-        if claim.kind == "same_text" and expected.engine == actual.engine and actual.generation:
+    claims = compress(claims_of(check.evidence.replace(exchanges=exchanges)), holds_here)
+    finding = judged(subject, "", *claims, context=exchanges, expected=check.evidence.expected)
+    for claim in claims_of(finding.evidence):
+        actual = claim.of
+        if (
+            isinstance(claim, SameText)
+            and claim.other.engine == actual.engine
+            and actual.generation
+        ):
             # Unequal texts are no fault if they part at a tie, or if the engine varies by itself.
-            before = [one for one in exchanges if one.process == actual.process]
-            context = [one for one in before if one is not expected]
-            finding = same(subject, actual, expected, claim.says, context=context, **claim.details)
+            before = [e for e in exchanges if e.process == actual.process and e is not claim.other]
+            bare = replace(claim, margin=None, controls=(), repeats=())
+            finding = judged_same(subject, bare, before)
     passed = f"The fault of {check.id} does not show in its {counted(len(exchanges), 'request')}"
     seen = f"{check.id} on {check.engine} with {check.model}: {check.reason}"
     return finding.reworded(passed).showing({"First seen": seen})
@@ -90,11 +96,11 @@ def _send_again(subject: Subject, reproduction: Reproduction) -> Finding:
 
 def _is_model_bound(claim: Claim) -> bool:
     """Whether what it expects was read off one model's answer."""
-    return claim.kind in _MODEL_BOUND or "until" in claim.details
+    return claim.model_bound or (isinstance(claim, SameText) and claim.until is not None)
 
 
 def _send(subject: Subject, reproduction: Reproduction, same_model: bool) -> list[Exchange]:
-    recorded = reproduction.check.evidence.exchanges
+    recorded = labelled(reproduction.check.evidence.exchanges)
     exchanges = list(recorded)
 
     def request(index: int) -> Request:
@@ -112,7 +118,7 @@ def _send(subject: Subject, reproduction: Reproduction, same_model: bool) -> lis
             continue  # no claim is on the reference's answers
         with driver.history() as history:
             for step in steps:
-                labels = [label(recorded[index], index) for index in step]
+                labels = [recorded[index].label for index in step]
                 observe = [name for name in recorded[step[0]].observe if name in driver.info.shows]
                 force = recorded[step[0]].force if "force" in driver.info.features else None
                 answers = history.send([*map(request, step)], labels, Probe(tuple(observe), force))

@@ -20,7 +20,8 @@ from harness.engines.http.keys import KEY_VARIABLE, hidden
 from harness.engines.workers import protocol
 from harness.engines.workers.memory import footprint
 from harness.engines.workers.protocol import Json
-from harness.judge.judge import judge_all
+from harness.judge.claims.claim import Context, Judgement, said
+from harness.judge.judge import judge, load_claim
 
 NOT_JUDGED = 3
 _MISSING = 4  # a child lacks a file or the engine itself
@@ -32,10 +33,37 @@ HERE = Path(sys.argv[0]).resolve().parent
 class Case(NamedTuple):
     processes: list[Json]
     claims: list[Json]
-    recorded: dict[int, Json]  # outcomes that are not asked for again, by request number
+    context: Json
+    recorded: dict[int, Json]  # exchanges that are not asked for again, by request number
     engine: Json  # the worker's class, and its settings
     time_limit: float
     defaults: Json  # for what a request leaves out
+
+
+class Fields:
+    """A record's JSON, read by attribute as the judge reads the record, which needs pydantic."""
+
+    tool_calls, top, arguments = (), (), "{}"  # the defaults that are not None
+
+    def __init__(self, fields: Json) -> None:
+        vars(self).update({name: _wrapped(value) for name, value in fields.items()})
+
+    def __getattr__(self, name: str) -> Any:
+        """For a field that was left out."""
+        if name == "answer":
+            return self.generation
+        return Fields({}) if name == "trace" else None
+
+
+def _wrapped(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [*map(_wrapped, value)]
+    return Fields(value) if isinstance(value, dict) else value
+
+
+def judged(claims: list[Json], exchanges: list[Json], context: Context) -> Judgement:
+    records = _wrapped([{"engine": context.engine} | one for one in exchanges])
+    return judge([load_claim(claim, records) for claim in claims], context)[0]
 
 
 def main(case: Case) -> int:
@@ -58,10 +86,11 @@ def main(case: Case) -> int:
             answer_all(engine, process["steps"], case.defaults, Path(arguments.child[1]))
             return 0
         for _ in range(max(arguments.tries, 1)):
-            outcomes = dict(case.recorded)
+            exchanges = dict(case.recorded)
             for number in range(len(case.processes)):
-                outcomes.update(run_process(case, number))
-            status, reason = judge_all(case.claims, [outcomes[n] for n in sorted(outcomes)])[:2]
+                exchanges.update(run_process(case, number))
+            ordered = [exchanges[number] for number in sorted(exchanges)]
+            status, reason = judged(case.claims, ordered, Context(**case.context))[:2]
             if status != "pass":
                 break
     except Exception:
@@ -73,7 +102,7 @@ def main(case: Case) -> int:
 
 
 def run_process(case: Case, number: int) -> dict[int, Json]:
-    """The outcomes of one new process, by request number."""
+    """The exchanges of one new process, by request number."""
     requests = [request for step in case.processes[number]["steps"] for request in step]
     print(f"Process {number + 1}", flush=True)
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
@@ -82,9 +111,9 @@ def run_process(case: Case, number: int) -> dict[int, Json]:
         child = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
         try:
             status = child.wait(case.time_limit * (len(requests) + 1))
-            lost = {"failure": "crashed", "message": f"the process ended with status {status}"}
+            lost = {"kind": "crashed", "message": f"the process ended with status {status}"}
         except subprocess.TimeoutExpired:
-            lost = {"failure": "hung", "message": "the time limit passed"}
+            lost = {"kind": "hung", "message": "the time limit passed"}
         finally:
             with suppress(OSError):
                 os.killpg(child.pid, signal.SIGKILL)  # with any server that it started
@@ -96,19 +125,24 @@ def run_process(case: Case, number: int) -> dict[int, Json]:
             # A mode is tried only where the plain way loads, so then this is the fault.
             is_mode = "mode" in requests[0]["request"] and child.returncode != _MISSING
             kind = "crashed" if is_mode else "unreachable"
-            lost = {"failure": kind, "message": "the engine did not load; see above"}
+            lost = {"kind": kind, "message": "the engine did not load; see above"}
         lines = results.read_bytes().splitlines() if results.exists() else []
-    outcomes = {}
+    exchanges = {}
     for place, request in enumerate(requests):
-        outcome = protocol.decode(lines[place]) if place < len(lines) else lost
-        text = quoted(outcome.get("message") or outcome.get("text") or "", 300)
-        print(f"  {quoted(request['label'], 100)} {outcome.get('failure', 'answered')}: {text}")
-        outcomes[request["number"]] = {**outcome, "label": request["label"]}
-    return outcomes
+        reply: Json = {"failure": {**lost, "fatal": True}}
+        if place < len(lines):
+            reply = protocol.decode(lines[place])
+        if failure := reply.get("failure"):
+            shown = f"{failure['kind']}: {quoted(failure['message'], 300)}"
+        else:
+            shown = f"answered: {quoted(said(_wrapped(reply)), 300)}"
+        print(f"  {quoted(request['label'], 100)} {shown}")
+        exchanges[request["number"]] = {**reply, "label": request["label"]}
+    return exchanges
 
 
 def answer_all(engine: Json, steps: list[list[Json]], defaults: Json, results: Path) -> None:
-    """In a new process: load the engine, send each step, and write one outcome a line."""
+    """In a new process: load the engine, send each step, and write one reply a line."""
     for name in filter(engine.__contains__, FILES):
         engine[name] = str((HERE / Path(engine[name]).expanduser()).resolve())
         if not Path(engine[name]).exists():
@@ -139,8 +173,8 @@ def answer_all(engine: Json, steps: list[list[Json]], defaults: Json, results: P
                     replies = worker.many("overlap", requests)
             except Exception as error:
                 replies = [protocol.failure(error)] * len(step)
-            for reply in replies:
-                file.write(protocol.encode(_outcome(reply, getattr(worker, "pid", os.getpid()))))
+            memory = footprint(getattr(worker, "pid", os.getpid()))
+            file.writelines(protocol.encode({**reply, "memory": memory}) for reply in replies)
 
 
 def _whole(request: Json, defaults: Json) -> Json:
@@ -158,11 +192,3 @@ def _whole(request: Json, defaults: Json) -> Json:
     ]
     sampling = defaults["request"]["sampling"] | request.get("sampling", {})
     return {**defaults["request"], **request, "messages": messages, "sampling": sampling}
-
-
-def _outcome(reply: Json, pid: int | None) -> Json:
-    if failure := reply.get("failure"):
-        alive = not failure.get("fatal")
-        return {"failure": failure["kind"], "message": failure["message"], "alive": alive}
-    generation: Json = reply["generation"]
-    return generation | {"memory": footprint(pid)}

@@ -21,7 +21,7 @@ from harness.engines.spec import WorkerRecipe
 from harness.engines.workers.protocol import Json
 from harness.jobs.reproduce.embedding import LOADER, PREFIX, embed, embedded_name
 from harness.jobs.reproduce.needs import MODEL_FOLDER, install_command, needs_of
-from harness.judge.expectation import label, outcome, plain_claims
+from harness.judge.evidence import context_of, labelled
 from harness.results.evidence import processes as processes_of
 from harness.results.evidence import shows_in_requests
 from harness.results.reproduction import Reproduction
@@ -29,16 +29,17 @@ from harness.results.run import Tested
 
 SCRIPT_FILE = "reproduce.py"
 INPUTS_FOLDER = "inputs"
+_JUDGED = {"label", "engine", "generation", "failure", "memory"}  # of an exchange
 _SERVER = "harness.jobs.reproduce.server:Server"
 
 
 def write_script(reproduction: Reproduction, folder: Path) -> list[str]:
     """Write the script, and a twin's files. Returns paragraphs on what it needs in order to run."""
     tested, check = reproduction.tested, reproduction.check
-    exchanges = check.evidence.exchanges
+    exchanges = labelled(check.evidence.exchanges)
     # A reference's answers stand as recorded, and so does what could never be sent.
     recorded = {
-        index: outcome(one, index, check.engine)
+        index: one.model_dump(include=_JUDGED, exclude_defaults=True)
         for index, one in enumerate(exchanges)
         if one.engine != check.engine or (one.failure and one.failure.kind == "unsupported")
     }
@@ -60,7 +61,8 @@ def write_script(reproduction: Reproduction, folder: Path) -> list[str]:
     engine = next(iter(engines.values()), {})
     data = {
         "PROCESSES": processes,
-        "CLAIMS": plain_claims(check.evidence, tested.card),
+        "CLAIMS": [claim.model_dump(exclude_defaults=True) for claim in check.evidence.claims],
+        "CONTEXT": context_of(check.engine, tested.card, check.evidence.expected)._asdict(),
         "RECORDED": recorded,
         "ENGINE": engine,
         "TIME_LIMIT": tested.setup.time_limit,
@@ -99,7 +101,7 @@ def _sent(exchange: Exchange, index: int) -> Json:
             part if isinstance(part, str) else {"file": input_file(part), **part.model_dump()}
             for part in message.parts
         ]
-    sent = {"number": index, "label": label(exchange, index), "request": request}
+    sent = {"number": index, "label": exchange.label, "request": request}
     probe = {name: v for name in ("observe", "force") if (v := getattr(exchange, name))}
     return sent | ({"probe": probe} if probe else {})
 
@@ -173,7 +175,7 @@ def _source(reproduction: Reproduction, data: Json, needs: list[str]) -> str:
         "import importlib.util\nimport re\nimport sys\nfrom math import inf, nan",
         *literals,
         f"\n{LOADER}",
-        f"from {PREFIX}.reproduce.runner import Case, main",
+        f"from {PREFIX}.jobs.reproduce.runner import Case, main",
         f"sys.exit(main(Case({', '.join(data)})))",
         f"\n{embed(modules)}",
     ]

@@ -1,1 +1,1 @@
-"""What a correct engine makes true, and the judge. Imports only the standard library."""
+"""What a correct engine makes true. `reproduce.py` embeds it, so it needs no library."""

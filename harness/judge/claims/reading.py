@@ -3,95 +3,153 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
+from typing import Literal
 
 from harness.core.answer_text import normalise, quoted, quoted_at_parting, trimmed, without_thinking
 from harness.core.edits import distance
-from harness.judge.claims.rule import Json, Ruling, rule, text_of
+from harness.judge.claims.claim import PASS, Claim, Context, Judgement, text_of
 from harness.judge.loops.detect import described, detect_loop
 
 _EMPHASIS = re.compile(r"\*{1,3}|(?<!\w)_{1,3}|_{1,3}(?!\w)|</?[bi]>")
 
 
-def _transcript(claim: Json) -> str:
+def _transcript(claim: Claim, context: Context) -> str:
     """The answer without the model's thinking, and without the markup that its card strips."""
-    text = without_thinking(text_of(claim["of"]))
-    for pattern in claim.get("strip", ()):
+    text = without_thinking(text_of(claim.of))
+    for pattern in context.strip:
         text = re.sub(pattern, " ", text)
     return text
 
 
-@rule("cer")
-def error_rate(claim: Json) -> Ruling:
-    """At most `value`, against `expected`."""
-    text, reference = normalise(_transcript(claim)), normalise(claim["expected"])
-    rate = distance(text, reference) / max(len(reference), 1)
-    detail = f"{claim['of']['label']} is read with a CER of {rate:.3f}, over {claim['value']:g}"
-    code = "unreadable" if text else "empty"
-    return Ruling(True) if rate <= claim["value"] else Ruling(False, detail, rate, code, rate)
+@dataclass(frozen=True)
+class MaxErrorRate(Claim):
+    kind = "cer"
+    value: float
+
+    def test(self, context: Context) -> Judgement:
+        text, reference = normalise(_transcript(self, context)), normalise(context.expected or "")
+        rate = distance(text, reference) / max(len(reference), 1)
+        reason = f"{self.of.label} is read with a CER of {rate:.3f}, over {self.value:g}"
+        code = "unreadable" if text else "empty"
+        return Judgement("fail", reason, code, rate, rate).unless(rate <= self.value)
 
 
-@rule("no_loop")
-def no_loop(claim: Json) -> Ruling:
-    """What `expected` repeats as often is no loop."""
-    loop, repeats = detect_loop(_transcript(claim), claim.get("expected"))
-    if loop is None:
-        return Ruling(True)
-    detail = f"The answer loops, with {described(loop.passage, loop.copies, loop.periodic)}"
-    return Ruling(False, detail, repeats, "loop")
+class NoLoop(Claim):
+    """What the expected text repeats as often is no loop."""
+
+    kind = "no_loop"
+
+    def test(self, context: Context) -> Judgement:
+        loop, repeats = detect_loop(_transcript(self, context), context.expected)
+        if loop is None:
+            return PASS
+        reason = f"The answer loops, with {described(loop.passage, loop.copies, loop.periodic)}"
+        return Judgement("fail", reason, "loop", repeats)
 
 
-@rule("copies")
-def copies(claim: Json) -> Ruling:
-    """At most `value` copies of `passage`. A loop may count upwards, so all numbers are one."""
-    texts = (claim["passage"], _transcript(claim))
-    passage, text = (re.sub(r"\d+", "0", normalise(one)) for one in texts)
-    count = text.count(passage or " ")
-    detail = f"{claim['of']['label']} has {count} copies of {quoted(claim['passage'])}"
-    return Ruling(True) if count <= claim["value"] else Ruling(False, detail, count, "loop")
+@dataclass(frozen=True)
+class MaxCopies(Claim):
+    """A loop may count upwards, so all numbers are one. Only older files have this claim."""
+
+    kind = "copies"
+    value: int
+    passage: str
+
+    def test(self, context: Context) -> Judgement:
+        texts = (self.passage, _transcript(self, context))
+        passage, text = (re.sub(r"\d+", "0", normalise(one)) for one in texts)
+        count = text.count(passage or " ")
+        reason = f"{self.of.label} has {count} copies of {quoted(self.passage)}"
+        return Judgement("fail", reason, "loop", count).unless(count <= self.value)
 
 
-@rule("text", "contains", "differs", "lacks", "avoids")
-def passage(claim: Json) -> Ruling:
-    """The answer is `value`, has it, is not it, does not have it, or does not begin with it."""
-    text, value = text_of(claim["of"]), claim["value"]
-    holds, fault = {
-        "text": (trimmed(text) == trimmed(value), "says {} and not {}"),
-        "contains": (normalise(value) in normalise(text), "says {} and not {}"),
-        "differs": (trimmed(text) != trimmed(value), "says {2}, which is wrong"),
-        "lacks": (value not in text, "has {2} in its answer"),
-        "avoids": (not trimmed(text).startswith(trimmed(value)), "begins with {2}, which is wrong"),
-    }[claim["kind"]]
-    told = fault.format(*quoted_at_parting(text, value), quoted(value))
-    return Ruling(holds, "" if holds else f"{claim['of']['label']} {told}")
+@dataclass(frozen=True)
+class _Passage(Claim):
+    model_bound = True
+    fault = "says {} and not {}"  # the two texts from where they part, and then all of `value`
+    value: str
+
+    def holds(self, text: str) -> bool:
+        raise NotImplementedError
+
+    def test(self, context: Context) -> Judgement:
+        text = text_of(self.of)
+        fault = self.fault.format(*quoted_at_parting(text, self.value), quoted(self.value))
+        return Judgement("fail", f"{self.of.label} {fault}").unless(self.holds(text))
 
 
-@rule("rule")
-def dataset_rule(claim: Json) -> Ruling:
-    """`value` is a dataset's rule that a passage is present, absent, or before another."""
-    wanted = claim["value"]
+class IsText(_Passage):
+    kind = "text"
 
-    def plain(value: str) -> str:
-        unmarked = _EMPHASIS.sub("", value.replace("<br>", " ").replace("<br/>", " "))
-        return normalise(unmarked, keep_case=wanted["case_sensitive"])
+    def holds(self, text: str) -> bool:
+        return trimmed(text) == trimmed(self.value)
 
-    answer, place = plain(_transcript(claim)), "the answer"
-    first, then = wanted["text"], wanted["then"]
-    ends = {"first": wanted["first_n"], "last": wanted["last_n"]}
-    if any(ends.values()):
-        tail = answer[-ends["last"] :] if ends["last"] else ""
-        answer = f"{answer[: ends['first'] or 0]}\n{tail}"
-        place += "'s " + " or ".join(f"{end} {n}" for end, n in ends.items() if n) + " characters"
-    found = _match_ends(plain(first), answer, wanted["max_diffs"])
-    if wanted["kind"] != "order" or not found:
-        holds = bool(found) != (wanted["kind"] == "absent")
-        if found and not holds:
-            return Ruling(False, f"{first!r} is in {place}, and should not be")
-        return Ruling(holds, f"{first!r} is {'' if found else 'not '}in {place}")
-    later = _match_ends(plain(then), answer, wanted["max_diffs"])
-    if not later:
-        return Ruling(False, f"{then!r} is not in {place}")
-    holds = found[0] - len(plain(first)) < later[-1] - len(plain(then))
-    return Ruling(holds, f"{first!r} comes {'before' if holds else 'after'} {then!r}")
+
+class IsNotText(_Passage):
+    kind, fault = "differs", "says {2}, which is wrong"
+
+    def holds(self, text: str) -> bool:
+        return trimmed(text) != trimmed(self.value)
+
+
+class Contains(_Passage):
+    kind = "contains"
+
+    def holds(self, text: str) -> bool:
+        return normalise(self.value) in normalise(text)
+
+
+class Lacks(_Passage):
+    kind, fault, model_bound = "lacks", "has {2} in its answer", False
+
+    def holds(self, text: str) -> bool:
+        return self.value not in text
+
+
+class AvoidsOpening(_Passage):
+    kind, fault = "avoids", "begins with {2}, which is wrong"
+
+    def holds(self, text: str) -> bool:
+        return not trimmed(text).startswith(trimmed(self.value))
+
+
+@dataclass(frozen=True)
+class ObeysRule(Claim):
+    """A dataset's `TextRule`: `text` is present, is absent, or comes before `then`."""
+
+    kind = "rule"
+    rule: Literal["present", "absent", "order"]
+    text: str
+    then: str = ""
+    max_diffs: int = 0
+    case_sensitive: bool = True
+    first_n: int | None = None
+    last_n: int | None = None
+
+    def test(self, context: Context) -> Judgement:
+        def plain(value: str) -> str:
+            unmarked = _EMPHASIS.sub("", value.replace("<br>", " ").replace("<br/>", " "))
+            return normalise(unmarked, keep_case=self.case_sensitive)
+
+        answer, place = plain(_transcript(self, context)), "the answer"
+        first, then = self.text, self.then
+        if self.first_n or self.last_n:
+            tail = answer[-self.last_n :] if self.last_n else ""
+            answer = f"{answer[: self.first_n or 0]}\n{tail}"
+            ends = (("first", self.first_n), ("last", self.last_n))
+            place += "'s " + " or ".join(f"{end} {n}" for end, n in ends if n) + " characters"
+        if not (found := _match_ends(plain(first), answer, self.max_diffs)):
+            holds, reason = self.rule == "absent", f"{first!r} is not in {place}"
+        elif self.rule != "order":
+            holds = self.rule == "present"
+            reason = f"{first!r} is in {place}" + ("" if holds else ", and should not be")
+        elif later := _match_ends(plain(then), answer, self.max_diffs):
+            holds = found[0] - len(plain(first)) < later[-1] - len(plain(then))
+            reason = f"{first!r} comes {'before' if holds else 'after'} {then!r}"
+        else:
+            holds, reason = False, f"{then!r} is not in {place}"
+        return Judgement("pass" if holds else "fail", reason)
 
 
 def _match_ends(passage: str, text: str, max_diffs: int) -> list[int]:

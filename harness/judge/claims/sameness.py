@@ -7,13 +7,19 @@ For an engine that varies, `controls` are more answers under the conditions of `
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import combinations, product
 from math import comb
 from statistics import median
+from typing import TYPE_CHECKING
 
 from harness.core.answer_text import quoted, quoted_at_parting, trimmed
 from harness.core.edits import distance, shared_start
-from harness.judge.claims.rule import Json, Ruling, rule, said
+from harness.judge.claims.claim import PASS, Context, Judgement, Pair, said
+
+if TYPE_CHECKING:
+    from harness.core.generation import Exchange
 
 CANDIDATES = 5  # the log-probabilities to ask for at each step, so that a tie can be seen
 # The chance that one comparison fails an engine that only varies. A run makes some hundreds.
@@ -24,37 +30,42 @@ _ENDS = re.compile(r"[^!-~]*$|<.*>$")  # an end-of-sequence token, as servers sp
 _UNRELATED = 0.35  # answers further apart than this are never taken for one answer that varies
 
 
-@rule("same_text")
-def same_text(claim: Json) -> Ruling:
-    """With `until`, the answer is the other one cut just before that stop string.
+@dataclass(frozen=True, kw_only=True)
+class SameText(Pair):
+    kind, must_answer = "same_text", True
+    until: str | None = None  # `other` is cut just before this stop string
+    within: bool = False  # `other` need only be a part of the answer
+    trimmed: bool = False  # white space at the ends does not count
+    margin: Exchange | None = None  # `other` again, with log-probabilities
+    tie: float = 0.0  # the largest lead, in nats, that rounding may overturn
+    controls: Sequence[Exchange] = ()
+    repeats: Sequence[Exchange] = ()
 
-    With `within`, the other one need only be a part of it.
-    """
-    one, other, stop = claim["of"], claim["other"], claim.get("until")
-    # A stream, a stop string and another route may each trim an answer.
-    inexact = stop or claim.get("trimmed") or bool(one.get("chunks")) != bool(other.get("chunks"))
+    def test(self, context: Context) -> Judgement:
+        one, other, stop = self.of, self.other, self.until
+        # A stream, a stop string and another route may each trim an answer.
+        inexact = stop or self.trimmed or bool(one.answer.chunks) != bool(other.answer.chunks)
 
-    def read(outcome: Json, *, cut: bool = False) -> str:
-        text = said(outcome).partition(stop)[0] if cut and stop else said(outcome)
-        return trimmed(text) if inexact else text
+        def read(exchange: Exchange, *, cut: bool = False) -> str:
+            text = said(exchange).partition(stop)[0] if cut and stop else said(exchange)
+            return trimmed(text) if inexact else text
 
-    got, wanted = read(one), read(other, cut=True)
-    shown = ("one thing", "another") if claim.get("noise") else quoted_at_parting(got, wanted)
-    detail = f"{one['label']} said {shown[0]} where {other['label']} said {shown[1]}"
-    failure = Ruling(False, detail, _apart(got, wanted), got=shown[0], wanted=shown[1])
-    if claim["repeats"]:
-        controls = [wanted, *(read(outcome, cut=True) for outcome in claim["controls"])]
-        repeats = [read(outcome) for outcome in claim["repeats"]]
-        return _within_variation(controls, repeats) or failure._replace(severity=None)
-    if got == wanted or (claim.get("within") and wanted and wanted in got):
-        return Ruling(True)
-    lead = lead_at_parting(claim["margin"], got) if "margin" in claim else None
-    if lead is not None and lead <= claim["tie"]:
-        return Ruling(True, f"{one['label']} parts at a tie, a lead of {lead:.2g} nats")
-    return failure
+        got, wanted = read(one), read(other, cut=True)
+        shown = ("one thing", "another") if context.twin else quoted_at_parting(got, wanted)
+        reason = f"{one.label} said {shown[0]} where {other.label} said {shown[1]}"
+        failure = Judgement("fail", reason, got=shown[0], wanted=shown[1])
+        if self.repeats:
+            controls = [wanted, *(read(control, cut=True) for control in self.controls)]
+            return _within_variation(controls, [*map(read, self.repeats)]) or failure
+        if got == wanted or (self.within and wanted and wanted in got):
+            return PASS
+        lead = lead_at_parting(self.margin, got) if self.margin else None
+        if lead is not None and lead <= self.tie:
+            return Judgement("pass", f"{one.label} parts at a tie, a lead of {lead:.2g} nats")
+        return failure._replace(severity=_apart(got, wanted))
 
 
-def _within_variation(controls: list[str], repeats: list[str]) -> Ruling | None:
+def _within_variation(controls: list[str], repeats: list[str]) -> Judgement | None:
     """An exact test: how many repeats lie further from the first control than any other control?
 
     If both come from one distribution, every ranking of their distances is equally likely.
@@ -66,22 +77,25 @@ def _within_variation(controls: list[str], repeats: list[str]) -> Ruling | None:
     if comb(len(repeats), beyond) / comb(len(others) + len(repeats), beyond) <= FALSE_ALARM_RATE:
         return None
     if set(repeats) & set(controls) and all(text[:_OPENING] in openings for text in repeats):
-        return Ruling(True, "Asked again, the request gets an answer that its control gets too")
+        return Judgement("pass", "Asked again, the request gets an answer that its control gets")
     if 2 * sum(openings.count(opening) > 1 for opening in openings) < len(controls):
         if len(others) < 3 * FEWEST_REPEATS:
-            return Ruling(None, "More answers are needed to tell")
+            return Judgement("skip", "More answers are needed to tell")
+        # An engine whose answers cannot be compared leaves the gate blind, so it is no mere skip.
         detail = (
             f"The engine varies by itself: {len(controls)} equal requests from equal state got "
             f"{len(set(controls))} answers that differ from the start, so none can be compared"
         )
-        return Ruling(None, detail, code="varies")
+        return Judgement("error", detail, "varies")
     rare = len(repeats) >= FEWEST_REPEATS and beyond * 4 < len(repeats)
     if rare or len(repeats) >= MOST_REPEATS:
-        return Ruling(True, f"The answers differ no more than {len(controls)} equal requests' do")
-    return Ruling(None, "More answers are needed to tell")
+        return Judgement(
+            "pass", f"The answers differ no more than {len(controls)} equal requests' do"
+        )
+    return Judgement("skip", "More answers are needed to tell")
 
 
-def lead_at_parting(scored: Json, text: str, *, at_least: bool = False) -> float | None:
+def lead_at_parting(scored: Exchange, text: str, *, at_least: bool = False) -> float | None:
     """In nats, by how much an answer's token led the one with which `text` leaves it.
 
     Where that token is no candidate, `at_least` gives the lead over the last candidate.
@@ -92,57 +106,59 @@ def lead_at_parting(scored: Json, text: str, *, at_least: bool = False) -> float
         return "".join(piece.encode("ascii", "ignore").decode().split())
 
     rest = letters(text)
-    for step in scored.get("steps") or ():
-        chosen = step["chosen"]
-        if rest.startswith(letters(chosen["text"])):
-            rest = rest[len(letters(chosen["text"])) :]
+    for step in () if scored.failure else scored.answer.steps or ():
+        chosen = step.chosen
+        if rest.startswith(letters(chosen.text)):
+            rest = rest[len(letters(chosen.text)) :]
             continue
         rivals = [
             rival
-            for rival in step.get("top") or ()
-            if rival["text"] != chosen["text"]
-            and (rest.startswith(letters(rival["text"])) if rest else _ENDS.match(rival["text"]))
+            for rival in step.top
+            if rival.text != chosen.text
+            and (rest.startswith(letters(rival.text)) if rest else _ENDS.match(rival.text))
         ]
         # A blank rival leads into any text, so it counts only where no other does.
-        rivals.sort(key=lambda rival: not letters(rival["text"]))
-        rivals += step.get("top", ())[1:][-1:] if at_least else ()
-        return abs(float(chosen["logprob"]) - float(rivals[0]["logprob"])) if rivals else None
+        rivals.sort(key=lambda rival: not letters(rival.text))
+        rivals += step.top[1:][-1:] if at_least else ()
+        return abs(float(chosen.logprob) - float(rivals[0].logprob)) if rivals else None
     return None
 
 
-@rule("different_text")
-def different_text(claim: Json) -> Ruling:
-    """The model got another input, in `of` or in one of `tries`.
+@dataclass(frozen=True, kw_only=True)
+class DifferentText(Pair):
+    """The model got another input, in `of` or in one of `tries`."""
 
-    With `may_agree` a correct engine can give equal texts, so only equal log-probabilities fail.
-    """
-    one, other = claim["of"], claim["other"]
-    same = "the same answer" + ("" if claim.get("noise") else f", {quoted(said(one))}")
-    failure = Ruling(False, f"{one['label']} and {other['label']} get {same}", got=same)
-    if claim["repeats"]:
-        ours, theirs = (
-            [said(outcome) for outcome in group]
-            for group in ((one, *claim["repeats"]), (other, *claim["controls"]))
-        )
-        if _separate(ours, theirs):
-            return Ruling(True)
-    elif any(said(outcome) != said(other) for outcome in (one, *claim["tries"])):
-        return Ruling(True)
-    elif any(logprob < -0.01 for logprob in _logprobs(one)) and _logprobs(other):
-        # Certain tokens say nothing: they round to zero whatever the input was.
-        shift = max(abs(a - b) for a, b in zip(_logprobs(one), _logprobs(other), strict=False))
-        if shift > claim.get("slack", 0):
-            return Ruling(True)
-        if not shift:
-            return failure
-    if claim.get("may_agree"):
-        return Ruling(None, "The text is the same either way, and the engine shows no more")
-    return failure
+    kind = "different_text"
+    may_agree: bool = False  # equal texts can be right, so only equal log-probabilities fail
+    slack: float = 0.0  # how far log-probabilities may move with no change of the input
+    tries: Sequence[Exchange] = ()
+    controls: Sequence[Exchange] = ()
+    repeats: Sequence[Exchange] = ()
+
+    def test(self, context: Context) -> Judgement:
+        one, other = self.of, self.other
+        same = "the same answer" + ("" if context.twin else f", {quoted(said(one))}")
+        failure = Judgement("fail", f"{one.label} and {other.label} get {same}", got=same)
+        if self.repeats:
+            if _separate([*map(said, (one, *self.repeats))], [*map(said, (other, *self.controls))]):
+                return PASS
+        elif any(said(tried) != said(other) for tried in (one, *self.tries)):
+            return PASS
+        elif any(logprob < -0.01 for logprob in _logprobs(one)) and _logprobs(other):
+            # Certain tokens say nothing: they round to zero whatever the input was.
+            shift = max(abs(a - b) for a, b in zip(_logprobs(one), _logprobs(other), strict=False))
+            if shift > self.slack or not shift:
+                return failure.unless(shift)
+        if self.may_agree:
+            return Judgement(
+                "skip", "The text is the same either way, and the engine shows no more"
+            )
+        return failure
 
 
-def _logprobs(outcome: Json) -> list[float]:
-    candidates = (c for s in outcome.get("steps") or () for c in (s["chosen"], *s.get("top", ())))
-    return [max(float(candidate["logprob"]), -1e4) for candidate in candidates]
+def _logprobs(exchange: Exchange) -> list[float]:
+    candidates = (c for step in exchange.answer.steps or () for c in (step.chosen, *step.top))
+    return [max(float(candidate.logprob), -1e4) for candidate in candidates]
 
 
 def _separate(ours: list[str], theirs: list[str]) -> bool:
@@ -156,13 +172,18 @@ def _separate(ours: list[str], theirs: list[str]) -> bool:
     return between > min(within, _UNRELATED)
 
 
-@rule("repeatable")
-def repeatable(claim: Json) -> Ruling:
+@dataclass(frozen=True)
+class Repeatable(Pair):
     """Some two samples share their first third. An engine that varies may spoil the rest."""
-    texts = [said(outcome) for outcome in (claim["other"], claim["of"], *claim["repeats"])]
-    if any(shared_start(a, b) * 3 >= max(len(a), len(b)) for a, b in combinations(texts, 2)):
-        return Ruling(True)
-    return Ruling(False, f"{len(texts)} equal requests give {len(set(texts))} samples")
+
+    kind = "repeatable"
+    repeats: Sequence[Exchange] = ()
+
+    def test(self, context: Context) -> Judgement:
+        texts = [*map(said, self.exchanges)]
+        alike = (shared_start(a, b) * 3 >= max(len(a), len(b)) for a, b in combinations(texts, 2))
+        reason = f"{len(texts)} equal requests give {len(set(texts))} samples"
+        return Judgement("fail", reason).unless(any(alike))
 
 
 def _apart(first: str, second: str) -> float:

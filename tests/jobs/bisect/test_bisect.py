@@ -15,7 +15,8 @@ from harness.engines.registry import find_setup
 from harness.jobs.bisect.commits import CommitRange
 from harness.jobs.bisect.examine import Question
 from harness.jobs.bisect.search import begin, bisect
-from harness.judge.expectation import expect
+from harness.judge.claims.contract import FinishReason
+from harness.judge.claims.sameness import SameText
 from harness.results.bisect import Bisection
 
 ENGINE = f"cmd:{sys.executable} -S server.py {{port}}"
@@ -25,13 +26,13 @@ BUILD = "! grep -q unbuildable faults && cp source.py server.py"
 def plan(subject):
     def ending():
         exchange = subject.driver.fresh(prompt("hello"))
-        claim = expect("finish_reason", exchange, value="length", says="It ends wrongly")
+        claim = FinishReason(exchange, value="length", says="It ends wrongly")
         return judged(subject, "It ends rightly", claim)
 
     def twice():
         with subject.driver.history() as history:
             first, second = (history.ask(prompt("hello")) for _ in range(2))
-        claim = expect("same_text", second, first, says="The second call differs")
+        claim = SameText(second, first, says="The second call differs")
         return judged(subject, "Two calls agree", claim)
 
     return iter([("ending", ending), ("twice", twice)])

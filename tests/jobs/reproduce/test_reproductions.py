@@ -21,7 +21,7 @@ from harness.jobs.reproduce.pasted import pasted_scenario
 from harness.jobs.reproduce.replay import reproduction_scenario
 from harness.jobs.reproduce.save import save_reproduction
 from harness.jobs.run.store import load_run
-from harness.judge.expectation import expect
+from harness.judge.claims.sameness import SameText
 from harness.results import run as record
 from harness.results.reproduction import Reproduction
 from harness.results.trust import chooses_code
@@ -152,7 +152,7 @@ def test_a_script_gets_the_answers_that_the_harness_gets(engine, model, tmp_path
         for request in (plain, image_request(subject, "C").sampled(repetition_penalty=3.0)):
             history.ask(request.replace(stream=request != plain))
         first, second = history.exchanges
-        finding = judged(subject, "", expect("same_text", second, first))
+        finding = judged(subject, "", SameText(second, first))
         check = make_check(subject, "test", ("unequal", lambda: finding))
         tested = record.Tested(setup=driver.setup, info=driver.info)
     save_reproduction(Reproduction(tested=tested, check=check), tmp_path)

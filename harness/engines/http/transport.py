@@ -1,22 +1,21 @@
-"""HTTP calls with a total time limit and a size limit, and the meaning of their failures."""
+"""HTTP calls with a time limit and a size limit. urllib makes them, as `reproduce.py` must too."""
 
 from __future__ import annotations
 
-import base64
-import http.client
 import ipaddress
 import json
-import os
 import socket
 import ssl
 import threading
 import time
-import urllib.request
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from http.client import HTTPException, HTTPMessage, HTTPResponse, InvalidURL
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote, urlsplit
+from urllib import request as web
+from urllib.error import URLError
+from urllib.parse import quote, urlsplit
 
 from harness.engines.http.keys import KEY_VARIABLE, hidden
 from harness.engines.workers.protocol import FailedError, Json
@@ -39,7 +38,7 @@ _ADVICE = {
 
 class Reply(NamedTuple):
     status: int
-    headers: http.client.HTTPMessage
+    headers: HTTPMessage
     pieces: Iterator[bytes]
     retries: list[str]
 
@@ -85,89 +84,28 @@ class Transport:
 
     @contextmanager
     def _call(self, path: str, body: bytes | None, limit: float, size: int) -> Iterator[Reply]:
-        end, retries = time.monotonic() + limit, list[str]()
+        end, retries, host = time.monotonic() + limit, list[str](), self.url.netloc
+        target = quote(f"{path}?{self.url.query}".rstrip("?"), safe="/%?&=:@+,;")
         try:
             while True:
-                with self._response(path, body, end) as response:
+                request = web.Request(f"{self.url.scheme}://{host}{target}", body, self._headers)
+                with _opened(request, end) as response:
+                    status = response.status
                     # To a look-up, 503 is an answer: the server is still loading.
-                    is_busy = response.status == 429 or (body and response.status == 503)
+                    is_busy = status == 429 or (body and status == 503)
                     wait = _retry_wait(response, len(retries)) if is_busy else None
                     if wait is None or time.monotonic() + wait >= end:
-                        pieces = self._pieces(response, size, end)
-                        yield Reply(response.status, response.headers, pieces, retries)
+                        yield Reply(status, response.headers, _pieces(response, size, end), retries)
                         return
-                retries.append(
-                    f"The server answered {response.status}; sent again after {wait:g} s."
-                )
+                retries.append(f"The server answered {status}; sent again after {wait:g} s.")
                 time.sleep(wait)
-        except (OSError, http.client.HTTPException) as error:
+        except (URLError, InvalidURL) as error:
+            message = f"cannot connect to {host} ({error.args[0]}). Is the server running?"
+            raise self.failure("unreachable", message) from None
+        except (OSError, HTTPException) as error:
             if time.monotonic() >= end:
                 raise self.failure("hung", f"no whole answer within {limit:g} s") from None
             raise self.failure("crashed", f"the connection was cut ({error})") from None
-
-    @contextmanager
-    def _response(
-        self, path: str, body: bytes | None, end: float
-    ) -> Iterator[http.client.HTTPResponse]:
-        connection, prefix, headers = self._connect(min(self.time_limit, CONNECT_SECONDS))
-        # A socket's timeout limits each read, so a server that trickles bytes would never end.
-        connection.sock.settimeout(None)
-        with closing(connection), socket.socket(fileno=os.dup(connection.sock.fileno())) as copy:
-
-            def cut() -> None:
-                with suppress(OSError):
-                    copy.shutdown(socket.SHUT_RDWR)
-
-            timer = threading.Timer(end - time.monotonic(), cut)
-            timer.start()
-            try:
-                target = f"{path}?{self.url.query}" if self.url.query else path
-                target = prefix + quote(target, safe="/%?&=:@+,;")
-                # A server may send its refusal, and close, before it has read a large body.
-                with suppress(BrokenPipeError, ConnectionResetError):
-                    connection.request("POST" if body else "GET", target, body, headers)
-                with connection.getresponse() as response:
-                    yield response
-            finally:
-                timer.cancel()
-
-    def _connect(self, limit: float) -> tuple[http.client.HTTPConnection, str, dict[str, str]]:
-        """An open connection, what a proxy needs before the path, and the request's headers."""
-        url = self.url
-        direct = is_loopback(url.hostname or "") or urllib.request.proxy_bypass(url.netloc)
-        proxies = {} if direct else urllib.request.getproxies()
-        named = proxies.get(url.scheme) or proxies.get("all")
-        peer = urlsplit(named if "://" in named else f"http://{named}") if named else url
-        host, login = peer.netloc.rpartition("@")[2], {}
-        if peer.username:
-            secret = unquote(f"{peer.username}:{peer.password or ''}").encode()
-            login["Proxy-Authorization"] = f"Basic {base64.b64encode(secret).decode()}"
-        try:
-            if url.scheme == "http":
-                plain = http.client.HTTPConnection(host, timeout=limit)
-                plain.connect()
-                return plain, f"http://{url.netloc}" if named else "", self._headers | login
-            secure = http.client.HTTPSConnection(host, timeout=limit, context=_certificates())
-            if named:
-                secure.set_tunnel(url.netloc, headers=login)
-            secure.connect()
-            return secure, "", self._headers
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            message = f"cannot connect to {url.netloc} ({error}). Is the server running?"
-            raise self.failure("unreachable", message) from None
-
-    def _pieces(
-        self, response: http.client.HTTPResponse, size_limit: int, end: float
-    ) -> Iterator[bytes]:
-        size = 0
-        while piece := response.read1(2**16):
-            size += len(piece)
-            if size > size_limit:
-                raise self.failure("malformed", f"the reply ran past {size_limit >> 20} MiB")
-            yield piece
-        # A reply with no stated length seems to end when it is cut at the time limit.
-        if response.length or time.monotonic() >= end:
-            raise ConnectionError("the reply is incomplete")
 
     def _status_failure(self, reply: Reply) -> FailedError:
         status = reply.status
@@ -182,6 +120,52 @@ class Transport:
         if reply.retries:
             parts.append(f"It was sent {len(reply.retries) + 1} times, since the server was busy.")
         return self.failure(_kind(status), " ".join([*parts, _ADVICE.get(status, "")]).strip())
+
+
+@contextmanager
+def _opened(request: web.Request, end: float) -> Iterator[HTTPResponse]:
+    """The response, whatever its status. Its connection is cut at the time `end`."""
+
+    def cut(sock: socket.socket) -> None:
+        with suppress(OSError):
+            socket.socket.shutdown(sock, socket.SHUT_RDWR)  # beneath any TLS that is being read
+
+    class Handler(web.HTTPHandler, web.HTTPSHandler):
+        def do_open(self, http_class: Any, req: web.Request, **settings: Any) -> HTTPResponse:
+            class Connection(http_class):  # type: ignore[misc]
+                def request(self, *arguments: Any, **named: Any) -> None:
+                    self.connect()
+                    # The timeouts of urllib and httpx are for each read: given 1 s, both read on
+                    # for the 5 s that a server took to trickle one header.
+                    self.sock.settimeout(None)
+                    timer = threading.Timer(end - time.monotonic(), cut, [self.sock])
+                    timer.start()
+                    stack.callback(timer.cancel)
+                    with suppress(OSError):  # a server may refuse a body before it is all sent
+                        super().request(*arguments, **named)
+
+            return super().do_open(Connection, req, **settings)
+
+    proxies = {} if is_loopback(urlsplit(request.full_url).hostname or "") else web.getproxies()
+    proxy = proxies.get(request.type) or proxies.get("all")
+    opener = web.OpenerDirector()  # unlike the usual one, it follows no redirect
+    opener.add_handler(web.ProxyHandler({request.type: proxy} if proxy else {}))
+    opener.add_handler(web.UnknownHandler())
+    opener.add_handler(Handler(context=_certificates()))
+    with ExitStack() as stack:
+        yield stack.enter_context(opener.open(request, timeout=CONNECT_SECONDS))
+
+
+def _pieces(response: HTTPResponse, size_limit: int, end: float) -> Iterator[bytes]:
+    size = 0
+    while piece := response.read1(2**16):
+        size += len(piece)
+        if size > size_limit:
+            raise FailedError(f"the reply ran past {size_limit >> 20} MiB", "malformed")
+        yield piece
+    # A reply with no stated length seems to end when it is cut at the time limit.
+    if response.length or time.monotonic() >= end:
+        raise ConnectionError("the reply is incomplete")
 
 
 def as_object(content: bytes) -> Json:
@@ -221,7 +205,7 @@ def _kind(status: int) -> str:
     return "unreachable" if status < 500 or status in (502, 503, 504) else "crashed"
 
 
-def _retry_wait(response: http.client.HTTPResponse, retries: int) -> float | None:
+def _retry_wait(response: HTTPResponse, retries: int) -> float | None:
     if retries == len(RETRY_WAITS):
         return None
     try:

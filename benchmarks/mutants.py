@@ -25,9 +25,9 @@ from pathlib import Path
 from benchmarks.mutations import Function, Rewrite, functions, harmless, mutants, mutants_of_line
 from harness.api import prepare_against
 from harness.core.cpus import most_jobs
+from harness.core.releases import find_release, source_files
 from harness.core.settings import Matrix
 from harness.engines.environments.git import REPOSITORY_VARIABLES, git
-from harness.engines.environments.releases import find_release, source_files
 from harness.jobs.pull_request.base import surveyed
 from harness.jobs.pull_request.diff import find_diff
 from harness.jobs.run import execute

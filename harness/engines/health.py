@@ -10,8 +10,8 @@ from pathlib import Path
 
 from harness.core.errors import HarnessError, UnavailableError, missing_extra
 from harness.core.files import cache_root
+from harness.core.releases import releases
 from harness.engines.environments.environments import installed_version
-from harness.engines.environments.releases import releases
 from harness.engines.registry import plugins
 from harness.engines.spec import specs
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness.engines.environments.releases import uv
+from harness.core.releases import uv
 
 MANUAL = Path(__file__).parents[2] / "docs" / "engines.md"
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from harness.core.errors import UsageError
 from harness.core.files import cache_root
+from harness.core.releases import releases
 from harness.engines.environments.git import git
-from harness.engines.environments.releases import releases
 
 _IGNORED = (".git", ".venv", "venv", ".nox", "__pycache__", "build", "reports")
 

@@ -18,8 +18,8 @@ from harness.core.engine import Setup
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.files import cache_root
 from harness.core.record import digest
+from harness.core.releases import find_release, releases
 from harness.engines.environments import builds, checkouts, installer
-from harness.engines.environments.releases import find_release, releases
 
 RELEASE = re.compile(r"v?\d[\w.+!]*")
 _AS_OF = "as-of"  # a file in an environment, holding the date of its dependencies

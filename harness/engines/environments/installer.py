@@ -11,7 +11,7 @@ from pathlib import Path
 from harness.core.engine import StartError
 from harness.core.files import cached
 from harness.core.record import digest
-from harness.engines.environments.releases import (
+from harness.core.releases import (
     configured_index,
     find_release,
     uv,

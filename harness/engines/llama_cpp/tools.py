@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from harness.core.errors import UnavailableError, missing_extra
+from harness.core.releases import releases, source_files
 from harness.engines.environments.environments import installed_version
-from harness.engines.environments.releases import releases, source_files
 
 PACKAGE_NAME = "llama-cpp-python"
 _CONVERTER = r"/vendor/llama\.cpp/(convert_hf_to_gguf\.py|conversion/|gguf-py/gguf/)"

@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
-from harness.engines.environments.releases import find_release, releases
+from harness.core.releases import find_release, releases
 from harness.engines.registry import find_spec, packages
 from harness.jobs.bisect.revisions import RevisionRange
 from harness.results.bisect import Revision

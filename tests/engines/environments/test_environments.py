@@ -12,11 +12,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from harness.core import releases
 from harness.core.cards import Card
 from harness.core.engine import Setup
 from harness.core.errors import UnavailableError, UsageError
 from harness.engines.base import StartError
-from harness.engines.environments import releases
 from harness.engines.environments.environments import Package, environment
 
 # By package: version, upload day, requirement, yanked.

@@ -2,13 +2,13 @@
 
 import pytest
 
+from harness.core import releases
 from harness.core.cards import Card
 from harness.core.check import Check, Evidence
 from harness.core.errors import UsageError
 from harness.core.generation import Exchange, Generation
 from harness.core.request import prompt
 from harness.core.settings import Thresholds
-from harness.engines.environments import releases
 from harness.engines.registry import find_setup
 from harness.jobs.bisect.examine import Attempt
 from harness.jobs.bisect.released import ReleaseRange

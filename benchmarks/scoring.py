@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.figures import Figure
 from harness.cases.datasets import bundled_cases
-from harness.judge.loops.records import find_loop
+from harness.judge.loops.detect import find_loop
 from harness.judge.scores import combined, score
 
 LIMIT = 12.0

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from harness.checks.common.comparing import different, longer, revealing
+from harness.checks.common.comparing import different, longer, with_logprobs
 from harness.checks.common.consistency import consistent, run_history
 from harness.checks.common.requests import answer_length, code_image, image_request, text_only
 from harness.checks.common.usage import Count, trusted
@@ -86,7 +86,7 @@ def plan(subject: Subject) -> Iterator[Planned]:
 
 def _ask(subject: Subject, conversation: Conversation, label: str) -> Exchange:
     # In fresh processes, since some engines count only the tokens that missed their cache.
-    return subject.driver.fresh(revealing(subject, conversation.request(subject)), label)
+    return subject.driver.fresh(with_logprobs(subject, conversation.request(subject)), label)
 
 
 def _counts(subject: Subject, part: str, less: Conversation, more: Conversation) -> Finding:
@@ -118,7 +118,7 @@ def _parts_count(subject: Subject, field: str) -> Finding:
 def _image_place(subject: Subject) -> Finding:
     def find(one: Subject) -> Finding:
         before, after = (
-            one.driver.fresh(revealing(one, image_request(one, "A", text_first=first)), label)
+            one.driver.fresh(with_logprobs(one, image_request(one, "A", text_first=first)), label)
             for first, label in (
                 (False, "the image, then the text"),
                 (True, "the text, then the image"),

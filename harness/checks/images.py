@@ -8,7 +8,7 @@ import PIL.Image
 
 from harness.cases.images import open_upright
 from harness.cases.lookalikes import Picture, saved, turned_by_tag
-from harness.checks.common.comparing import different, revealing, same
+from harness.checks.common.comparing import different, same, with_logprobs
 from harness.checks.common.consistency import isolated
 from harness.checks.common.requests import Ask, code_image, corrupt, image_request
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged, skipped
@@ -97,7 +97,7 @@ def _exif_rotation(subject: Subject) -> Finding:
 
     def ask(picture: Picture, name: str, label: str, **options: object) -> Exchange:
         request = image_request(subject, saved(picture, f"{name}.jpeg", quality=95, **options))
-        return subject.driver.fresh(revealing(subject, request), label)
+        return subject.driver.fresh(with_logprobs(subject, request), label)
 
     sideways = _picture(subject).transpose(PIL.Image.Transpose.ROTATE_90)
     without = ask(sideways, "sideways", "a sideways JPEG")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from harness.checks.common.comparing import different, revealing, same
+from harness.checks.common.comparing import different, same, with_logprobs
 from harness.checks.common.requests import SAMPLE_WORDS, answer_length, code_image, filler, in_depth
 from harness.checks.common.usage import trusted
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged, skipped
@@ -65,7 +65,7 @@ def _around_step(
 
     def ask(label: str, what: str, prefill_step: int | None = None) -> Exchange:
         request = _request(subject, words, label, image_last=image_last)
-        request = revealing(subject, request.replace(prefill_step=prefill_step))
+        request = with_logprobs(subject, request.replace(prefill_step=prefill_step))
         return driver.fresh(request, f"a prompt of about {target} tokens ({what})")
 
     long = ask("A", "image A")

@@ -1,19 +1,7 @@
 """How a text compares with its reference."""
 
+from harness.core.loop import Loop
 from harness.core.record import Record
-from harness.judge.loops.detect import described
-
-
-class Loop(Record):
-    passage: str  # one copy
-    onset: int  # where the first copy starts, in characters of the text as given
-    end: int  # where the last copy ends
-    period: int  # characters a copy
-    copies: int
-    periodic: bool = True  # otherwise `copies` is how often the stretch uses each of its words
-
-    def __str__(self) -> str:
-        return described(self.passage, self.copies, self.periodic)
 
 
 class Edits(Record):

@@ -1,10 +1,49 @@
-"""Untrusted text, made safe to show."""
+"""Untrusted text, made safe to show in a sentence. `reproduce.py` embeds this."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
-from harness.core.answer_text import first_line, printable, quoted
+# Control characters but tab and newline, bidirectional overrides, surrogates and non-characters.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+# A sentence may also start with the name of a field or an engine, which keeps its spelling.
+_ORDINARY_OPENING = re.compile(r"(an?|the|one|member|another|request|page|image|chunks|end) ")
 
-__all__ = ["counted", "few", "first_line", "one_line", "printable", "quoted"]
+
+def shared_start(first: Sequence[object], second: Sequence[object]) -> int:
+    """The length of the beginning that they have in common."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def printable(text: str) -> str:
+    """`text` with whatever could steer a terminal or break XML spelled as an escape."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def quoted(text: str, limit: int = 40) -> str:
+    """The start of `text` in quotes and on one line, for use inside a sentence."""
+    shown = text if len(text) <= limit else text[:limit] + "…"
+    return '"' + printable(shown).replace("\n", "\\n") + '"'
+
+
+def quoted_at_parting(first: str, second: str) -> tuple[str, str]:
+    """Both texts from just before their first difference, so that the quotes differ too."""
+    start = shared_start(first, second) - 12
+    if start <= 0:
+        return quoted(first), quoted(second)
+    return quoted("…" + first[start:]), quoted("…" + second[start:])
+
+
+def first_line(text: object, limit: int = 300) -> str:
+    """The start of a message or an error, for use inside a sentence."""
+    line = str(text).strip().partition("\n")[0]
+    return line if len(line) <= limit else line[:limit] + "…"
+
+
+def sentence(text: str) -> str:
+    return text[0].upper() + text[1:] if _ORDINARY_OPENING.match(text) else text
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.judge.claims.probabilities import MASKED, kl_share
+
 Logits = NDArray[np.float32]  # [steps, vocabulary]
 Figures = NDArray[np.float64]  # [steps]
 
@@ -13,7 +15,7 @@ _LEADERS = 5
 
 def divergences(reference: Logits, other: Logits) -> Figures:
     """KL(reference || other), in nats. Infinite where `other` is not a distribution."""
-    figures = [np.exp(p) @ (p - q) for p, q in log_probabilities(reference, other)]
+    figures = [kl_share(p, q, np.exp).sum() for p, q in log_probabilities(reference, other)]
     return np.maximum(np.nan_to_num(np.array(figures), nan=np.inf, posinf=np.inf), 0.0)
 
 
@@ -44,7 +46,7 @@ def _rows(reference: Logits, other: Logits) -> "zip[tuple[Figures, Figures]]":
     # Engines pad the vocabulary differently, and may mask a token with minus infinity.
     width = min(reference.shape[1], other.shape[1])
     first, second = (
-        (np.maximum(row[:width].astype(np.float64), -1e4) for row in logits)
+        (np.maximum(row[:width].astype(np.float64), MASKED) for row in logits)
         for logits in (reference, other)
     )
     return zip(first, second, strict=False)

@@ -7,12 +7,12 @@ from dataclasses import fields, replace
 from string import Template
 from typing import TYPE_CHECKING, Any, Literal
 
-from harness.core.answer_text import first_line, sentence
+from harness.core.text import first_line, sentence
 
 # Importing a module of claims makes their kinds known.
 from harness.judge.claims import contract, probabilities, reading, sameness, scripts  # noqa: F401
 from harness.judge.claims.claim import KINDS, ROLES, Claim, Context, Judgement, Pair, said
-from harness.judge.loops.detect import detect_loop
+from harness.judge.loops.detect import find_loop
 
 if TYPE_CHECKING:
     from harness.core.generation import Exchange, Failure
@@ -97,7 +97,7 @@ def _symptom(claim: Claim, context: Context) -> str:
         text = said(exchange)
         if not text.strip():
             return "empty"
-        return "loop" if not context.twin and detect_loop(text)[0] else ""
+        return "loop" if not context.twin and find_loop(text) else ""
 
     found = symptom(claim.of)
     return "" if isinstance(claim, Pair) and symptom(claim.other) == found else found

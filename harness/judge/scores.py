@@ -5,10 +5,9 @@ from typing import Literal
 
 import jiwer
 
-from harness.core.answer_text import normalise
+from harness.core.answer_text import lower, normalise
 from harness.core.score import Edits, Score
-from harness.judge.loops.records import worst_loop
-from harness.judge.loops.tandem import lower
+from harness.judge.loops.detect import detect_loop
 
 SpanKind = Literal["correct", "wrong", "missing", "extra"]
 
@@ -33,7 +32,7 @@ def score(
     hypothesis: str, reference: str | None, *, truncated: bool = False, keep_case: bool = False
 ) -> Score:
     """With no reference there are no error rates, and every copy after the first is a repeat."""
-    loop, repeats = worst_loop(hypothesis, reference)
+    loop, repeats = detect_loop(hypothesis, reference)
     characters = words = None
     if reference is not None:
         pair = normalise(reference, keep_case=keep_case), normalise(hypothesis, keep_case=keep_case)

@@ -8,7 +8,7 @@ from typing import Literal
 from rapidfuzz.distance import Levenshtein
 
 from harness.core.answer_text import normalise
-from harness.judge.loops.records import find_loop
+from harness.judge.loops.detect import find_loop
 
 Kind = Literal["same", "changed", "loop", "omitted"]
 

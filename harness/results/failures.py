@@ -4,7 +4,7 @@ import re
 
 from harness.core.check import Check
 from harness.core.generation import Exchange
-from harness.judge.loops.records import worst_loop
+from harness.judge.loops.detect import find_loop
 
 NO_ANSWER = ("crashed", "hung", "malformed", "refused")
 UNREADABLE = ("loop", "empty", "unreadable")
@@ -55,7 +55,7 @@ def symptom(check: Check) -> str:
         return exchange.failure.kind
     if not exchange.text.strip():
         return "empty"
-    return "loop" if worst_loop(exchange.text, check.evidence.expected)[0] else "wrong answer"
+    return "loop" if find_loop(exchange.text, check.evidence.expected) else "wrong answer"
 
 
 def culprit(check: Check) -> Exchange | None:

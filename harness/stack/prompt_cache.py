@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from harness.core.edits import shared_start
+from harness.core.text import shared_start
 from harness.stack.family import Prompt
 from harness.stack.text import KVCache
 

@@ -8,7 +8,7 @@ from harness.core.errors import UsageError
 from harness.core.generation import Generation
 from harness.core.request import Request
 from harness.core.text import quoted
-from harness.judge.loops.records import worst_loop
+from harness.judge.loops.detect import detect_loop
 from harness.judge.scores import align, score
 from harness.testing.explain import explain
 
@@ -45,7 +45,7 @@ def assert_no_loop(answer: Generation | str, reference: str | None = None) -> No
     """The answer repeats no passage, beyond what the reference itself repeats."""
     __tracebackhide__ = True
     text = _text(answer)
-    loop, repeats = worst_loop(text, reference)
+    loop, repeats = detect_loop(text, reference)
     if loop:
         reason = f"The answer loops from character {loop.onset:,} of {len(text):,}: " + (
             f"{loop.copies} copies of one passage, {repeats} too many."

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from harness.cases.datasets import bundled_cases
 from harness.judge.loops import tandem
-from harness.judge.loops.records import find_loop
+from harness.judge.loops.detect import find_loop
 from harness.judge.scores import score
 
 PROSE = next(case.reference for case in bundled_cases() if case.name == "dense")

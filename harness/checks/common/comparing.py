@@ -15,7 +15,7 @@ _REPEATS_TO_TELL_APART = 5
 _LONGER_TOKENS = 96
 
 
-def revealing(subject: Subject, request: Request) -> Request:
+def with_logprobs(subject: Subject, request: Request) -> Request:
     """The request, asking for log-probabilities where the engine has them."""
     return request.replace(logprobs=CANDIDATES) if subject.offers("logprobs") else request
 
@@ -23,7 +23,7 @@ def revealing(subject: Subject, request: Request) -> Request:
 def longer(subject: Subject, exchange: Exchange) -> Exchange:
     """The same request in a new process, with more room for a difference to show."""
     limit = max(_LONGER_TOKENS, exchange.request.sampling.max_tokens)
-    request = revealing(subject, exchange.request.sampled(max_tokens=limit))
+    request = with_logprobs(subject, exchange.request.sampled(max_tokens=limit))
     return subject.driver.fresh(request, exchange.label)
 
 
@@ -45,7 +45,7 @@ def judged_same(subject: Subject, claim: SameText, context: Sequence[Exchange] =
     if finding.passed or expected.failure or actual.failure:
         return finding
     if subject.offers("logprobs") and not expected.request.sampling.temperature:
-        asked = revealing(subject, expected.request.replace(stream=False))
+        asked = with_logprobs(subject, expected.request.replace(stream=False))
         margin = subject.driver.fresh(asked, "measuring the margin")
         if (lead := lead_at_parting(margin, actual.said)) is not None:
             tie = claim.tie or arithmetic(subject.driver.info.precision).tie

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from harness.cases.lookalikes import SUBTLE, TINT_STEP, VISIBLE, lookalike
-from harness.checks.common.comparing import different, revealing
+from harness.checks.common.comparing import different, with_logprobs
 from harness.checks.common.consistency import consistent, run_history
 from harness.checks.common.requests import answer_length, image_request, in_depth
 from harness.checks.common.variation import known_to_vary
@@ -39,7 +39,7 @@ class Variant(NamedTuple):
 
 def near_images(subject: Subject) -> Finding:
     def request(change: str, salt: int) -> Request:
-        return revealing(subject, image_request(subject, lookalike(change, salt)))
+        return with_logprobs(subject, image_request(subject, lookalike(change, salt)))
 
     changes = [*VISIBLE, *SUBTLE] if in_depth(subject) else ["another right"]
     variants = {name: Variant(partial(request, name), name in VISIBLE) for name in changes}
@@ -56,7 +56,7 @@ def near_prompts(subject: Subject) -> Finding:
         last = (_LONG if in_depth(subject) else " ").join(pieces)
         turns = (user(question), assistant(reply), user(lookalike("", salt), last))
         sampling = Sampling(max_tokens=answer_length(subject))
-        return revealing(
+        return with_logprobs(
             subject, Request(messages=(system(instruction), *turns), sampling=sampling)
         )
 

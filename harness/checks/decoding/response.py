@@ -7,7 +7,7 @@ from harness.checks.decoding.penalties import Answer, Reach, first_wrong_choice,
 from harness.core.engine import EngineInfo
 from harness.core.generation import Exchange, Probe
 from harness.core.text import counted
-from harness.judge.loops.records import find_loop
+from harness.judge.loops.detect import find_loop
 
 _WIDEST_WINDOW = 256
 _NEARBY = 8  # words, which is within the shortest window that any engine has

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from harness.checks.common.comparing import judged_same, revealing
+from harness.checks.common.comparing import judged_same, with_logprobs
 from harness.checks.common.consistency import consistent, run_history
 from harness.checks.common.requests import (
     answer_length,
@@ -59,7 +59,7 @@ class Way:
             return lacking
         findings = []
         for request in self.requests(subject):
-            asked = revealing(subject, request) if self.scored else request
+            asked = with_logprobs(subject, request) if self.scored else request
             findings.append(self._one(subject, asked))
             if findings[-1].status in ("fail", "error"):
                 return findings[-1]

@@ -26,7 +26,7 @@ from harness.core.text import first_line, quoted
 from harness.engines.registry import AUTHORITY
 from harness.judge.claims.claim import Claim
 from harness.judge.claims.reading import IsNotText
-from harness.judge.loops.records import find_loop
+from harness.judge.loops.detect import find_loop
 from harness.judge.precision import COARSEST, FLOOR, SAME_INPUT_KL, Noise, is_calibrated, tolerance
 
 Conclusion = Literal[

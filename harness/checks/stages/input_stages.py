@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from harness.checks.decoding.tokens import Tokens, piece
 from harness.checks.stages.sides import Difference
 from harness.checks.stages.witness import close_array, same_value
-from harness.core.edits import shared_start
 from harness.core.generation import Exchange, Observable, Trace
-from harness.core.text import quoted
+from harness.core.text import quoted, shared_start
 from harness.judge.claims.claim import Claim
 from harness.judge.claims.contract import PromptTokens
 

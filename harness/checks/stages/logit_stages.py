@@ -8,9 +8,8 @@ from harness.checks.decoding.tokens import Tokens, piece
 from harness.checks.stages.sides import Difference, Scored, Side
 from harness.checks.stages.witness import avoids_token, close_logits
 from harness.core.check import TokenGap
-from harness.core.edits import shared_start
 from harness.core.generation import Exchange, Probe
-from harness.core.text import quoted
+from harness.core.text import quoted, shared_start
 from harness.judge.claims.sameness import CANDIDATES, lead_at_parting
 from harness.judge.distances import Figures, Logits, divergences, gaps, shifts
 from harness.judge.precision import Noise

@@ -6,10 +6,9 @@ from harness.checks.decoding.tokens import Tokens, piece
 from harness.checks.stages.input_stages import Outcome
 from harness.checks.stages.sides import Difference, Scored, Side, same_text, score_under
 from harness.checks.stages.witness import avoids_token
-from harness.core.edits import shared_start
 from harness.core.generation import Exchange, Probe
 from harness.core.request import Request, user
-from harness.core.text import quoted
+from harness.core.text import quoted, shared_start
 from harness.judge.claims.claim import Claim
 from harness.judge.claims.contract import FinishReason, MaxCompletionTokens
 from harness.judge.claims.reading import IsNotText

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from harness.checks.decoding.tokens import Tokens
 from harness.core.generation import Exchange, Observable
 from harness.judge.claims.claim import Claim
-from harness.judge.claims.probabilities import CloseValues, SameValue
+from harness.judge.claims.probabilities import CloseValues, SameValue, kl_share
 from harness.judge.claims.reading import AvoidsOpening, IsNotText
 from harness.judge.distances import Logits, log_probabilities
 
@@ -35,7 +35,7 @@ def close_logits(ours: Exchange, reference: Logits, limit: float) -> Claim:
     # Each step's few largest terms, so that no third array of all logits is made.
     cells, terms = [], []
     for step, (p, q) in enumerate(rows):
-        row = np.exp(p) * (p - q - 1) + np.exp(q)
+        row = kl_share(p, q, np.exp)
         tokens = _furthest(row, 0)[0]
         cells += [[step, int(token)] for token in tokens]
         terms += row[tokens].tolist()

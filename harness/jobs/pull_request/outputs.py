@@ -8,7 +8,7 @@ from typing import get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harness.checks.common.comparing import revealing
+from harness.checks.common.comparing import with_logprobs
 from harness.checks.common.requests import code_image
 from harness.checks.crosscheck import shapes
 from harness.checks.decoding.case_requests import takes_edge
@@ -88,7 +88,7 @@ def _plan(subject: Subject) -> Iterator[Planned]:
     def answers(name: str, request: Request) -> Finding:
         info = subject.driver.info
         shown = tuple(one for one in get_args(Observable) if one in info.shows)
-        request = request if "logits" in shown else revealing(subject, request)
+        request = request if "logits" in shown else with_logprobs(subject, request)
         if name == "long-prompt" and subject.offers("prefill_step"):
             request = request.replace(prefill_step=PREFILL_STEP)
         exchange = subject.driver.ask(request, f"the {name} request", Probe(observe=shown))

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harness.core.answer_text import printable, quoted
+from harness.core.text import printable, quoted
 from harness.engines.http.keys import KEY_VARIABLE, hidden
 from harness.engines.workers import protocol
 from harness.engines.workers.memory import footprint

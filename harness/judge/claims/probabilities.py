@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from harness.core.edits import shared_start
+from harness.core.text import shared_start
 from harness.judge.claims.claim import Claim, Context, Judgement, Pair
 
 if TYPE_CHECKING:

@@ -6,10 +6,11 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.core.answer_text import normalise, quoted, quoted_at_parting, trimmed, without_thinking
-from harness.core.edits import distance
-from harness.judge.claims.claim import PASS, Claim, Context, Judgement, text_of
-from harness.judge.loops.detect import described, detect_loop
+from harness.core.answer_text import normalise, trimmed, without_thinking
+from harness.core.text import quoted, quoted_at_parting
+from harness.judge.claims.claim import Claim, Context, Judgement, text_of
+from harness.judge.edits import distance, prefix_distances
+from harness.judge.loops.detect import detect_loop
 
 _EMPHASIS = re.compile(r"\*{1,3}|(?<!\w)_{1,3}|_{1,3}(?!\w)|</?[bi]>")
 
@@ -42,10 +43,7 @@ class NoLoop(Claim):
 
     def test(self, context: Context) -> Judgement:
         loop, repeats = detect_loop(_transcript(self, context), context.expected)
-        if loop is None:
-            return PASS
-        reason = f"The answer loops, with {described(loop.passage, loop.copies, loop.periodic)}"
-        return Judgement("fail", reason, "loop", repeats)
+        return Judgement("fail", f"The answer loops, with {loop}", "loop", repeats).unless(not loop)
 
 
 @dataclass(frozen=True)
@@ -153,22 +151,6 @@ class ObeysRule(Claim):
 
 
 def _match_ends(passage: str, text: str, max_diffs: int) -> list[int]:
-    """Every offset at which a copy of `passage` with at most `max_diffs` edits ends.
-
-    This is Wu and Manber's search: bit i of `states[d]` says that the passage's first i
-    characters end here with at most d edits. rapidfuzz's partial ratio does not count edits.
-    """
-    masks: dict[str, int] = {}
-    for index, character in enumerate(passage):
-        masks[character] = masks.get(character, 0) | 2 << index
-    goal = 1 << len(passage)
-    states = [(2 << edits) - 1 for edits in range(min(max_diffs, len(passage)) + 1)]
-    ends = [0] if states[-1] & goal else []
-    for offset, character in enumerate(text, 1):
-        mask, with_one_more = masks.get(character, 0), 1
-        for edits, before in enumerate(states):
-            states[edits] = after = before << 1 & mask | with_one_more
-            with_one_more = (before | (before | after) << 1) & (2 * goal - 1)
-        if states[-1] & goal:
-            ends.append(offset)
-    return ends
+    """Every offset at which a copy of `passage` with at most `max_diffs` edits ends."""
+    edits = prefix_distances(text, passage, anywhere=True)
+    return [end for end, count in enumerate(edits) if count <= max_diffs]

@@ -14,9 +14,10 @@ from math import comb
 from statistics import median
 from typing import TYPE_CHECKING
 
-from harness.core.answer_text import quoted, quoted_at_parting, trimmed
-from harness.core.edits import distance, shared_start
+from harness.core.answer_text import trimmed
+from harness.core.text import quoted, quoted_at_parting, shared_start
 from harness.judge.claims.claim import PASS, Context, Judgement, Pair, said
+from harness.judge.edits import distance
 
 if TYPE_CHECKING:
     from harness.core.generation import Exchange

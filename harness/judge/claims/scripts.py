@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from harness.core.answer_text import quoted_at_parting, without_thinking
+from harness.core.answer_text import without_thinking
+from harness.core.text import quoted_at_parting
 from harness.judge.claims.claim import Claim, Context, Judgement, not_reported, text_of
 
 

@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby, pairwise
-from typing import NamedTuple
 
-from harness.core.answer_text import quoted
+from harness.core.answer_text import lower
+from harness.core.loop import Loop
 from harness.judge.loops.novelty import CELL, is_on_page, pieces, stale_stretch
-from harness.judge.loops.tandem import Folded, boundaries, extent, letters, lower, tandems
+from harness.judge.loops.tandem import Folded, boundaries, extent, letters, tandems
 
 _SPACE = re.compile(r"\s{2,}|[^\S ]")
 _NUMBER = re.compile(r"\d+(?:[.:]\d+)*")
@@ -24,21 +25,8 @@ _BLANKS = re.compile(rf"(?<!\s)\s{{{_LONGEST_RULE},}}")
 _PARAGRAPH = 200
 
 
-class Loop(NamedTuple):
-    passage: str  # one copy
-    onset: int  # where the first copy starts, in characters of the text as given
-    end: int  # where the last copy ends
-    period: int  # characters a copy
-    copies: int
-    # Otherwise the text only reuses its words: `copies` is how often it uses each, on average,
-    # and `passage` is the first of that many equal parts.
-    periodic: bool = True
-
-
-def described(passage: str, copies: int, periodic: bool) -> str:
-    if periodic:
-        return f"{copies} copies of {quoted(passage)}"
-    return f"the same few words some {copies} times over, beginning {quoted(passage)}"
+def find_loop(text: str, reference: str | None = None) -> Loop | None:
+    return detect_loop(text, reference)[0]
 
 
 def detect_loop(text: str, reference: str | None = None) -> tuple[Loop | None, int]:
@@ -59,9 +47,8 @@ def _degenerate(text: str, reference: str | None) -> Loop | None:
     # Where all numbers count as one piece, a line is the more telling unit.
     lines = len(text[onset:end].strip().splitlines())
     copies = min(uses, lines) if lines >= 5 else uses
-    return _loop(text, [onset, onset + (end - onset) // copies, end], copies)._replace(
-        periodic=False
-    )
+    second = onset + (end - onset) // copies
+    return replace(_loop(text, [onset, second, end], copies), periodic=False)
 
 
 def _one_character(text: str, reference: str | None) -> Loop | None:
@@ -148,13 +135,7 @@ def _repeating(text: str, folded: Folded) -> Iterator[Loop]:
         if len(copies) >= _copies_needed(text[loop.onset : loop.onset + loop.period]):
             yield loop
     for blank in _BLANKS.finditer(text):
-        yield Loop(
-            passage=blank[0][0],
-            onset=blank.start(),
-            end=blank.end(),
-            period=1,
-            copies=len(blank[0]),
-        )
+        yield Loop(blank[0][0], *blank.span(), period=1, copies=len(blank[0]))
 
 
 def _counting(text: str, folded: Folded) -> Iterator[Loop]:

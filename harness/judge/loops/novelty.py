@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from harness.judge.loops.tandem import lower
+from harness.core.answer_text import lower
 
 CELL = re.compile(r"[|\t]|</?t[dh]\b")
 _LAYOUT = (

@@ -5,7 +5,9 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from harness.core.edits import distance, prefix_distances, shared_start
+from harness.core.answer_text import lower
+from harness.core.text import shared_start
+from harness.judge.edits import distance, prefix_distances
 
 MAX_PERIOD = 8192
 _GRAM = 8
@@ -13,11 +15,6 @@ _PIECE = 5
 _SLIP_PERIOD = 32  # shorter passages have room for too few slips to matter
 _LETTERS_PER_EDIT = 7
 _MARKUP = re.compile(r"<[^<>]{0,80}>")
-
-
-def lower(text: str) -> str:
-    """Lower case with every character left at its offset."""
-    return text.replace("\u0130", "I").lower().replace("\u03c2", "\u03c3")
 
 
 def letters(passage: str) -> int:

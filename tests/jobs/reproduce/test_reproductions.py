@@ -12,9 +12,9 @@ from markdown_it import MarkdownIt
 
 from harness.checks.common.requests import image_request
 from harness.checks.scenario import Subject, judged, make_check
-from harness.core.answer_text import quoted
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.request import prompt
+from harness.core.text import quoted
 from harness.engines.driver import Driver
 from harness.engines.registry import find_recipe, find_setup
 from harness.jobs.reproduce.pasted import pasted_scenario

@@ -11,6 +11,7 @@ import transformers
 from harness.cases.codes import draw_card
 from harness.checkpoints.twins.generic.table import Json
 from harness.core.text import few
+from harness.judge.distances import divergences
 
 # Mean KL in nats. Two float32 engines agree on a twin within about 1e-10.
 LEAST_IMAGE_KL, LEAST_PLACE_KL = 2e-3, 2e-4
@@ -138,5 +139,5 @@ def _effects(sampler: Sampler, inputs: Json, unused: str) -> dict[str, float]:
 
 
 def _kl(ours: Any, theirs: Any) -> float:
-    p, q = ours.double().log_softmax(-1), theirs.double().log_softmax(-1)
-    return float((p.exp() * (p - q)).sum(-1).mean())
+    rows = (logits.detach().flatten(end_dim=-2).double().numpy() for logits in (ours, theirs))
+    return float(divergences(*rows).mean())

@@ -1,12 +1,11 @@
 """The bodies of other routes, as OpenAI chat bodies."""
 
 from collections.abc import Callable
-from typing import Any
 
 from harness.core.errors import UsageError
+from harness.core.plain import Json
 from harness.core.routes import ROUTES, to_chat
 
-Json = dict[str, Any]
 _RAW = (
     "It has a raw prompt, which already holds one model's template and cannot be replayed as a "
     'chat. Write it as {"messages": [{"role": "user", "content": ...}]}, with images as image_url '

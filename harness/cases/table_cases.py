@@ -212,13 +212,7 @@ class _Table:
         request, notes = parse_pasted(body, folder=self._path.parent)
         for note in notes:
             self._problems.note(row.where, note)
-        messages = tuple(
-            message.replace(
-                parts=tuple(on_disk(p) if isinstance(p, Image) else p for p in message.parts)
-            )
-            for message in request.messages
-        )
-        request = request.replace(messages=messages)
+        request = request.with_images(map(on_disk, request.images))
         return case.replace(body=request, images=request.images)
 
     def _with_turns(self, case: Case, row: Row) -> Case:
@@ -235,7 +229,7 @@ class _Table:
         parts = [part for message in messages for part in message.parts]
         case = case.replace(
             images=tuple(part for part in parts if isinstance(part, Image)),
-            prompt=" ".join(p for p in messages[-1].parts if isinstance(p, str)).strip() or None,
+            prompt=" ".join(messages[-1].texts).strip() or None,
         )
         # A turn that is only an image takes the card's prompt.
         if len(messages) > 1 or tuple(parts[: len(case.images)]) != case.images:

@@ -4,7 +4,7 @@ import hashlib
 import io
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, assert_never
 
 from pydantic import Field, JsonValue, ValidationInfo, model_validator
 
@@ -43,6 +43,7 @@ Capability = Literal[
 class Image(Record):
     """An image file's bytes. Records store only the digest; `data` or `path` has the bytes."""
 
+    kind: Literal["image"] = "image"
     digest: str = Field(pattern="^[0-9a-f]+$")
     name: str = "image.png"  # the file name that an engine sees
     label: str = ""  # what a report calls it: "B"
@@ -81,6 +82,9 @@ class Image(Record):
             )
         return self.path.read_bytes()
 
+    def in_memory(self) -> Self:
+        return self.replace(data=self.read(), path=None)
+
 
 Part = str | Image
 
@@ -92,6 +96,10 @@ class Message(Record):
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None  # the call that a tool's turn answers
     tool_name: str | None = None  # the tool that was called, by which some routes pair the two
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return tuple(part for part in self.parts if isinstance(part, str))
 
 
 def user(*parts: Part) -> Message:
@@ -165,6 +173,9 @@ class Request(Record):
     @property
     def needs(self) -> tuple[Capability, ...]:
         turns = self.messages
+        for part in (part for turn in turns for part in turn.parts):
+            if not isinstance(part, str | Image):
+                assert_never(part)  # it needs a capability, or a plug-in would take it for an image
         is_used: dict[Capability, bool] = {
             "tools": bool(self.tools),
             "tool_choice": self.tool_choice is not None,
@@ -188,12 +199,18 @@ class Request(Record):
     def with_images(self, images: Iterable[Image]) -> Self:
         """The same request with these images in the places of its own."""
         others = iter(images)
-        return self.replace(
-            messages=[
-                one.replace(parts=[p if isinstance(p, str) else next(others) for p in one.parts])
-                for one in self.messages
-            ]
-        )
+
+        def swapped(part: Part) -> Part:
+            if isinstance(part, Image):
+                return next(others)
+            return part if isinstance(part, str) else assert_never(part)
+
+        turns = [one.replace(parts=[*map(swapped, one.parts)]) for one in self.messages]
+        return self.replace(messages=turns)
+
+    def in_memory(self) -> Self:
+        """With the bytes of its images inside, so that it needs no file."""
+        return self.with_images(image.in_memory() for image in self.images)
 
     def sampled(self, **changes: Any) -> Self:
         """The same request with some sampling values changed."""

@@ -5,9 +5,9 @@ It needs only the standard library, so that `reproduce.py` can embed it.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Json = dict[str, Any]
+from harness.core.plain import Json
 
 
 class Route(NamedTuple):

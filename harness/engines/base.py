@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, assert_never, cast
 
 from pydantic import ValidationError
 
@@ -13,9 +13,10 @@ from harness.core.engine import StartRefusedError as StartRefusedError
 from harness.core.engine import UnsupportedModelError as UnsupportedModelError
 from harness.core.errors import describe_invalid
 from harness.core.generation import Failure, Generation, Probe, Trace
-from harness.core.request import Image, Request
+from harness.core.plain import Json, PlainImage, PlainPart, PlainProbe, PlainRequest
+from harness.core.request import Image, Part, Request
 from harness.engines.environments.environments import Environment
-from harness.engines.workers.protocol import Json, staggered
+from harness.engines.workers.protocol import staggered
 
 Outcome = Generation | Failure
 
@@ -105,17 +106,6 @@ class PlainEngine(Engine):
             versions=info.versions | found.versions, notes=info.notes + found.notes
         )
 
-    def plain(self, request: Request, *, with_defaults: bool = True) -> Json:
-        settled = {"mode", "script"}  # by how the process was started
-        dumped = request.model_dump(
-            mode="json", exclude=settled, exclude_defaults=not with_defaults
-        )
-        for message, fields in zip(request.messages, dumped["messages"], strict=True):
-            for part, part_fields in zip(message.parts, fields["parts"], strict=True):
-                if isinstance(part, Image):
-                    part_fields["data"] = part.read()
-        return dumped
-
     def outcome(self, reply: Json) -> Outcome:
         if "failure" in reply:
             return Failure.model_validate(reply["failure"])
@@ -124,3 +114,23 @@ class PlainEngine(Engine):
             return Generation.model_validate({**fields, "trace": Trace(**fields.get("trace", {}))})
         except ValidationError as error:
             return Failure(kind="malformed", message=describe_invalid(error))
+
+
+def plain(request: Request, *, with_defaults: bool = True) -> PlainRequest:
+    """Only a plug-in's worker, which has the records, can do without the defaults."""
+
+    def part_of(part: Part) -> PlainPart:
+        if isinstance(part, Image):
+            fields = part.model_dump(exclude_defaults=not with_defaults)
+            return cast(PlainImage, fields | {"data": part.read()})
+        return part if isinstance(part, str) else assert_never(part)
+
+    settled = {"mode", "script"}  # by how the process was started
+    dumped = request.model_dump(mode="json", exclude=settled, exclude_defaults=not with_defaults)
+    for message, fields in zip(request.messages, dumped["messages"], strict=True):
+        fields["parts"] = [*map(part_of, message.parts)]
+    return cast(PlainRequest, dumped)
+
+
+def plain_probe(probe: Probe) -> PlainProbe:
+    return cast(PlainProbe, {**vars(probe), "inject": vars(probe.inject)})

@@ -18,10 +18,11 @@ from pydantic import StrictBool, ValidationError
 from harness.core.check import Check
 from harness.core.engine import Mode, Setup, StartError
 from harness.core.errors import UsageError, describe_invalid
+from harness.core.plain import Json
 from harness.core.record import Record
 from harness.engines.environments.environments import Environment, Package
 from harness.engines.http.dialects import OPENAI, Dialect
-from harness.engines.workers.protocol import Json, filled
+from harness.engines.workers.protocol import filled
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -91,7 +91,7 @@ def story(check: Check, is_twin: bool) -> dict[str, str]:
     wrong, expected, actual = culprit(check), check.evidence.expected, check.evidence.actual
     if wrong is None:
         return {}
-    words = [part for part in wrong.request.messages[-1].parts if isinstance(part, str)]
+    words = wrong.request.messages[-1].texts
     told = {"Asked": " with ".join(filter(None, (wrong.label, quoted(" ".join(words), 50))))}
     if wrong.failure:
         return told | {"Expected": "an answer", "Got": f"no answer ({wrong.failure.kind})"}

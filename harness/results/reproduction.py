@@ -4,7 +4,6 @@ from pathlib import Path
 
 from harness.core.check import Check
 from harness.core.record import Record
-from harness.core.request import Image, Request
 from harness.core.settings import Thresholds
 from harness.core.stored import read_json
 from harness.results.run import IMAGES_FOLDER, Run, Tested
@@ -36,7 +35,7 @@ class Reproduction(Record):
     def in_memory(self) -> "Reproduction":
         """With its images' bytes read, so that it outlives their folder and can be sent away."""
         evidence = self.check.evidence
-        exchanges = [one.replace(request=_in_memory(one.request)) for one in evidence.exchanges]
+        exchanges = [one.replace(request=one.request.in_memory()) for one in evidence.exchanges]
         return self.replace(
             check=self.check.replace(evidence=evidence.replace(exchanges=exchanges))
         )
@@ -47,12 +46,3 @@ def read_reproduction(path: Path) -> Reproduction:
     file = path / REPRODUCTION_FILE if path.is_dir() else path
     images = file.parent / IMAGES_FOLDER
     return read_json(file, Reproduction, "reproduction", images=images).in_memory()
-
-
-def _in_memory(request: Request) -> Request:
-    def loaded(part: str | Image) -> str | Image:
-        return part if isinstance(part, str) else part.replace(data=part.read(), path=None)
-
-    return request.replace(
-        messages=[one.replace(parts=tuple(map(loaded, one.parts))) for one in request.messages]
-    )

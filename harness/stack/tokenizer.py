@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import NoReturn
+from typing import NoReturn, assert_never
 
 import jinja2
 import tokenizers
@@ -13,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from harness.core.checkpoint import Checkpoint, Config
 from harness.core.errors import UsageError
-from harness.core.request import Message
+from harness.core.request import Image, Message, Part
 from harness.core.text import first_line
 
 # These are read from tokenizer.json. transformers rebuilds the others from their
@@ -107,13 +107,19 @@ class Tokenizer:
         return environment.from_string(source)
 
 
+def marked(message: Message, marker: str) -> str:
+    """The message's text, with `marker` for each image."""
+    return "".join(_typed(part).get("text", marker) for part in message.parts)
+
+
 def _content(message: Message, marker: str | None) -> str | list[dict[str, str]]:
-    if marker is not None:
-        return "".join(part if isinstance(part, str) else marker for part in message.parts)
-    return [
-        {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
-        for part in message.parts or ("",)
-    ]
+    return [*map(_typed, message.parts or ("",))] if marker is None else marked(message, marker)
+
+
+def _typed(part: Part) -> dict[str, str]:
+    if isinstance(part, Image):
+        return {"type": "image"}
+    return {"type": "text", "text": part} if isinstance(part, str) else assert_never(part)
 
 
 def _refuse(message: str) -> NoReturn:

@@ -11,12 +11,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-Json = dict[str, Any]
+from harness.core.plain import Json
+
 Rows = NDArray[np.float32]
 Part = Literal["tower", "text model", "whole"]
 

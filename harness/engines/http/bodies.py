@@ -1,19 +1,21 @@
-"""A request in a server's own words. `server` is what `http.engine.client_settings` gives."""
+"""A request in a server's own words."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from harness.core.plain import Json, PlainRequest, PlainSampling
 from harness.core.routes import ROUTES
 from harness.engines.http.routes import WRITERS, chat, given
-from harness.engines.workers.protocol import Json, UnsupportedError
+from harness.engines.http.settings import ServerSettings
+from harness.engines.workers.protocol import UnsupportedError
 from harness.engines.workers.requests import is_penalised, is_streamed, penalty_window
 
 TEMPLATE_THINKING = "chat_template_kwargs.enable_thinking"
 HISTORY = ("penalty_window", "penalize_prompt")  # they matter only beside a penalty
 
 
-def settings(request: Json, server: Json) -> tuple[Json, list[str]]:
+def settings(request: PlainRequest, server: ServerSettings) -> tuple[Json, list[str]]:
     """Every sampling value under the server's name, and notes on those that changed meaning."""
     sampling = request["sampling"]
     values = {
@@ -33,12 +35,14 @@ def settings(request: Json, server: Json) -> tuple[Json, list[str]]:
     }
     notes = _history_notes(sampling, server) if is_penalised(sampling) else []
     # A `body.` option replaces what every request says, and never the value under test.
-    tested = {name for name, neutral in server["neutral"].items() if sampling[name] != neutral}
+    tested = {name for name, neutral in server["neutral"].items() if sampling.get(name) != neutral}
     kept = {f for ours in (*tested, *request["overrides"]) for f in server["names"].get(ours, ())}
     return sent | {name: value for name, value in server["body"].items() if name not in kept}, notes
 
 
-def chat_body(request: Json, server: Json, sent: Json, urls: Sequence[str]) -> Json:
+def chat_body(
+    request: PlainRequest, server: ServerSettings, sent: Json, urls: Sequence[str]
+) -> Json:
     """`urls` stand for the request's images, on every route but Ollama's own."""
     wire, most = server["wire"], server["max_logprobs"]
     body: Json = {"model": request["model"] or server["model"], "stream": is_streamed(request)}
@@ -57,7 +61,7 @@ def chat_body(request: Json, server: Json, sent: Json, urls: Sequence[str]) -> J
     return _merged(_merged(body, _extensions(request, server)), request["extra"])
 
 
-def _extensions(request: Json, server: Json) -> Json:
+def _extensions(request: PlainRequest, server: ServerSettings) -> Json:
     """What the route has no place for, in the fields that this server adds to it."""
     form, fields = request["response_format"], server["fields"]
     values = {"grammar": form.get("grammar") if isinstance(form, dict) else None}
@@ -79,10 +83,10 @@ def _merged(body: Json, more: Json) -> Json:
     return body | more | {n: body[n] | more[n] for n in both if isinstance(more[n], dict)}
 
 
-def _history_notes(sampling: Json, server: Json) -> list[str]:
+def _history_notes(sampling: PlainSampling, server: ServerSettings) -> list[str]:
     own = {"penalty_window": server["own_window"], "penalize_prompt": server["penalizes_prompt"]}
     for name in HISTORY:
-        if name not in server["names"] and sampling[name] not in (None, own[name]):
+        if name not in server["names"] and sampling.get(name) not in (None, own[name]):
             raise UnsupportedError(f"This {server['dialect']} server has no field for {name}")
     if server["penalty_note"]:
         return [server["penalty_note"]]

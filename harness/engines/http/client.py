@@ -7,14 +7,17 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import cast
 
+from harness.core.plain import Json, PlainGeneration, PlainProbe, PlainRequest, PlainTrace
 from harness.engines.http.bodies import chat_body, settings
 from harness.engines.http.keys import hidden_in_data
 from harness.engines.http.replies import ReplyReader
 from harness.engines.http.routes import IMAGE_PLACE, given, needs_placing
+from harness.engines.http.settings import ServerSettings
 from harness.engines.http.transport import BASE_SIZE_LIMIT, Transport, as_object
 from harness.engines.workers.image_forms import offered
-from harness.engines.workers.protocol import FailedError, Json, Worker, staggered
+from harness.engines.workers.protocol import FailedError, Worker, staggered
 
 HOST = "127.0.0.1"
 IMAGE_MARKER = "<image>"
@@ -26,11 +29,11 @@ _BYTES_A_TOKEN = 2048
 
 
 class Client(Worker):
-    def __init__(self, transport: Transport, server: Json) -> None:
+    def __init__(self, transport: Transport, server: ServerSettings) -> None:
         self._transport = transport
-        self._server: Json = {"places_images": None, **server}
+        self._server = server.copy()
 
-    def generate(self, request: Json, probe: Json) -> Json:
+    def generate(self, request: PlainRequest, probe: PlainProbe) -> PlainGeneration:
         server = self._server
         is_placed = server["wire"] == "ollama" and any(map(needs_placing, request["messages"]))
         if is_placed and server["places_images"] is None:
@@ -45,7 +48,7 @@ class Client(Worker):
             server["names"] = server["names"] | {"max_tokens": ["max_completion_tokens"]}
             return self._generate(request, probe, urls)
 
-    def _places_images(self, request: Json) -> bool:
+    def _places_images(self, request: PlainRequest) -> bool:
         """Only Ollama's own templates know its marker. Any other leaves it in the prompt."""
         body = chat_body(request, self._server | {"places_images": True}, {"num_predict": 1}, [])
         body |= {"stream": False, "_debug_render_only": True}
@@ -53,7 +56,9 @@ class Client(Worker):
             return IMAGE_PLACE not in str(as_object(reply.read()).get("_debug_info"))
         return True
 
-    def _generate(self, request: Json, probe: Json, urls: list[str]) -> Json:
+    def _generate(
+        self, request: PlainRequest, probe: PlainProbe, urls: list[str]
+    ) -> PlainGeneration:
         server, key = self._server, self._transport.key
         sent, notes = settings(request, server)
         body = chat_body(request, server, sent, urls)
@@ -70,17 +75,18 @@ class Client(Worker):
             raise
         # Asked after the answer, so that it cannot disturb the history under test.
         trace = self._trace(body, set(probe["observe"]) & set(server["shows"]))
-        safe: Json = hidden_in_data(answer | {"sent": sent, "trace": trace}, key)
+        safe: PlainGeneration = hidden_in_data(answer | {"sent": sent, "trace": trace}, key)
         if (safe["text"], safe["reasoning"]) != (answer["text"], answer["reasoning"]):
             # Chunks and tokens would spell the key in pieces.
             chunks = [safe["text"]] if body["stream"] else None
             safe |= {"chunks": chunks, "steps": None, "token_ids": None}
         return safe | {"notes": answer["notes"] + notes}
 
-    def many(self, op: str, requests: list[Json]) -> list[Json]:
-        return staggered(lambda request: self.reply(request, {"observe": ()}), requests)
+    def many(self, op: str, requests: list[PlainRequest]) -> list[Json]:
+        probe = cast(PlainProbe, {"observe": ()})  # all of a probe that a server can follow
+        return staggered(lambda request: self.reply(request, probe), requests)
 
-    def _trace(self, body: Json, wanted: set[str]) -> Json:
+    def _trace(self, body: Json, wanted: set[str]) -> PlainTrace:
         """What the server can show of the prompt that it builds from a chat."""
 
         def ask(path: str) -> Json:

@@ -1,24 +1,26 @@
 """An engine that is reached over HTTP."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import cast
 from urllib.parse import urlsplit
 
 from harness.core.engine import EngineInfo, Setup, StartError
 from harness.core.errors import UsageError, unknown_name
 from harness.core.generation import Probe
-from harness.core.request import Capability, Request, Sampling
+from harness.core.plain import Json
+from harness.core.request import Request, Sampling
 from harness.core.routes import ROUTES
-from harness.engines.base import PlainEngine
+from harness.engines.base import PlainEngine, plain, plain_probe
 from harness.engines.http.client import Client
 from harness.engines.http.credentials import api_key
 from harness.engines.http.dialects import STANDARD, Dialect
 from harness.engines.http.discovery import CHAT, discover, is_name_of
 from harness.engines.http.flags import BODY_OPTION, CLIENT_OPTIONS, prefixed
 from harness.engines.http.keys import hidden, hidden_in_data
+from harness.engines.http.settings import ServerSettings
 from harness.engines.http.transport import Transport
 from harness.engines.spec import dialects
-from harness.engines.workers.protocol import FailedError, Json
+from harness.engines.workers.protocol import FailedError
 
 _IMAGE_FORMS = ("data-uri", "url", "path")
 _FOR_THE_CLIENT = (
@@ -36,15 +38,15 @@ class HttpEngine(PlainEngine):
         self.info = EngineInfo.model_validate(hidden_in_data(info.model_dump(), transport.key))
 
     def reply(self, request: Request, probe: Probe) -> Json:
-        return self._client.reply(self.plain(request), vars(probe))
+        return self._client.reply(plain(request), plain_probe(probe))
 
     def close(self) -> None:
         """No connection outlives its request."""
 
 
-def _takes(wire: str, fields: Iterable[Capability]) -> list[Capability]:
+def _takes(wire: str, fields: Iterable[str]) -> list[str]:
     """What the server's chat route takes, as far as this route has a place for it."""
-    taken: set[Capability] = {*fields, "model", "extra"}
+    taken = {*fields, "model", "extra"}
     if wire == "messages":
         taken = taken - {"json_mode", "grammar"} | {"thinking", "thinking_budget"}
     return sorted(taken | {"thinking"} if wire == "ollama" else taken)
@@ -84,8 +86,7 @@ def describe_server(
         raise UsageError(hidden(str(error), transport.key)) from None
 
 
-def client_settings(setup: Setup, info: EngineInfo) -> dict[str, Any]:
-    """All that the client needs to know of a server, as plain data."""
+def client_settings(setup: Setup, info: EngineInfo) -> ServerSettings:
     wire, think = info.wire, setup.options.get("think")
     assert wire
     if not isinstance(think, bool | None):
@@ -104,7 +105,7 @@ def client_settings(setup: Setup, info: EngineInfo) -> dict[str, Any]:
         path = CHAT if route == "chat" else ROUTES[str(route)].path
         names = {ours: (ours,) if ours in STANDARD else v for ours, v in wire.names.items()}
         other_route = {"route": base + path, "wire": route, "names": names}
-    return {
+    settings = {
         **{name: getattr(dialects()[wire.dialect], name) for name in _FOR_THE_CLIENT},
         **wire.model_dump(mode="json", exclude_none=True),
         "shows": list(info.shows),
@@ -113,5 +114,7 @@ def client_settings(setup: Setup, info: EngineInfo) -> dict[str, Any]:
         "neutral": Sampling().model_dump(mode="json"),
         "think": think,
         "images": images,
+        "places_images": None,
         **other_route,
     }
+    return cast(ServerSettings, settings)

@@ -8,6 +8,7 @@ import psutil
 
 from harness.core.engine import EngineInfo, Setup, StartError
 from harness.core.generation import Probe
+from harness.core.plain import Json
 from harness.core.request import Request
 from harness.engines.http.client import HOST, free_port, wait_until_ready
 from harness.engines.http.credentials import api_key
@@ -19,7 +20,7 @@ from harness.engines.http.transport import Transport, is_loopback
 from harness.engines.process import Process, run_in
 from harness.engines.spec import ServerRecipe
 from harness.engines.workers.memory import footprint
-from harness.engines.workers.protocol import Json, filled
+from harness.engines.workers.protocol import filled
 
 _described: dict[str, EngineInfo] = {}
 _kept = threading.local()  # the one server that a thread keeps running, and how it was started

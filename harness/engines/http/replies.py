@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import math
 import time
-from typing import Any
+from typing import Any, cast
 
+from harness.core.plain import Json, PlainCall, PlainGeneration, PlainRequest
+from harness.engines.http.routes import given
 from harness.engines.http.streams import events, lines
 from harness.engines.http.transport import Reply, Transport, error_text
-from harness.engines.workers.protocol import Json
 
 # A call's arguments as an event gives them whole. They count only if none came in pieces.
 _UNSTREAMED = "whole_arguments"
@@ -18,24 +19,24 @@ _UNSTREAMED = "whole_arguments"
 class ReplyReader:
     """Reads the reply to one request. Make it just before the request is sent."""
 
-    def __init__(self, transport: Transport, wire: str, request: Json) -> None:
+    def __init__(self, transport: Transport, wire: str, request: PlainRequest) -> None:
         self._failure, self._is_ollama, self._request = transport.failure, wire == "ollama", request
         self._as_chat = _AS_CHAT.get(wire)
         self._has_no_word_for_calls = wire in ("ollama", "responses")  # among its endings
         self._began = time.perf_counter()
-        self._fields: Json = {}
+        self._fields: PlainGeneration = {}
         self._chunks: list[str] = []
         self._reasoning: list[str] = []
         self._steps: list[Json] = []
         self._calls: dict[object, Json] = {}  # by the index that a stream gives each
         self._call_pieces = 0
 
-    def whole(self, reply: Reply) -> Json:
+    def whole(self, reply: Reply) -> PlainGeneration:
         if not self._read(reply.read()):
             raise self._failure("malformed", "the reply holds no message")
         return self._generation(reply) | {"first_token_seconds": None}
 
-    def stream(self, reply: Reply) -> Json:
+    def stream(self, reply: Reply) -> PlainGeneration:
         if not (self._is_ollama or reply.is_a("event-stream")):
             self._read(reply.read())  # it may be an error, which says more
             raise self._failure("malformed", "a stream was asked for, and none was sent")
@@ -75,14 +76,14 @@ class ReplyReader:
 
     def _take(self, event: Json) -> bool:
         choice = (_get(event, "choices", list) or [{}])[0]
-        found = {
+        found: PlainGeneration = {
             "finish_reason": _get(choice, "finish_reason", str) or None,
             "prompt_tokens": _get(event, "usage.prompt_tokens|input_tokens", int),
             "completion_tokens": _get(event, "usage.completion_tokens|output_tokens", int),
             "cached_tokens": _get(event, "usage.prompt_tokens_details.cached_tokens", int),
             "drafted_tokens": _get(event, "timings.draft_n", int),
         }
-        self._fields |= {name: value for name, value in found.items() if value is not None}
+        self._fields |= cast(PlainGeneration, given(found))
         for token in _get(choice, "logprobs.content", list) or ():
             top = map(_candidate, _get(token, "top_logprobs", list) or ())
             ranked = sorted(top, key=lambda candidate: -candidate["logprob"])
@@ -120,7 +121,7 @@ class ReplyReader:
         call[_UNSTREAMED] = piece.get(_UNSTREAMED) or call.get(_UNSTREAMED, "")
         self._call_pieces += 1
 
-    def _generation(self, reply: Reply) -> Json:
+    def _generation(self, reply: Reply) -> PlainGeneration:
         fields, notes = self._fields, list(reply.retries)
         steps = self._steps if self._request["logprobs"] else []
         ids = [step["chosen"]["id"] for step in steps if step["chosen"]["id"] is not None]
@@ -129,13 +130,14 @@ class ReplyReader:
         if self._request["logprobs"] and not any(step["top"] for step in steps):
             notes.append("The server gave no top log-probabilities.")
             steps = []  # or each token would seem to have had no rival
-        calls = [
+        calls: list[PlainCall] = [
             {"id": c["id"], "name": c["name"], "arguments": c["arguments"] or c[_UNSTREAMED]}
             for c in self._calls.values()
         ]
         if calls and self._has_no_word_for_calls and fields.get("finish_reason") == "stop":
             fields["finish_reason"] = "tool_calls"
-        return fields | {
+        return {
+            **fields,
             "tool_calls": calls,
             "text": "".join(self._chunks),
             "reasoning": "".join(self._reasoning) or None,

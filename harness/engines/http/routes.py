@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from harness.engines.workers.protocol import Json, UnsupportedError
+from harness.core.plain import Json, PlainCall, PlainMessage, PlainRequest
+from harness.engines.http.settings import ServerSettings
+from harness.engines.workers.protocol import UnsupportedError
+from harness.engines.workers.requests import image_url, images_in, marked, typed
 
 IMAGE_PLACE = "[img]"  # Ollama's
 
 
-def chat(request: Json, urls: Iterator[str], server: Json) -> Json:
+def chat(request: PlainRequest, urls: Iterator[str], server: ServerSettings) -> Json:
     fields = server["fields"]
 
-    def turn(message: Json) -> Json:
+    def turn(message: PlainMessage) -> Json:
         calls = [
             {"id": c["id"], "type": "function", "function": given(c, "name", "arguments")}
             for c in message["tool_calls"]
         ]
-        content = _content(message, "text", lambda: _image_url(next(urls)))
+        content = _content(message, "text", lambda: image_url(next(urls)))
         beside = {
             fields.get("reasoning", "").rpartition(".")[2]: message["reasoning"],
             "tool_calls": calls or None,
@@ -42,13 +45,15 @@ def chat(request: Json, urls: Iterator[str], server: Json) -> Json:
     return {
         "messages": [turn(message) for message in _with_call_ids(request)],
         "tools": _function_tools(request),
-        "tool_choice": {"type": "function", "function": choice} if _is_named(choice) else choice,
+        "tool_choice": {"type": "function", "function": choice}
+        if isinstance(choice, dict)
+        else choice,
         "parallel_tool_calls": request["parallel_tool_calls"],
         "response_format": form,
     }
 
 
-def responses(request: Json, urls: Iterator[str], server: Json) -> Json:
+def responses(request: PlainRequest, urls: Iterator[str], server: ServerSettings) -> Json:
     items: list[Json] = []
     for place, message in enumerate(_with_call_ids(request)):
         role = message["role"]
@@ -71,13 +76,15 @@ def responses(request: Json, urls: Iterator[str], server: Json) -> Json:
         "instructions": _take_system(items),
         "input": items,
         "tools": [{"type": "function", **given(tool)} for tool in request["tools"]] or None,
-        "tool_choice": {"type": "function", **choice} if _is_named(choice) else choice,
+        "tool_choice": {"type": "function", "name": choice["name"]}
+        if isinstance(choice, dict)
+        else choice,
         "parallel_tool_calls": request["parallel_tool_calls"],
         "text": form and {"format": form},
     }
 
 
-def messages(request: Json, urls: Iterator[str], server: Json) -> Json:
+def messages(request: PlainRequest, urls: Iterator[str], server: ServerSettings) -> Json:
     turns: list[Json] = []
     results: list[Json] = []  # those of one turn's calls go back together, as one user turn
     for message in _with_call_ids(request):
@@ -106,12 +113,11 @@ def messages(request: Json, urls: Iterator[str], server: Json) -> Json:
         for tool in request["tools"]
     ]
     choice, parallel = request["tool_choice"], request["parallel_tool_calls"]
-    if _is_named(choice):
-        choice = {"type": "tool", **choice}
-    elif choice or parallel is not None:
-        choice = {"type": "any" if choice == "required" else choice or "auto"}
+    chosen: Json = {"type": "any" if choice == "required" else choice or "auto"}
+    if isinstance(choice, dict):
+        chosen = {"type": "tool", "name": choice["name"]}
     if parallel is not None:
-        choice["disable_parallel_tool_use"] = not parallel
+        chosen["disable_parallel_tool_use"] = not parallel
     switch, budget = request["thinking"], request["thinking_budget"]
     thinking = {"type": "disabled" if switch is False else "enabled", "budget_tokens": budget}
     form = _response_format(request)
@@ -119,16 +125,16 @@ def messages(request: Json, urls: Iterator[str], server: Json) -> Json:
         "system": _take_system(turns),
         "messages": turns,
         "tools": tools or None,
-        "tool_choice": choice,
+        "tool_choice": None if choice is None and parallel is None else chosen,
         "thinking": None if switch is None and budget is None else given(thinking),
         "output_config": form and {"format": given(form, "type", "schema")},
     }
 
 
-def ollama(request: Json, urls: Iterator[str], server: Json) -> Json:
+def ollama(request: PlainRequest, urls: Iterator[str], server: ServerSettings) -> Json:
     called = {c["id"]: c["name"] for one in request["messages"] for c in one["tool_calls"]}
 
-    def turn(message: Json) -> Json:
+    def turn(message: PlainMessage) -> Json:
         calls = [
             given(c, "id") | {"function": {"name": c["name"], "arguments": _arguments(c)}}
             for c in message["tool_calls"]
@@ -158,27 +164,23 @@ def ollama(request: Json, urls: Iterator[str], server: Json) -> Json:
 WRITERS = {"responses": responses, "messages": messages, "ollama": ollama}
 
 
-def given(fields: Json, *names: str) -> Json:
+def given(fields: Mapping[str, object], *names: str) -> Json:
     """The fields that have a value, out of these or out of all."""
     return {name: fields[name] for name in names or fields if fields[name] is not None}
 
 
-def needs_placing(message: Json) -> bool:
+def needs_placing(message: PlainMessage) -> bool:
     """Whether some text comes before an image."""
     is_text = [isinstance(part, str) for part in message["parts"]]
     return is_text != sorted(is_text)
 
 
-def _content(message: Json, text: str, image: Callable[[], Json]) -> str | list[Json]:
+def _content(message: PlainMessage, text: str, image: Callable[[], Json]) -> str | list[Json]:
     parts = message["parts"]
     # Some servers take a list of parts from the user alone.
     if message["role"] != "user" and len(parts) == 1 and isinstance(parts[0], str):
         return parts[0]
-    return [{"type": text, "text": part} if isinstance(part, str) else image() for part in parts]
-
-
-def _image_url(url: str) -> Json:
-    return {"type": "image_url", "image_url": {"url": url}}
+    return typed(parts, image, text)
 
 
 def _image_source(url: str) -> Json:
@@ -192,18 +194,14 @@ def _take_system(turns: list[Json]) -> Any:
     return turns.pop(0)["content"] if turns and turns[0].get("role") == "system" else None
 
 
-def _is_named(choice: object) -> bool:
-    return isinstance(choice, dict)
-
-
-def _function_tools(request: Json) -> list[Json] | None:
+def _function_tools(request: PlainRequest) -> list[Json] | None:
     return [{"type": "function", "function": given(tool)} for tool in request["tools"]] or None
 
 
-def _response_format(request: Json) -> Json | None:
+def _response_format(request: PlainRequest) -> Json | None:
     """As the Responses route has it. No route has a place of its own for a grammar."""
     form = request["response_format"]
-    if form == "json":
+    if isinstance(form, str):
         return {"type": "json_object"}
     if form and "json_schema" in form:
         return {"type": "json_schema", "schema": form["json_schema"]} | given(
@@ -212,7 +210,7 @@ def _response_format(request: Json) -> Json | None:
     return None
 
 
-def _arguments(call: Json) -> Json:
+def _arguments(call: PlainCall) -> Json:
     try:
         arguments = json.loads(call["arguments"])
     except (ValueError, RecursionError):
@@ -224,12 +222,12 @@ def _arguments(call: Json) -> Json:
     return arguments
 
 
-def _with_call_ids(request: Json) -> Iterator[Json]:
+def _with_call_ids(request: PlainRequest) -> Iterator[PlainMessage]:
     """The turns, with an id for each call that has none. Results then answer the calls in order."""
-    unanswered: list[str] = []
+    unanswered: list[str | None] = []
     for place, message in enumerate(request["messages"]):
         # Nine letters and digits, which Mistral's templates insist on.
-        calls = [
+        calls: list[PlainCall] = [
             call | {"id": call["id"] or f"c{place:04}{number:04}"}
             for number, call in enumerate(message["tool_calls"])
         ]
@@ -241,9 +239,9 @@ def _with_call_ids(request: Json) -> Iterator[Json]:
         yield message | {"tool_calls": calls, "tool_call_id": answered}
 
 
-def _ollama_message(message: Json, places_images: bool) -> Json:
+def _ollama_message(message: PlainMessage, places_images: bool | None) -> Json:
     parts = message["parts"]
-    images = [part for part in parts if not isinstance(part, str)]
+    images = images_in(parts)
     # Images go before the text unless a marker holds their place.
     marker = IMAGE_PLACE if needs_placing(message) else ""
     if marker and not places_images:  # a GGUF's own template puts them after it
@@ -254,6 +252,6 @@ def _ollama_message(message: Json, places_images: bool) -> Json:
         marker = ""
     return {
         "role": message["role"],
-        "content": "".join(part if isinstance(part, str) else marker for part in parts),
+        "content": marked(parts, marker),
         "images": [base64.b64encode(image["data"]).decode() for image in images],
     }

@@ -17,8 +17,9 @@ from urllib import request as web
 from urllib.error import URLError
 from urllib.parse import quote, urlsplit
 
+from harness.core.plain import Json
 from harness.engines.http.keys import KEY_VARIABLE, hidden
-from harness.engines.workers.protocol import FailedError, Json
+from harness.engines.workers.protocol import FailedError
 
 CONNECT_SECONDS = 10.0
 LOOKUP_SECONDS = 30.0

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import llama_cpp
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from harness.core.plain import Json, PlainRequest
 from harness.engines.workers import protocol, requests
-from harness.engines.workers.protocol import Json
 
 # How templates mark an image, and the token that stands for each of its positions. llama.cpp puts
 # back whatever surrounds that token.
@@ -49,7 +49,7 @@ class Template:
         # None where the vocabulary has no such token, so that prompt ids cannot be shown.
         self.image_id: int | None = tokens[0] if len(tokens) == 1 else None
 
-    def render(self, request: Json) -> str:
+    def render(self, request: PlainRequest) -> str:
         if not self._source:
             raise protocol.UnsupportedError("The GGUF file has no chat template")
         environment = ImmutableSandboxedEnvironment(
@@ -58,20 +58,8 @@ class Template:
         # transformers' own tag marks an answer for training, and renders as nothing.
         source = re.sub(r"(\{%-?\s*)generation(\s*-?%\})", r"\1if true\2", self._source)
         source = re.sub(r"(\{%-?\s*)endgeneration(\s*-?%\})", r"\1endif\2", source)
-
-        def content(parts: list[Any]) -> str | list[Json]:
-            if "image" not in self._source:  # it takes only text, with LLaVA's marker for an image
-                return "".join(p if isinstance(p, str) else f"{self.marker}\n" for p in parts)
-            return [
-                {"type": "text", "text": p} if isinstance(p, str) else {"type": "image"}
-                for p in parts
-            ]
-
-        messages = [
-            {"role": m["role"], "content": content(m["parts"])} for m in request["messages"]
-        ]
         return environment.from_string(source).render(
-            messages=messages,
+            messages=requests.template_messages(request, self._source, self.marker),
             add_generation_prompt=True,
             bos_token=self._text_of(self._llama.token_bos()),
             eos_token=self._text_of(self._llama.token_eos()),
@@ -79,7 +67,7 @@ class Template:
             strftime_now=datetime.datetime.now().strftime,
         )
 
-    def verbatim_messages(self, prompt: str, request: Json) -> list[Json]:
+    def verbatim_messages(self, prompt: str, request: PlainRequest) -> list[Json]:
         """What makes `verbatim_handler` evaluate exactly `prompt`."""
         bos = self._llama.token_bos()
         if self._llama.tokenize(b"a", add_bos=True)[0] == bos:  # the handler adds one
@@ -92,7 +80,10 @@ class Template:
             )
         parts = [{"type": "text", "text": first}]
         for index, text in enumerate(rest):
-            parts += [requests.image_url(images[index]), {"type": "text", "text": text}]
+            parts += [
+                requests.image_url(requests.data_uri(images[index])),
+                {"type": "text", "text": text},
+            ]
         return [{"role": "user", "content": parts}]
 
     def _text_of(self, token: int) -> str:

@@ -12,8 +12,8 @@ from typing import Any
 import llama_cpp
 import numpy as np
 
-from harness.engines.workers import observing, protocol
-from harness.engines.workers.protocol import Json
+from harness.core.plain import PlainProbe, PlainTrace
+from harness.engines.workers import observing, protocol, requests
 
 _IMAGE = -1  # stands for an image position among the prompt's ids
 
@@ -25,7 +25,7 @@ def has_native_sampler(llama: Any) -> bool:
 
 class Watch:
     def __init__(
-        self, llama: Any, probe: Json, marker: str, image_id: int | None, keep_logits: bool
+        self, llama: Any, probe: PlainProbe, marker: str, image_id: int | None, keep_logits: bool
     ) -> None:
         self.prompt_tokens = 0
         self.token_ids: list[int] = []
@@ -44,7 +44,7 @@ class Watch:
             (self._llama, "generate", self._generate),
             (self._llama, "sample", self._sample),
         ]
-        if self._probe["observe"] or any(v is not None for v in self._probe["inject"].values()):
+        if self._probe["observe"] or requests.injects(self._probe):
             wrappers.append((self._llama, "eval", self._eval))
             if mtmd := sys.modules.get("llama_cpp.mtmd_cpp"):
                 wrappers.append((mtmd, "mtmd_tokenize", self._mtmd_tokenize))
@@ -58,16 +58,16 @@ class Watch:
                 stack.enter_context(observing.wrapped(owner, name, wrapper))
             yield
 
-    def trace(self) -> Json:
-        ids = [self._image_id if token == _IMAGE else token for token in self._prompt_ids]
-        seen = {
+    def trace(self) -> PlainTrace:
+        image_id = _IMAGE if self._image_id is None else self._image_id
+        ids = [image_id if token == _IMAGE else token for token in self._prompt_ids]
+        return {
             "prompt": "".join(self._prompt),
-            "prompt_ids": None if None in ids else ids,
+            "prompt_ids": None if _IMAGE in ids else ids,
             "image_tokens": self._prompt_ids.count(_IMAGE),
             "features": np.concatenate(self._features) if self._features else None,
             "logits": np.stack(self.logits) if self.logits else None,
         }
-        return {name: seen[name] for name in self._probe["observe"] if name in seen}
 
     def _generate(self, original: Any, tokens: Any, **settings: Any) -> Iterator[int]:
         self._generating = True

@@ -16,10 +16,10 @@ from typing import Any
 import llama_cpp
 import numpy as np
 
+from harness.core.plain import Json, PlainGeneration, PlainProbe, PlainRequest
 from harness.engines.llama_cpp.prompt import Template, can_be_exact, verbatim_handler
 from harness.engines.llama_cpp.watch import Watch, has_native_sampler
 from harness.engines.workers import image_forms, observing, protocol, requests
-from harness.engines.workers.protocol import Json
 
 # Room for a prompt a little over two prefill steps of 2,048. Every start clears the whole cache.
 CONTEXT = 5120
@@ -76,7 +76,7 @@ class LlamaCpp(protocol.Worker):
             "notes": [driven, f"Llama({', '.join(f'{k}={v!r}' for k, v in settings.items())})"],
         }
 
-    def generate(self, request: Json, probe: Json) -> Json:
+    def generate(self, request: PlainRequest, probe: PlainProbe) -> PlainGeneration:
         with image_forms.offered(request, self._ways["images"]) as urls:
             answer = partial(self._generate, request, probe, urls)
             if self._ways["draft"] == "good":
@@ -86,8 +86,12 @@ class LlamaCpp(protocol.Worker):
             return protocol.in_thread(answer) if self._ways["thread"] else answer()
 
     def _generate(
-        self, request: Json, probe: Json, urls: list[str], to_draft: list[int] | None = None
-    ) -> Json:
+        self,
+        request: PlainRequest,
+        probe: PlainProbe,
+        urls: list[str],
+        to_draft: list[int] | None = None,
+    ) -> PlainGeneration:
         llama, template = self._llama, self._template
         sent = self._sampling(request)
         # The constructor's two settings that can differ between requests.
@@ -95,8 +99,7 @@ class LlamaCpp(protocol.Worker):
         prompt = probe["inject"]["prompt"]
         if prompt is None and not self._exact:
             llama.chat_handler = self._handler
-            parts = ({"type": "image_url", "image_url": {"url": url}} for url in urls)
-            messages = requests.chat_messages(request, lambda _: next(parts))
+            messages = requests.chat_messages(request, map(requests.image_url, urls).__next__)
         else:
             self._verbatim = self._verbatim or verbatim_handler(self._mmproj)
             llama.chat_handler = self._verbatim
@@ -104,7 +107,7 @@ class LlamaCpp(protocol.Worker):
 
         forced = probe["force"] is not None
         # The engine reports log-probabilities only if it keeps the logits of every position.
-        own_steps = request["logprobs"] and (forced or not self._settings["logits_all"])
+        own_steps = bool(request["logprobs"]) and (forced or not self._settings["logits_all"])
         if request["logprobs"] and not own_steps:
             sent.update(logprobs=True, top_logprobs=request["logprobs"])
         watch = Watch(llama, probe, template.marker, template.image_id, own_steps)
@@ -140,7 +143,7 @@ class LlamaCpp(protocol.Worker):
             "trace": watch.trace(),
         }
 
-    def _sampling(self, request: Json) -> Json:
+    def _sampling(self, request: PlainRequest) -> Json:
         sampling = request["sampling"]
         counts_prompt = not has_native_sampler(self._llama)
         if requests.is_penalised(sampling) and sampling["penalize_prompt"] == (not counts_prompt):
@@ -150,7 +153,7 @@ class LlamaCpp(protocol.Worker):
         if any(not 0 <= int(token) < self._llama.n_vocab() for token in sampling["logit_bias"]):
             raise protocol.RefusedError("logit_bias names a token outside the vocabulary")
         sent = {
-            **{name: sampling[name] for name in _SAME_NAME},
+            **requests.picked(sampling, _SAME_NAME),
             "typical_p": 1.0,
             "seed": sampling["seed"] % _RANDOM_SEED,
             "repeat_penalty": sampling["repetition_penalty"],
@@ -158,12 +161,12 @@ class LlamaCpp(protocol.Worker):
         }
         return requests.overridden(sent, request, {"repetition_penalty": "repeat_penalty"})
 
-    def _window_for(self, request: Json) -> int:
+    def _window_for(self, request: PlainRequest) -> int:
         window = request["sampling"]["penalty_window"]
         # To llama.cpp 0 is "off", not "everything".
         return int(self._window if window is None else window or self._llama.n_ctx())
 
-    def _step(self, request: Json) -> int:
+    def _step(self, request: PlainRequest) -> int:
         step = int(min(request["prefill_step"] or self._usual_step, self._llama.n_ctx()))
         if step > self._longest_step:
             raise protocol.UnsupportedError(
@@ -241,7 +244,7 @@ def _precision(file_type: str, settings: Json) -> str | None:
     return "f16" if weights == "f32" and llama_cpp.GGML_TYPE_F16 in cache else weights
 
 
-def _whole(reply: Json) -> Json:
+def _whole(reply: Json) -> PlainGeneration:
     choice = reply["choices"][0]
     return {
         "text": choice["message"]["content"],
@@ -251,15 +254,15 @@ def _whole(reply: Json) -> Json:
     }
 
 
-def _streamed(reply: Any, cancel_after: int | None) -> Json:
-    fields: Json = {}
+def _streamed(reply: Any, cancel_after: int | None) -> PlainGeneration:
+    fields: PlainGeneration = {}
 
     def pieces() -> Iterator[str]:
         for chunk in reply:
             choice = chunk["choices"][0]
             fields["finish_reason"] = choice["finish_reason"]
             if steps := _reported_steps(choice):
-                fields.setdefault("steps", []).extend(steps)
+                fields["steps"] = [*(fields.get("steps") or ()), *steps]
             yield choice["delta"].get("content") or ""
 
     read = observing.read_stream(pieces(), cancel_after)

@@ -11,8 +11,8 @@ import mlx.core as mx
 import mlx_vlm
 import numpy as np
 
-from harness.engines.workers import observing, protocol
-from harness.engines.workers.protocol import Json
+from harness.core.plain import PlainProbe, PlainTrace
+from harness.engines.workers import observing, protocol, requests
 
 # The module in which `stream_generate` looks up `generate_step`. It has moved between releases.
 GENERATION = sys.modules[mlx_vlm.stream_generate.__module__]
@@ -25,10 +25,10 @@ def as_numpy(array: Any) -> Any:
 
 
 class Watch:
-    def __init__(self, model: Any, stops: Any, probe: Json, keep_logprobs: bool) -> None:
+    def __init__(self, model: Any, stops: Any, probe: PlainProbe, keep_logprobs: bool) -> None:
         self.token_ids: list[int] = []
         self.logprobs: list[Any] = []
-        self.seen: Json = {}
+        self.seen: PlainTrace = {}
         self._model, self._stops, self._probe = model, stops, probe
         self._keep_logprobs = keep_logprobs
         self._logits: list[Any] = []
@@ -37,8 +37,8 @@ class Watch:
         named = (getattr(config, f"image_token_{name}", None) for name in ("id", "index"))
         self.image_ids = [token for token in named if token is not None and token >= 0]
         # Whether the request needs the prompt computed from its start.
-        self.looks_inside = bool(probe["observe"]) or any(
-            value is not None for value in (probe["force"], *probe["inject"].values())
+        self.looks_inside = (
+            bool(probe["observe"]) or probe["force"] is not None or requests.injects(probe)
         )
 
     @contextmanager
@@ -54,11 +54,11 @@ class Watch:
                 stack.enter_context(observing.wrapped(owner, name, wrapper))
             yield
 
-    def trace(self) -> Json:
+    def trace(self) -> PlainTrace:
         # The engine computes one step ahead of the last that it hands over.
         if rows := self._logits[: len(self.token_ids)]:
             self.seen["logits"] = np.stack(rows)
-        return {name: self.seen.get(name) for name in self._probe["observe"]}
+        return self.seen
 
     def _generate_step(
         self, original: Any, ids: Any, model: Any, pixels: Any, mask: Any, **settings: Any

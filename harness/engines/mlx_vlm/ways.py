@@ -12,11 +12,11 @@ import mlx.core as mx
 import mlx_vlm
 import numpy as np
 
+from harness.core.plain import Json, PlainRequest
 from harness.engines.workers import image_forms, observing, protocol, requests
-from harness.engines.workers.protocol import Json
 
 
-def batch(model: Any, processor: Any, members: list[Json], caches: Json) -> list[str]:
+def batch(model: Any, processor: Any, members: list[PlainRequest], caches: Json) -> list[str]:
     """It takes one text for each member, and one image for all of them or for none."""
     counts = {len(requests.images_of(member)) for member in members}
     if counts not in ({0}, {1}) or any(len(member["messages"]) > 1 for member in members):
@@ -38,9 +38,9 @@ def batch(model: Any, processor: Any, members: list[Json], caches: Json) -> list
     return list(response.texts)
 
 
-def _is_plain(request: Json) -> bool:
+def _is_plain(request: PlainRequest) -> bool:
     sampling = request["sampling"]
-    asked = [sampling[name] for name in ("temperature", "logit_bias", "stop")]
+    asked = [sampling["temperature"], sampling["logit_bias"], sampling["stop"]]
     asked += [requests.is_penalised(sampling), requests.is_streamed(request), request["logprobs"]]
     return not any(asked)
 
@@ -71,7 +71,9 @@ class Draft:
 
 
 @contextmanager
-def video(model: Any, processor: Any, request: Json, form: str) -> Iterator[tuple[str, Json]]:
+def video(
+    model: Any, processor: Any, request: PlainRequest, form: str
+) -> Iterator[tuple[str, Json]]:
     """The prompt and the arguments for the request's images as one clip: "frames", or a file."""
     if not getattr(processor, "video_processor", None):
         raise protocol.UnsupportedError("The model's processor takes no video")

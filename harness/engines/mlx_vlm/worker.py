@@ -13,10 +13,10 @@ import mlx.core as mx
 import mlx_vlm
 from mlx.utils import tree_flatten
 
+from harness.core.plain import Json, PlainGeneration, PlainProbe, PlainRequest
 from harness.engines.mlx_vlm import ways
 from harness.engines.mlx_vlm.watch import GENERATION, Watch
 from harness.engines.workers import attributes, image_forms, modules, observing, protocol, requests
-from harness.engines.workers.protocol import Json
 
 # The caches that a caller has to ask for: by option, the keyword and where its class is.
 _CACHES = {
@@ -78,24 +78,30 @@ class MlxVlm(protocol.Worker):
             ],
         }
 
-    def generate(self, request: Json, probe: Json) -> Json:
+    def generate(self, request: PlainRequest, probe: PlainProbe) -> PlainGeneration:
         if self._call == "thread":
             return protocol.in_thread(lambda: self._generate(request, probe, {}))
         if self._call == "batch":
-            return dict(self.many("overlap", [request])[0]["generation"])
+            return {"text": self._batch([request])[0]}
         if draft := self._draft:
             plain = self._generate(request, probe, {})["token_ids"] if draft.good else None
             return self._generate(request, probe, draft.settings, plain)
         return self._generate(request, probe, {})
 
-    def many(self, op: str, requests: list[Json]) -> list[Json]:
+    def many(self, op: str, requests: list[PlainRequest]) -> list[Json]:
+        return [{"generation": {"text": text}} for text in self._batch(requests)]
+
+    def _batch(self, members: list[PlainRequest]) -> list[str]:
         with _refusals():
-            texts = ways.batch(self._model, self._processor, requests, self._caches)
-        return [{"generation": {"text": text}} for text in texts]
+            return ways.batch(self._model, self._processor, members, self._caches)
 
     def _generate(
-        self, request: Json, probe: Json, more: Json, to_draft: list[int] | None = None
-    ) -> Json:
+        self,
+        request: PlainRequest,
+        probe: PlainProbe,
+        more: Json,
+        to_draft: list[int] | None = None,
+    ) -> PlainGeneration:
         changes = probe["watch_state"] and attributes.watch(self._model, probe["restore"])
         sent = self._sampling(request, probe["force"])
         stops = self._tokenizer.stopping_criteria
@@ -132,7 +138,7 @@ class MlxVlm(protocol.Worker):
         stopped = "stop" if ids and stops(ids[-1]) else "length"
         return {
             "finish_reason": getattr(last, "finish_reason", None) or stopped,
-            "prompt_tokens": len(watch.seen.get("prompt_ids", ())) or last.prompt_tokens,
+            "prompt_tokens": len(watch.seen.get("prompt_ids") or ()) or last.prompt_tokens,
             "completion_tokens": len(ids) if probe["force"] else last.generation_tokens,
             "cached_tokens": getattr(last, "cached_tokens", None),
             "cached_images": sum(hits) if hits and len(self._caches["vision_cache"]) else None,
@@ -144,8 +150,8 @@ class MlxVlm(protocol.Worker):
         }
 
     def _answer(
-        self, request: Json, prompt: Any, paths: list[str], settings: Json
-    ) -> tuple[Json, Any]:
+        self, request: PlainRequest, prompt: Any, paths: list[str], settings: Json
+    ) -> tuple[PlainGeneration, Any]:
         """A generation's text, and the engine's last result."""
         arguments = (self._model, self._processor, prompt, paths or None)
         if not requests.is_streamed(request):
@@ -162,7 +168,7 @@ class MlxVlm(protocol.Worker):
         stream.close()
         return fields, last
 
-    def _sampling(self, request: Json, force: list[int] | None) -> Json:
+    def _sampling(self, request: PlainRequest, force: list[int] | None) -> Json:
         sent = dict(self._extra)
         if request["prefill_step"]:
             sent["prefill_step_size"] = request["prefill_step"]
@@ -173,18 +179,16 @@ class MlxVlm(protocol.Worker):
             raise protocol.UnsupportedError("The engine's penalties always count the prompt")
         window = requests.penalty_window(sampling)
         values = {
-            **{name: sampling[name] for name in (*_ALWAYS, *_IN_SOME_RELEASES)},
+            **requests.picked(sampling, (*_ALWAYS, *_IN_SOME_RELEASES)),
             "logit_bias": {int(k): bias for k, bias in sampling["logit_bias"].items()} or None,
             **{f"{kind}_context_size": window for kind in ("repetition", "frequency", "presence")},
         }
         sent |= {name: value for name, value in values.items() if name in self._known}
         return requests.overridden(sent, request)
 
-    def _prompt(self, request: Json, paths: list[str]) -> Any:
-        remaining = iter(paths)
-        messages = requests.chat_messages(
-            request, lambda _: {"type": "image", "image": next(remaining)}
-        )
+    def _prompt(self, request: PlainRequest, paths: list[str]) -> Any:
+        images = ({"type": "image", "image": path} for path in paths)
+        messages = requests.chat_messages(request, images.__next__)
         if self._exact:
             has_template = getattr(self._processor, "chat_template", None)
             return (self._processor if has_template else self._tokenizer).apply_chat_template(
@@ -196,13 +200,9 @@ class MlxVlm(protocol.Worker):
         if len(messages) == 1 and first["role"] == "user" and [*map(type, texts)] == [str]:
             conversation = texts[0]  # the documented call: images, and then one text
         elif not hasattr(mlx_vlm.prompt_utils, "extract_text_from_content"):
-            conversation = [  # the release takes no typed parts
-                {
-                    "role": m["role"],
-                    "content": " ".join(p for p in m["parts"] if isinstance(p, str)),
-                }
-                for m in request["messages"]
-            ]
+            conversation = requests.turns(  # the release takes no typed parts
+                request, lambda one: " ".join(p for p in one["parts"] if isinstance(p, str))
+            )
         return mlx_vlm.apply_chat_template(
             self._processor, self._model.config, conversation, num_images=len(paths)
         )

@@ -10,8 +10,8 @@ from unittest.mock import MagicMock
 
 import mlx.core as mx
 
+from harness.core.plain import Json, PlainGeneration, PlainProbe, PlainRequest
 from harness.engines.workers import image_forms, observing, protocol, requests
-from harness.engines.workers.protocol import Json
 
 _SAMPLER = (
     *("temperature", "top_p", "top_k", "seed"),
@@ -39,13 +39,15 @@ class Nexa(protocol.Worker):
             "notes": notes,
         }
 
-    def generate(self, request: Json, probe: Json) -> Json:
+    def generate(self, request: PlainRequest, probe: PlainProbe) -> PlainGeneration:
         sampling, model = request["sampling"], self._model
-        sent = requests.overridden({name: sampling[name] for name in _SAMPLER}, request)
+        sent = requests.overridden(requests.picked(sampling, _SAMPLER), request)
         if self._reset:
             model.reset()
         with image_forms.offered(request, "path", self._folder) as paths:
-            prompt = model.apply_chat_template(_messages(request, paths))
+            image = ({"type": "image", "path": path} for path in paths).__next__
+            messages = requests.turns(request, lambda one: requests.typed(one["parts"], image))
+            prompt = model.apply_chat_template(messages)
             config = self._sdk.GenerationConfig(
                 max_tokens=sampling["max_tokens"],
                 stop_words=list(sampling["stop"]) or None,
@@ -77,17 +79,3 @@ def _import(notes: list[str]) -> Any:
         sys.modules["nexaai.binds"] = MagicMock()
         notes.append("Its native bindings, which the MLX backend does not use, were left out.")
     return importlib.import_module("nexaai")
-
-
-def _messages(request: Json, paths: list[str]) -> list[Json]:
-    remaining = iter(paths)
-
-    def part(given: str | Json) -> Json:
-        is_text = isinstance(given, str)
-        return (
-            {"type": "text", "text": given}
-            if is_text
-            else {"type": "image", "path": next(remaining)}
-        )
-
-    return [{"role": m["role"], "content": [*map(part, m["parts"])]} for m in request["messages"]]

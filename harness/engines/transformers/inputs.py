@@ -12,8 +12,8 @@ import transformers
 from transformers import AutoImageProcessor, AutoProcessor
 from transformers.image_utils import load_image
 
+from harness.core.plain import Json, PlainRequest, PlainTrace
 from harness.engines.workers import image_forms, protocol, requests
-from harness.engines.workers.protocol import Json
 
 
 def load_processor(folder: Path, trust: Json, backend: Json, notes: list[str]) -> Any:
@@ -62,25 +62,15 @@ def complete_llava(processor: Any, config: Any, notes: list[str]) -> None:
         notes.append("The processor's patch size was taken from the model's config.")
 
 
-def render(processor: Any, messages: list[Json]) -> str:
-    """A template that knows only text is given strings, with LLaVA's marker for an image."""
-    template = processor.chat_template or processor.tokenizer.chat_template
-    is_plain = "image" not in str(template)
-
-    def content(parts: list[str | Json]) -> str | list[Json]:
-        if is_plain:
-            return "".join(p if isinstance(p, str) else f"{processor.image_token}\n" for p in parts)
-        return [
-            {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
-            for part in parts or [""]
-        ]
-
-    turns = [{"role": each["role"], "content": content(each["parts"])} for each in messages]
+def render(processor: Any, request: PlainRequest) -> str:
+    template = str(processor.chat_template or processor.tokenizer.chat_template)
+    marker = getattr(processor, "image_token", "<image>")
+    turns = requests.template_messages(request, template, marker)
     renderer = processor if processor.chat_template else processor.tokenizer
     return str(renderer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False))
 
 
-def prepare(processor: Any, prompt: str, request: Json) -> Json:
+def prepare(processor: Any, prompt: str, request: PlainRequest) -> Json:
     files = [image["data"] for image in requests.images_of(request)]
     settings: Json = {}
     if request["longest_edge"] and files:
@@ -107,7 +97,7 @@ def prepare(processor: Any, prompt: str, request: Json) -> Json:
     return {name: value for name, value in inputs.items() if name != "labels"}
 
 
-def video(processor: Any, request: Json, prompt: str | None) -> tuple[str, Json]:
+def video(processor: Any, request: PlainRequest, prompt: str | None) -> tuple[str, Json]:
     """The prompt and the inputs for the request's images as the frames of one video."""
     parts = [{"type": "video"}, {"type": "text", "text": requests.text_of(request)}]
     turns = [{"role": "user", "content": parts}]
@@ -143,10 +133,10 @@ def with_ids(inputs: Json, ids: list[int], image_id: int) -> Json:
     return {**inputs, **changed}
 
 
-def injected(inputs: Json, inject: Json, image_id: int) -> Json:
+def injected(inputs: Json, inject: PlainTrace, image_id: int) -> Json:
     own_count = int((inputs["input_ids"] == image_id).sum())
-    if inject.get("prompt_ids"):
-        inputs = with_ids(inputs, inject["prompt_ids"], image_id)
+    if ids := inject.get("prompt_ids"):
+        inputs = with_ids(inputs, ids, image_id)
     if inject.get("features") is not None:
         if int((inputs["input_ids"] == image_id).sum()) != own_count:
             return {name: inputs[name] for name in ("input_ids", "attention_mask")}

@@ -20,9 +20,16 @@ from transformers import (
     TextStreamer,
 )
 
+from harness.core.plain import (
+    Json,
+    PlainGeneration,
+    PlainProbe,
+    PlainRequest,
+    PlainSampling,
+    PlainTrace,
+)
 from harness.engines.transformers import inputs as transformers_inputs
 from harness.engines.workers import attributes, modules, observing, protocol, requests
-from harness.engines.workers.protocol import Json
 
 _PREFIX_MODELS = ("paligemma",)  # a prompt attends both ways, so an answer cannot be added to it
 _WHEN_SAMPLED = ("temperature", "top_k", "top_p", "min_p")  # passed on under the same names
@@ -67,7 +74,7 @@ class Worker(protocol.Worker):
             ],
         }
 
-    def generate(self, request: Json, probe: Json) -> Json:
+    def generate(self, request: PlainRequest, probe: PlainProbe) -> PlainGeneration:
         began = time.perf_counter()
         inject, force = probe["inject"], probe["force"]
         changes = probe["watch_state"] and attributes.watch(self.model, probe["restore"], _walk)
@@ -76,13 +83,15 @@ class Worker(protocol.Worker):
                 self.processor, request, inject.get("prompt")
             )
         else:
-            prompt = inject.get("prompt") or transformers_inputs.render(
-                self.processor, request["messages"]
-            )
+            prompt = inject.get("prompt") or transformers_inputs.render(self.processor, request)
             inputs = transformers_inputs.prepare(self.processor, prompt, request)
         inputs = transformers_inputs.injected(inputs, inject, self.image_id)
         ids = inputs["input_ids"][0].tolist()
-        trace = {"prompt": prompt, "prompt_ids": ids, "image_tokens": ids.count(self.image_id)}
+        trace: PlainTrace = {
+            "prompt": prompt,
+            "prompt_ids": ids,
+            "image_tokens": ids.count(self.image_id),
+        }
         if "pixel_values" in inputs:
             trace["pixels"] = inputs["pixel_values"].float().numpy()
         wants_logits = bool(request["logprobs"]) or "logits" in probe["observe"]
@@ -95,7 +104,7 @@ class Worker(protocol.Worker):
                 generation, logits = self._score(inputs, force)
             else:
                 generation, logits = self._decode(inputs, request, force, wants_logits, began)
-        tokens = generation["token_ids"]
+        tokens = generation["token_ids"] or []
         if wants_logits:
             trace["logits"] = logits.float().cpu().numpy()
         if request["logprobs"]:
@@ -108,14 +117,19 @@ class Worker(protocol.Worker):
             "finish_reason": "stop" if tokens[-1] in self.end_ids else "length",
             "prompt_tokens": len(ids),
             "completion_tokens": len(tokens),
-            "trace": {name: trace.get(name) for name in probe["observe"]},
+            "trace": trace,
             "modules": record,
             **generation,
         }
 
     def _decode(
-        self, inputs: Json, request: Json, force: list[int] | None, with_logits: bool, began: float
-    ) -> tuple[Json, Any]:
+        self,
+        inputs: Json,
+        request: PlainRequest,
+        force: list[int] | None,
+        with_logits: bool,
+        began: float,
+    ) -> tuple[PlainGeneration, Any]:
         length, sampling = inputs["input_ids"].shape[1], request["sampling"]
         if force:
             settings: Json = {"do_sample": False, "max_new_tokens": len(force), "eos_token_id": -1}
@@ -148,7 +162,7 @@ class Worker(protocol.Worker):
             return_dict_in_generate=True,
         )
         tokens = output.sequences[0, length:].tolist()
-        generation: Json = {
+        generation: PlainGeneration = {
             "token_ids": tokens,
             "first_token_seconds": arrivals[0] - began,
             "sent": {} if force else {**settings, "seed": sampling["seed"]},
@@ -166,7 +180,7 @@ class Worker(protocol.Worker):
             generation["chunks"] = chunks
         return generation, torch.cat(output.logits) if with_logits else None
 
-    def _score(self, inputs: Json, force: list[int]) -> tuple[Json, Any]:
+    def _score(self, inputs: Json, force: list[int]) -> tuple[PlainGeneration, Any]:
         ids = [*inputs["input_ids"][0].tolist(), *force[:-1]]
         whole = self._placed(transformers_inputs.with_ids(inputs, ids, self.image_id))
         logits = self.model(**whole, use_cache=False, logits_to_keep=len(force)).logits
@@ -183,7 +197,7 @@ class Worker(protocol.Worker):
         }
 
     @contextmanager
-    def _tapped(self, ids: list[int], features: Any, trace: Json) -> Iterator[None]:
+    def _tapped(self, ids: list[int], features: Any, trace: PlainTrace) -> Iterator[None]:
         """Read or replace the image features where the text model receives them."""
         slots = [index for index, token in enumerate(ids) if token == self.image_id]
 
@@ -205,7 +219,7 @@ def _model_class(folder: Path, trust: Json) -> Any:
     return omni if hasattr(config, "thinker_config") else usual
 
 
-def _translate(sampling: Json, prompt_length: int) -> tuple[Json, list[Any], list[str]]:
+def _translate(sampling: PlainSampling, prompt_length: int) -> tuple[Json, list[Any], list[str]]:
     """generate's settings, more logits processors, and notes on what differs from the request."""
     penalty = float(sampling["repetition_penalty"])
     settings: Json = {
@@ -215,7 +229,7 @@ def _translate(sampling: Json, prompt_length: int) -> tuple[Json, list[Any], lis
     }
     processors, notes = [], []
     if settings["do_sample"]:
-        settings |= {name: sampling[name] for name in _WHEN_SAMPLED}
+        settings |= requests.picked(sampling, _WHEN_SAMPLED)
     if sampling["logit_bias"]:
         bias = sampling["logit_bias"].items()
         settings["sequence_bias"] = [[[int(token)], float(value)] for token, value in bias]

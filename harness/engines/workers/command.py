@@ -5,8 +5,9 @@ from __future__ import annotations
 import subprocess
 import sys
 
+from harness.core.plain import Json, PlainGeneration, PlainProbe, PlainRequest
 from harness.engines.workers import image_forms, protocol, requests
-from harness.engines.workers.protocol import Json, filled
+from harness.engines.workers.protocol import filled
 
 
 class Command(protocol.Worker):
@@ -14,8 +15,8 @@ class Command(protocol.Worker):
         self._setup = setup | {"python": sys.executable}
         self.info = {"sampling": ["max_tokens"]}
 
-    def generate(self, request: Json, probe: Json) -> Json:
-        values = self._setup | request["sampling"] | {"prompt": requests.text_of(request)}
+    def generate(self, request: PlainRequest, probe: PlainProbe) -> PlainGeneration:
+        values = {**self._setup, **request["sampling"], "prompt": requests.text_of(request)}
         words = [filled(word, values) for word in self._setup["words"]]
         with image_forms.offered(request, "path") as paths:
             words += [filled(w, {"path": path}) for path in paths for w in self._setup["image"]]

@@ -11,12 +11,13 @@ from harness.core.engine import (
     UnsupportedModelError,
 )
 from harness.core.generation import Probe
+from harness.core.plain import Json
 from harness.core.request import Request
-from harness.engines.base import Outcome, PlainEngine
+from harness.engines.base import Outcome, PlainEngine, plain, plain_probe
 from harness.engines.plugins import PLUGIN_WORKER
 from harness.engines.process import Launch, Process
 from harness.engines.spec import WorkerRecipe
-from harness.engines.workers.protocol import Json, decode, encode
+from harness.engines.workers.protocol import decode, encode
 
 _START_ERRORS = {
     "crashed": LoadCrashedError,
@@ -57,9 +58,8 @@ class WorkerEngine(PlainEngine):
             raise
 
     def reply(self, request: Request, probe: Probe) -> Json:
-        plain = self.plain(request, with_defaults=self._with_defaults)
-        asked = {**vars(probe), "inject": vars(probe.inject)}
-        return self._call({"op": "generate", "request": plain, "probe": asked})
+        asked = plain(request, with_defaults=self._with_defaults)
+        return self._call({"op": "generate", "request": asked, "probe": plain_probe(probe)})
 
     def overlap(self, requests: Sequence[Request]) -> list[Outcome]:
         return self._many("overlap", requests)
@@ -85,8 +85,8 @@ class WorkerEngine(PlainEngine):
     def _many(self, op: str, requests: Sequence[Request]) -> list[Outcome]:
         if unknown := self.unknown_field(requests):
             return [unknown] * len(requests)
-        plain = [self.plain(request, with_defaults=self._with_defaults) for request in requests]
-        reply = self._call({"op": op, "requests": plain}, len(requests))
+        asked = [plain(request, with_defaults=self._with_defaults) for request in requests]
+        reply = self._call({"op": op, "requests": asked}, len(requests))
         return [self.outcome(one) for one in reply.get("replies", [reply] * len(requests))]
 
     def _call(self, message: Json, requests: int = 1) -> Json:

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from harness.engines.workers.protocol import Json
-from harness.engines.workers.requests import image_url, images_of
+from harness.core.plain import PlainImage, PlainRequest
+from harness.engines.workers.requests import data_uri, images_of
 
 FRAMES_A_SECOND = 2  # the rate at which engines sample a video, so that they keep every frame
 
@@ -28,7 +28,7 @@ def new_folder() -> Path:
 
 
 @contextmanager
-def offered(request: Json, form: str, folder: Path | None = None) -> Iterator[list[Any]]:
+def offered(request: PlainRequest, form: str, folder: Path | None = None) -> Iterator[list[Any]]:
     """Each image as a "data-uri", a "pil" image, a "path" or a "url".
 
     Requests that name the same `folder` can have a new image under an old name.
@@ -36,7 +36,7 @@ def offered(request: Json, form: str, folder: Path | None = None) -> Iterator[li
     images = images_of(request)
     with ExitStack() as stack:
         if form == "data-uri":
-            yield [image_url(image)["image_url"]["url"] for image in images]
+            yield [*map(data_uri, images)]
         elif form == "pil":
             import PIL.Image
 
@@ -50,7 +50,7 @@ def offered(request: Json, form: str, folder: Path | None = None) -> Iterator[li
             yield [f"{root}/{quote(path.name)}" if root else str(path) for path in paths]
 
 
-def frames(request: Json) -> Any:
+def frames(request: PlainRequest) -> Any:
     """The images as a video: an array of frames, rows, columns and RGB."""
     import numpy as np
 
@@ -58,7 +58,7 @@ def frames(request: Json) -> Any:
         return np.stack([np.asarray(picture.convert("RGB")) for picture in pictures])
 
 
-def _written(image: Json, index: int, folder: Path) -> Path:
+def _written(image: PlainImage, index: int, folder: Path) -> Path:
     path = folder / (Path(image["name"].replace("\0", "")).name.lstrip(".")[-60:] or "image")
     while path.exists():
         path = path.with_name(f"{index}-{path.name}")

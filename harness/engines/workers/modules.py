@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.engines.workers.protocol import Json
+from harness.core.plain import Json
 
 _FRAMEWORKS = ("mlx", "torch")
 _ENTRIES = ("__call__", "forward")

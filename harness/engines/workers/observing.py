@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from harness.engines.workers.protocol import Json
+from harness.core.plain import Json, PlainGeneration
 
 Wrapping = tuple[Any, str, Callable[..., Any]]  # the arguments of `wrapped`
 
@@ -30,11 +30,11 @@ def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None
             setattr(owner, name, own)
 
 
-def read_stream(pieces: Iterable[str], cancel_after: int | None) -> Json:
+def read_stream(pieces: Iterable[str], cancel_after: int | None) -> PlainGeneration:
     """A generation's text, chunks and first-token time, and its finish reason if it is cut."""
     began = time.perf_counter()
     chunks: list[str] = []
-    fields: Json = {}
+    fields: PlainGeneration = {}
     for piece in pieces:
         if piece:
             fields.setdefault("first_token_seconds", time.perf_counter() - began)

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from harness.checkpoints.weights import checkpoint
 from harness.core.engine import EngineInfo, RequestError, Setup, unsupported
 from harness.core.errors import UsageError
 from harness.core.generation import Generation, Probe, Trace
+from harness.core.plain import Json, PlainGeneration, PlainProbe, PlainRequest
 from harness.core.request import Request
 from harness.engines.workers import protocol
 from harness.engines.workers.launcher import resolve
-from harness.engines.workers.protocol import Json
 
 
 class Plugin:
@@ -51,20 +53,13 @@ class PluginWorker(protocol.Worker):
             self._plugin: Plugin = resolve(setup.pop("plugin"))(Setup.model_validate(setup))
         self.info = self._plugin.info.model_dump()
 
-    def generate(self, request: Json, probe: Json) -> Json:
-        asked = Probe(
-            observe=tuple(probe["observe"]),
-            force=None if probe["force"] is None else tuple(probe["force"]),
-            one_pass=probe["one_pass"],
-            inject=Trace(**probe["inject"]),
-            watch_state=probe["watch_state"],
-            restore=tuple(probe["restore"]),
-            modules=probe["modules"],
-        )
+    def generate(self, request: PlainRequest, probe: PlainProbe) -> PlainGeneration:
+        fields: Json = {k: tuple(v) if isinstance(v, list) else v for k, v in probe.items()}
+        asked = replace(Probe(**fields), inject=Trace(**probe["inject"]))
         with _translated():
             return _dump(self._plugin.generate(Request.model_validate(request), asked))
 
-    def many(self, op: str, requests: list[Json]) -> list[Json]:
+    def many(self, op: str, requests: list[PlainRequest]) -> list[Json]:
         answer = self._plugin.overlap if op == "overlap" else self._plugin.sweep
         with _translated():
             results = answer([Request.model_validate(request) for request in requests])
@@ -76,12 +71,9 @@ class PluginWorker(protocol.Worker):
         ]
 
 
-def _dump(generation: Generation) -> Json:
-    return {
-        **generation.model_dump(),
-        "trace": vars(generation.trace),
-        "modules": generation.modules,
-    }
+def _dump(generation: Generation) -> PlainGeneration:
+    unstored = {"trace": vars(generation.trace), "modules": generation.modules}
+    return cast(PlainGeneration, generation.model_dump() | unstored)
 
 
 def _translate(error: Exception) -> Exception:

@@ -1,15 +1,14 @@
 """The worker's side of the protocol: one JSON object a line, on a socket of its own.
 
 This file and every worker for someone else's engine import only the standard library, that engine
-and each other. So they run in any environment, and `reproduce.py` can embed them. Messages mirror
-the records in core/:
+and each other. So they run in any environment, and `reproduce.py` can embed them. core/plain.py has
+the forms of what they exchange:
 
     {"op": "start", "setup": the recipe's settings}      -> {"info": EngineInfo}
     {"op": "generate", "request": ..., "probe": Probe}   -> {"generation": Generation}
     {"op": "overlap" | "sweep", "requests": [...]}       -> {"replies": [...]}
 
-Any of them may get {"failure": Failure} instead. An image part carries its bytes as "data", and a
-generation its observed values as "trace". Bytes and numpy arrays may stand anywhere.
+Any of them may get {"failure": Failure} instead. Bytes and numpy arrays may stand anywhere.
 """
 
 from __future__ import annotations
@@ -24,7 +23,9 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-Json = dict[str, Any]
+from harness.core.plain import Json as Json
+from harness.core.plain import PlainGeneration, PlainProbe, PlainRequest
+
 T = TypeVar("T")
 
 # Short enough that even a twin is still answering when its neighbour arrives.
@@ -58,16 +59,19 @@ class Worker:
 
     info: Json
 
-    def generate(self, request: Json, probe: Json) -> Json:
+    def generate(self, request: PlainRequest, probe: PlainProbe) -> PlainGeneration:
         raise NotImplementedError
 
-    def reply(self, request: Json, probe: Json) -> Json:
+    def reply(self, request: PlainRequest, probe: PlainProbe) -> Json:
         try:
-            return {"generation": self.generate(request, probe)}
+            generation = self.generate(request, probe)
         except FailedError as error:
             return failure(error)
+        # A worker gives all that it saw. Arrays are large, so only what was asked for is sent.
+        seen = {k: v for k, v in generation.get("trace", {}).items() if k in probe["observe"]}
+        return {"generation": {**generation, "trace": seen}}
 
-    def many(self, op: str, requests: list[Json]) -> list[Json]:
+    def many(self, op: str, requests: list[PlainRequest]) -> list[Json]:
         """One reply for each request, for engines with the `overlap` or `sweep` feature."""
         raise UnsupportedError(f"The engine cannot {op} requests")
 

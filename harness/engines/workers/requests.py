@@ -4,10 +4,18 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NoReturn
 
-from harness.engines.workers.protocol import Json
+from harness.core.plain import (
+    Json,
+    PlainImage,
+    PlainMessage,
+    PlainPart,
+    PlainProbe,
+    PlainRequest,
+    PlainSampling,
+)
 
 DEFAULT_PENALTY_WINDOW = 64
 # How the files of each type start. A broken one, which scenarios send on purpose, goes as a PNG.
@@ -22,23 +30,26 @@ _IMAGE_TYPES = {
 }
 
 
-def is_streamed(request: Json) -> bool:
+def is_streamed(request: PlainRequest) -> bool:
     return bool(request["stream"] or request["cancel_after"])
 
 
-def penalty_window(sampling: Json) -> int:
-    window: int | None = sampling["penalty_window"]
+def penalty_window(sampling: PlainSampling) -> int:
+    window = sampling["penalty_window"]
     return DEFAULT_PENALTY_WINDOW if window is None else window
 
 
-def image_url(image: Json) -> Json:
-    """An image as a part of an OpenAI chat message."""
+def data_uri(image: PlainImage) -> str:
     kinds = (k for k, start in _IMAGE_TYPES.items() if re.match(start, image["data"], re.DOTALL))
-    url = f"data:image/{next(kinds, 'png')};base64,{base64.b64encode(image['data']).decode()}"
+    return f"data:image/{next(kinds, 'png')};base64,{base64.b64encode(image['data']).decode()}"
+
+
+def image_url(url: str) -> Json:
+    """An image as a part of an OpenAI chat message."""
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def is_penalised(sampling: Json) -> bool:
+def is_penalised(sampling: PlainSampling) -> bool:
     return bool(
         sampling["repetition_penalty"] != 1
         or sampling["frequency_penalty"]
@@ -46,29 +57,71 @@ def is_penalised(sampling: Json) -> bool:
     )
 
 
-def images_of(request: Json) -> list[Json]:
-    parts = (part for message in request["messages"] for part in message["parts"])
-    return [part for part in parts if not isinstance(part, str)]
+def picked(fields: Mapping[str, object], names: Iterable[str]) -> Json:
+    return {name: fields[name] for name in names}
 
 
-def text_of(request: Json) -> str:
+def injects(probe: PlainProbe) -> bool:
+    return any(value is not None for value in probe["inject"].values())
+
+
+def images_in(parts: Iterable[PlainPart]) -> list[PlainImage]:
+    return [part for part in parts if not isinstance(part, str) and part["kind"] == "image"]
+
+
+def images_of(request: PlainRequest) -> list[PlainImage]:
+    return images_in(part for message in request["messages"] for part in message["parts"])
+
+
+def text_of(request: PlainRequest) -> str:
     """For a call that takes one text beside its images."""
-    return "".join(p for m in request["messages"] for p in m["parts"] if isinstance(p, str))
+    return "".join(marked(message["parts"], "") for message in request["messages"])
 
 
-def chat_messages(request: Json, image_part: Callable[[Json], Json]) -> list[Json]:
+def marked(parts: Sequence[PlainPart], marker: str) -> str:
+    """The text, with `marker` for each image."""
+    return "".join(part["text"] for part in typed(parts, lambda: {"text": marker}))
+
+
+def typed(parts: Sequence[PlainPart], image: Callable[[], Json], text: str = "text") -> list[Json]:
+    """As a list of typed parts. `image` gives that of the next image."""
+
+    def spelled(part: PlainPart) -> Json:
+        if isinstance(part, str):
+            return {"type": text, "text": part}
+        return image() if part["kind"] == "image" else _unknown(part)
+
+    return [*map(spelled, parts)]
+
+
+def _unknown(part: NoReturn) -> NoReturn:
+    """`typing.assert_never`, which the oldest Python of a worker lacks."""
+    raise TypeError(f"A part of an unknown kind: {part}")
+
+
+def turns(request: PlainRequest, content: Callable[[PlainMessage], Any]) -> list[Json]:
+    return [{"role": one["role"], "content": content(one)} for one in request["messages"]]
+
+
+def chat_messages(request: PlainRequest, image: Callable[[], Json]) -> list[Json]:
     """The conversation as typed parts. Only a user's turn needs them, so others are plain text."""
 
-    def content(message: Json) -> Any:
+    def content(message: PlainMessage) -> Any:
         parts = message["parts"]
-        if message["role"] != "user" and all(isinstance(part, str) for part in parts):
-            return "".join(parts)
-        return [{"type": "text", "text": p} if isinstance(p, str) else image_part(p) for p in parts]
+        is_typed = message["role"] == "user" or images_in(parts)
+        return typed(parts, image) if is_typed else marked(parts, "")
 
-    return [{"role": m["role"], "content": content(m)} for m in request["messages"]]
+    return turns(request, content)
 
 
-def overridden(sent: Json, request: Json, names: dict[str, str] | None = None) -> Json:
+def template_messages(request: PlainRequest, template: str, marker: str) -> list[Json]:
+    """A template that knows only text is given strings, with LLaVA's marker for an image."""
+    if "image" not in template:
+        return turns(request, lambda message: marked(message["parts"], f"{marker}\n"))
+    return turns(request, lambda one: typed(one["parts"] or [""], lambda: {"type": "image"}))
+
+
+def overridden(sent: Json, request: PlainRequest, names: dict[str, str] | None = None) -> Json:
     """With the request's overrides, under the engine's `names` where they differ from ours."""
     changes = {(names or {}).get(name, name): v for name, v in request["overrides"].items()}
     return {name: v for name, v in (sent | changes).items() if v is not None or name not in changes}

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from harness.core.plain import Json
 from harness.engines.environments.installer import pin
 from harness.engines.registry import packages
-from harness.engines.workers.protocol import Json
 from harness.results.run import Tested
 
 MODEL_FOLDER = "model"

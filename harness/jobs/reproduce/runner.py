@@ -15,11 +15,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from harness.core.plain import Json
 from harness.core.text import printable, quoted
 from harness.engines.http.keys import KEY_VARIABLE, hidden
 from harness.engines.workers import protocol
 from harness.engines.workers.memory import footprint
-from harness.engines.workers.protocol import Json
 from harness.judge.claims.claim import Context, Judgement, said
 from harness.judge.judge import judge, load_claim
 

@@ -6,11 +6,14 @@ import os
 import subprocess
 import sys
 import time
+from typing import cast
 
+from harness.core.plain import Json, PlainProbe, PlainRequest
 from harness.engines.http.client import HOST, Client, free_port, wait_until_ready
 from harness.engines.http.keys import KEY_VARIABLE
+from harness.engines.http.settings import ServerSettings
 from harness.engines.http.transport import Transport
-from harness.engines.workers.protocol import Json, filled
+from harness.engines.workers.protocol import filled
 
 
 class Server(Client):
@@ -19,7 +22,9 @@ class Server(Client):
         key, port = os.environ.get(KEY_VARIABLE, "").strip(), free_port()
         values = engine | {"python": sys.executable, "key": key, "port": port}
         transport = Transport(engine["url"] or f"http://{HOST}:{port}", key, engine["time_limit"])
-        super().__init__(transport, engine | {"model": filled(engine["model"], values)})
+        super().__init__(
+            transport, cast(ServerSettings, engine | {"model": filled(engine["model"], values)})
+        )
         self.process = self.pid = None
         if not engine["url"]:
             env = os.environ | {name: filled(v, values) for name, v in engine["env"].items()}
@@ -31,7 +36,7 @@ class Server(Client):
     def has_exited(self) -> bool:
         return self.process is not None and self.process.poll() is not None
 
-    def reply(self, request: Json, probe: Json) -> Json:
+    def reply(self, request: PlainRequest, probe: PlainProbe) -> Json:
         reply = super().reply(request, probe)
         if "failure" in reply and not reply["failure"]["message"].startswith("HTTP"):
             time.sleep(0.5)  # a dying server closes its connections first

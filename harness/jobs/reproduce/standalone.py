@@ -11,6 +11,7 @@ from harness.core.engine import Setup
 from harness.core.errors import UsageError
 from harness.core.files import write_atomically
 from harness.core.generation import Exchange, Probe
+from harness.core.plain import Json
 from harness.core.request import Image, Request, user
 from harness.core.text import printable
 from harness.engines.http.engine import client_settings
@@ -18,7 +19,6 @@ from harness.engines.http.flags import variables
 from harness.engines.plugins import PLUGIN_WORKER
 from harness.engines.registry import find_recipe
 from harness.engines.spec import WorkerRecipe
-from harness.engines.workers.protocol import Json
 from harness.jobs.reproduce.embedding import LOADER, PREFIX, embed, embedded_name
 from harness.jobs.reproduce.needs import MODEL_FOLDER, install_command, needs_of
 from harness.judge.evidence import context_of, labelled
@@ -130,7 +130,7 @@ def _engine(tested: Tested, setup: Setup, folder: Path, model_folder: str) -> Js
         engine |= {"command": recipe.command, "env": recipe.variables | variables(setup)}
         named = {str(path): f"<{name}>" for name, path in files.items()}
         client["model"] = recipe.model or named.get(client["model"], client["model"])
-    return {"worker": embedded_name(_SERVER)} | engine | client
+    return {"worker": embedded_name(_SERVER), **engine, **client}
 
 
 def _portable(path: Path) -> str:

@@ -8,10 +8,8 @@ from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError
 from dataclasses import replace
-from typing import Any
 
 from harness.core.errors import UnavailableError, missing_extra
-from harness.core.request import Image
 from harness.engines.process import share_cpus
 from harness.jobs.run.plan import Unit
 from harness.jobs.run.runner import Runner
@@ -111,17 +109,10 @@ def run_on_cluster(work: Work, address: str) -> Generator[Result]:
 
 def _portable(unit: Unit) -> Unit:
     """The unit with its images' bytes inside, since a worker sees none of our files."""
-
-    def inline(part: Any) -> Any:
-        return part.replace(data=part.read(), path=None) if isinstance(part, Image) else part
-
     if unit.case is None:
         return unit
-    body = unit.case.body
-    if body:
-        messages = [m.replace(parts=[inline(part) for part in m.parts]) for m in body.messages]
-        body = body.replace(messages=messages)
-    images = [inline(image) for image in unit.case.images]
+    body = unit.case.body and unit.case.body.in_memory()
+    images = [image.in_memory() for image in unit.case.images]
     return replace(unit, case=unit.case.replace(images=images, body=body))
 
 

@@ -34,7 +34,7 @@ def measure_reach(
 
     None where the engine takes no logit bias, or applies it after the penalty.
     """
-    said = " ".join(p for m in request.messages for p in m.parts if isinstance(p, str))
+    said = " ".join(text for message in request.messages for text in message.texts)
     coded = {word: tokens.encode(f" {word}") for word in _WORDS} if tokens else {}
     words = [word for word, ids in coded.items() if len(ids) == 1 and word not in said][:3]
     if len(words) < 3:

@@ -10,6 +10,7 @@ from harness.core.request import Message
 from harness.stack.families.deepseek_vl import DeepseekVL, DeepseekVLProcessor
 from harness.stack.family import Family, Weights
 from harness.stack.refusals import require
+from harness.stack.tokenizer import marked
 
 # The config only names this tower; its sizes are in DeepSeek's code.
 _SIGLIP_LARGE = {
@@ -68,7 +69,7 @@ class MultiModalityProcessor(DeepseekVLProcessor):
         # The published files have no template: the conversation's format is in DeepSeek's code.
         text = "" if messages[0].role == "system" else f"{_SYSTEM}\n\n"
         for message in messages:
-            said = "".join(part if isinstance(part, str) else self.marker for part in message.parts)
+            said = marked(message, self.marker)
             speaker = "" if message.role == "system" else f"{message.role.capitalize()}: "
             end = self.tokenizer.named["eos_token"] if message.role == "assistant" else "\n\n"
             text += speaker + said.strip() + end

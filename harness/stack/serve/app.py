@@ -16,11 +16,12 @@ from starlette.requests import ClientDisconnect
 
 from harness.cases.chat_body import parse_body, wants_usage
 from harness.core.errors import HarnessError, UsageError
+from harness.core.plain import Json
 from harness.core.record import Record
 from harness.stack.answer import Chunk
 from harness.stack.model import PREFILL_STEP, Model
 from harness.stack.serve import replies
-from harness.stack.serve.replies import Json, Reply
+from harness.stack.serve.replies import Reply
 from harness.stack.serve.turns import Turns
 
 OWNER = "vlm-harness"

@@ -5,13 +5,11 @@ import time
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from harness.core.generation import Candidate, Generation, Step
+from harness.core.plain import Json
 from harness.stack.answer import Chunk
 from harness.stack.model import Model
-
-Json = dict[str, Any]
 
 _IMPOSSIBLE = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 

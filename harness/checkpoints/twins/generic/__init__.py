@@ -14,10 +14,10 @@ from pathlib import Path
 
 from harness.checkpoints.twins.generic import table
 from harness.checkpoints.twins.generic.source import RECORD, Source, find_source
-from harness.checkpoints.twins.generic.table import Json
 from harness.core.cards import TWIN, anchored_twin, split_twin
 from harness.core.errors import UnavailableError, UsageError, missing_extra, unknown_name
 from harness.core.files import cached, stamps
+from harness.core.plain import Json
 from harness.core.record import digest
 
 _turn = threading.Lock()

@@ -16,10 +16,11 @@ from harness.checkpoints.twins.generic import prompting, table
 from harness.checkpoints.twins.generic.proof import DullError, Sampler, model_class, prove
 from harness.checkpoints.twins.generic.shrink import sections, shrink, text_section
 from harness.checkpoints.twins.generic.source import RECORD, Source
-from harness.checkpoints.twins.generic.table import Json, Row, merged
+from harness.checkpoints.twins.generic.table import Row, merged
 from harness.checkpoints.twins.generic.weights import randomise
 from harness.checkpoints.twins.vocabulary import WORDS
 from harness.core.errors import UsageError, nearest
+from harness.core.plain import Json
 
 MOST_WEIGHTS = 400_000_000  # a real vocabulary takes up to 200 million
 DRAWS = 8  # of the weights, until a twin has something to say

@@ -12,9 +12,10 @@ from transformers.models.auto import processing_auto as processor_auto
 from transformers.models.auto import video_processing_auto as video_auto
 
 from harness.checkpoints.twins.generic.shrink import sections, text_section
-from harness.checkpoints.twins.generic.table import Json, Row
+from harness.checkpoints.twins.generic.table import Row
 from harness.checkpoints.twins.parts import content_template
 from harness.checkpoints.twins.vocabulary import byte_level, sentencepiece
+from harness.core.plain import Json
 
 GRID = 8  # patches along the edge of a tile
 _SPECIAL = re.compile(r"\]<\][^\[]+\[>\[|<[^<>\s]+>|\[/?[A-Za-z_]+\]")

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from harness.cases.codes import draw_card
-from harness.checkpoints.twins.generic.table import Json
+from harness.core.plain import Json
 from harness.core.text import few
 from harness.judge.distances import divergences
 

@@ -3,9 +3,9 @@
 import copy
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
 
-Json = dict[str, Any]
+from harness.core.plain import Json
+
 Resolve = Callable[[Json], Json]  # a config, with all the defaults that transformers gives it
 
 # Engines quantise weights and KV caches in groups of 64.

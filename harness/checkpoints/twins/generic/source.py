@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.checkpoints.twins.generic.table import Json
 from harness.core.cards import TWIN, split_twin
 from harness.core.checkpoint import Checkpoint
 from harness.core.download import SETTINGS, download_settings
 from harness.core.errors import UsageError
+from harness.core.plain import Json
 
 RECORD = "twin.json"  # in a twin's folder: its source, its stand-ins and what its proof measured
 

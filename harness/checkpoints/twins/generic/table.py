@@ -6,11 +6,9 @@ import tomllib
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from harness.core.errors import UsageError, nearest
-
-Json = dict[str, Any]
+from harness.core.plain import Json
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from harness.core.generation import Trace
-from harness.core.request import Image, Message, Request
+from harness.core.request import Image, Message, Part, Request
 from harness.jobs.selftest.faults.fault import Faulty, Kind, fault
 from harness.stack.family import Prompt
 from harness.stack.model import NO_TRACE
@@ -23,16 +23,12 @@ class _Rewriter(Faulty):
         return super().prompt(request, inject)
 
 
-def _texts(message: Message) -> tuple[str, ...]:
-    return tuple(part for part in message.parts if isinstance(part, str))
-
-
 @fault("image-dropped", "the image is ignored", "load")
 class ImageDropped(_Rewriter):
     """Image parts are left out of the prompt."""
 
     def rewritten(self, request: Request) -> list[Message]:
-        return [message.replace(parts=_texts(message) or ("",)) for message in request.messages]
+        return [message.replace(parts=message.texts or ("",)) for message in request.messages]
 
 
 @fault("last-image-only", "the image is ignored", "chat")
@@ -40,8 +36,8 @@ class LastImageOnly(_Rewriter):
     """Of several images, only the last is seen."""
 
     def rewritten(self, request: Request) -> list[Message]:
-        def kept(part: str | Image) -> bool:
-            return isinstance(part, str) or part is request.images[-1]
+        def kept(part: Part) -> bool:
+            return not isinstance(part, Image) or part is request.images[-1]
 
         return [m.replace(parts=tuple(filter(kept, m.parts)) or ("",)) for m in request.messages]
 
@@ -63,7 +59,7 @@ class ImagesInLastTurn(_Rewriter):
             return list(request.messages)
         *earlier, last = request.messages
         moved = [part for message in earlier for part in message.parts if isinstance(part, Image)]
-        emptied = [message.replace(parts=_texts(message) or ("",)) for message in earlier]
+        emptied = [message.replace(parts=message.texts or ("",)) for message in earlier]
         return [*emptied, last.replace(parts=(*moved, *last.parts))]
 
 

@@ -10,12 +10,12 @@ from pydantic import JsonValue
 
 from harness.core.cards import card_names
 from harness.core.errors import UsageError
-from harness.core.files import own_folder
 from harness.core.settings import SETTINGS_FILE, Matrix, Settings, read_settings
 from harness.jobs.reproduce.replay import reproduction_scenario
 from harness.jobs.run import execute, store
 from harness.jobs.run.baselines import Baseline, find_baseline
 from harness.jobs.run.plan import Choices, Plan, chooses, make_plan, select
+from harness.results.folders import RUN_FILES, own_folder
 from harness.results.run import Run, target_of
 
 if TYPE_CHECKING:
@@ -59,7 +59,10 @@ def run(
         against=against,
     )
     plan, accepted = prepare(flags, _path(config), _path(baseline))
-    with tempfile.TemporaryDirectory() as scratch, own_folder(folder := Path(out or scratch)):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        own_folder(folder := Path(out or scratch), RUN_FILES),
+    ):
         store.set_aside(folder)
         result, stopped = execute.finish(plan, execute.begin(plan, folder), folder, accepted)
         if out:

@@ -10,7 +10,6 @@ from harness.checks import find_scenarios
 from harness.cli import options
 from harness.core.cards import DEFAULT_MODEL
 from harness.core.errors import UsageError
-from harness.core.files import own_folder
 from harness.core.settings import read_settings
 from harness.jobs.bisect import search
 from harness.jobs.bisect.commits import CommitRange
@@ -23,6 +22,7 @@ from harness.jobs.run.plan import reference_for
 from harness.report import print_bisect, write_bisect
 from harness.report.terminal import Screen
 from harness.results.bisect import Bisection
+from harness.results.folders import BISECT_FILES, own_folder
 from harness.results.reproduction import read_reproduction
 from harness.results.trust import refuse_unless_named
 
@@ -127,7 +127,7 @@ def bisect(
 
 
 def _run_bisect(span: RevisionRange, question: Question, out: Path, restart: bool) -> Bisection:
-    with own_folder(out):
+    with own_folder(out, BISECT_FILES):
         start = starting_point(search.begin(span, question), out, restart=restart)
         if start.trials:
             options.note(f"Resuming, with {len(start.trials)} revisions already tried.")

@@ -11,6 +11,7 @@ from harness.jobs.run.merge import merge
 from harness.jobs.run.store import load_run, save_run
 from harness.report import write_run
 from harness.report.terminal import print_changes
+from harness.results.folders import RUN_FILES, own_folder
 
 
 def compare(
@@ -20,6 +21,7 @@ def compare(
 ) -> None:
     run = merge([load_run(new)], find_baseline(old))
     if out:
-        write_run(save_run(run, out), out)
+        with own_folder(out, RUN_FILES):
+            write_run(save_run(run, out), out)
     print_changes(run)
     raise Exit(run.exit_status)

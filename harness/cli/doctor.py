@@ -5,10 +5,10 @@ from typing import Annotated
 from rich.filesize import decimal
 from typer import Argument, Option
 
+from harness.core import cache
 from harness.core.errors import unknown_name
 from harness.core.files import cache_root
 from harness.engines import health
-from harness.engines.health import cache_sections
 from harness.report.terminal import Screen
 
 
@@ -23,18 +23,16 @@ def doctor(
 ) -> None:
     screen, named = Screen(), sections or []
     for name in named:
-        if name not in health.SECTIONS:
-            raise unknown_name("cache section", name, health.SECTIONS)
+        if name not in cache.SECTIONS:
+            raise unknown_name("cache section", name, cache.SECTIONS)
     if clear:
         held = _total()
-        health.clear_cache(named)
+        cache.clear(named)
         screen.line(f"Removed {decimal(held - _total())} from {cache_root()}.")
         return
-    cached = health.cache_sections()
+    cached = cache.sizes()
     if named:
-        entries = [
-            (s.name, *entry) for s in cached if s.name in named for entry in s.entries.items()
-        ]
+        entries = [(name, *entry) for name in named for entry in cached.get(name, {}).items()]
         screen.table(("Section", "Entry", "Size"), [(s, e, decimal(n)) for s, e, n in entries])
         return
     rows = [(f.subject, "usable" if f.usable else "missing", f.detail) for f in health.examine()]
@@ -44,11 +42,11 @@ def doctor(
     screen.table(
         ("Section", "Entries", "Size", "Holds"),
         [
-            (s.name, str(len(s.entries)), decimal(sum(s.entries.values())), health.SECTIONS[s.name])
-            for s in cached
+            (name, str(len(sizes)), decimal(sum(sizes.values())), cache.SECTIONS[name])
+            for name, sizes in cached.items()
         ],
     )
 
 
 def _total() -> int:
-    return sum(sum(section.entries.values()) for section in cache_sections())
+    return sum(sum(sizes.values()) for sizes in cache.sizes().values())

@@ -13,6 +13,7 @@ from harness.jobs.run.merge import merge
 from harness.jobs.run.store import load_run, save_run
 from harness.report import write_run
 from harness.report.terminal import print_run
+from harness.results.folders import PAGES, RUN_FILES, own_folder, refuse_foreign
 
 
 def report(
@@ -35,9 +36,12 @@ def report(
     if out is None and len(runs) == 1 and (runs[0].is_dir() or runs[0].name == "run.json"):
         # The saved run stays as it is; only the pages beside it are written again.
         out = runs[0] if runs[0].is_dir() else runs[0].parent
+        refuse_foreign(out, PAGES)
+        write_run(run, out)
     else:
         out = out or Path("reports/merged")
-        run = save_run(run, out)
-    write_run(run, out)
+        with own_folder(out, RUN_FILES):
+            run = save_run(run, out)
+            write_run(run, out)
     print_run(run, out)
     raise Exit(run.exit_status)

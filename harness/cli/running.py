@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.cli.options import note
+from harness.core import cache
 from harness.core.errors import UsageError
-from harness.core.files import own_folder
 from harness.jobs.run import execute, store
 from harness.jobs.run.baselines import Baseline
 from harness.jobs.run.plan import Plan
@@ -13,6 +13,7 @@ from harness.report import write_run
 from harness.report.github import tell_github
 from harness.report.outline import Outline
 from harness.report.terminal import Progress, print_run
+from harness.results.folders import RUN_FILES, own_folder
 from harness.results.reproduction import REPRODUCTION_FILE
 from harness.results.run import Run
 
@@ -28,7 +29,8 @@ def run_plan(
     """Write the report however the run ends, and print the verdict unless the input was bad."""
     if (out / REPRODUCTION_FILE).exists():
         raise UsageError(f"--out {out} holds a reproduction. Choose another folder.")
-    with own_folder(out):
+    limit = cache.size_limit()
+    with own_folder(out, RUN_FILES):
         if not resume and (aside := store.set_aside(out)):
             note(f"An unfinished run was here; it is kept in {aside}.")
         for reason in plan.base.reasons if plan.base else ():
@@ -43,4 +45,5 @@ def run_plan(
     print_run(run, out)
     if run.base:
         tell_github(Outline(run, out))
+        cache.trim(limit)
     return run

@@ -8,7 +8,7 @@ from typer import Exit, Option
 from harness.cases.datasets import bundled_cases, load_dataset
 from harness.cli import options
 from harness.core.cards import DEFAULT_MODEL
-from harness.core.files import own_folder, write_atomically
+from harness.core.files import write_atomically
 from harness.core.request import MAX_OUTPUT_TOKENS
 from harness.engines.driver import Driver
 from harness.engines.registry import DEFAULT_ENGINE
@@ -16,6 +16,7 @@ from harness.jobs.run.store import new_run
 from harness.jobs.sweep.execute import Plan, run_sweep
 from harness.jobs.sweep.parameters import make_grid
 from harness.report import print_sweep, write_sweep
+from harness.results.folders import SWEEP_FILES, own_folder
 from harness.results.sweep import SWEEP_FILE
 
 DEFAULT_OUT = Path("reports/sweep")
@@ -67,7 +68,7 @@ def sweep(
         cases = [case for case in bundled_cases() if "sweep" in case.scenarios]
     out = out or DEFAULT_OUT
     plan, stamp = Plan(grid, cases, range(seed, seed + seeds), max_tokens), new_run(())
-    with own_folder(out):
+    with own_folder(out, SWEEP_FILES):
         found = run_sweep(drivers, plan, options.note)
         found = found.replace(created=stamp.created, command=stamp.command)
         write_atomically(out / SWEEP_FILE, found.model_dump_json(indent=1))

@@ -1,13 +1,21 @@
 """Where things are kept, and how they are written safely."""
 
+import fcntl
+import json
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from harness.core.errors import UnavailableError, UsageError
+from harness.core.errors import UnavailableError
+
+COMPLETE = ".complete"
+OURS = ".vlm-harness"  # marks a cache folder from the start, and in the end has its files' sizes
+USED = ".{}.used"  # beside a cache folder that expires: dated at each use, and locked during it
 
 
 def bundled(folder: str) -> Path:
@@ -30,40 +38,79 @@ def stamps(paths: Iterable[Path]) -> list[tuple[Path, int, int]]:
 
 
 def cached(
-    section: str, name: str, build: Callable[[Path], object], *, movable: bool = True
+    section: str,
+    name: str,
+    build: Callable[[Path], object],
+    *,
+    movable: bool = True,
+    expires: bool = False,
 ) -> Path:
     """A cache folder that `build` fills once, however many processes ask at the same time.
 
     An interrupted build is never mistaken for a finished one. A folder that holds its own path,
-    as a virtual environment does, is not `movable` and is built in place.
+    as a virtual environment does, is not `movable` and is built in place. One that serves a single
+    commit or edit `expires`: it counts towards the cache's size limit.
     """
     from filelock import FileLock
 
     folder = cache_root() / section / name
-    done = folder / ".complete"
-    if done.exists():
+    if expires:
+        _hold(folder.with_name(USED.format(name)))
+    if _is_whole(folder):
         return folder
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.parent / f".{name}.lock"):
-            if not done.exists():
-                work = folder.parent / f".{name}.partial" if movable else folder
-                for stale in (folder, work):
-                    shutil.rmtree(stale, ignore_errors=True)
-                work.mkdir()
-                try:
-                    build(work)
-                    (work / done.name).touch()
-                except BaseException:
-                    shutil.rmtree(work, ignore_errors=True)
-                    raise
-                work.rename(folder)
+            if not _is_whole(folder):
+                _fill(folder, folder.parent / f".{name}.partial" if movable else folder, build)
     except OSError as error:
         raise UnavailableError(
             f"Cannot fill the cache folder {folder}: {error}. "
             "Free some space, or set HARNESS_CACHE to another folder."
         ) from error
     return folder
+
+
+def _fill(folder: Path, work: Path, build: Callable[[Path], object]) -> None:
+    # Nobody else's folder has one of our digests in its name.
+    is_ours = (folder / OURS).exists() or re.search("[0-9a-f]{12}", folder.name)
+    if not is_ours and any(folder.glob("*")):
+        raise UnavailableError(
+            f"The cache needs the folder {folder}, which holds files that the harness cannot tell "
+            "for its own. Move it, or set HARNESS_CACHE to another folder."
+        )
+    for stale in (folder, work):
+        shutil.rmtree(stale, ignore_errors=True)
+    work.mkdir()
+    try:
+        (work / OURS).touch()
+        build(work)
+        files = (path for path in work.glob("[!.]*") if path.is_file() and not path.is_symlink())
+        (work / OURS).write_text(json.dumps({path.name: path.stat().st_size for path in files}))
+        (work / COMPLETE).touch()
+    except BaseException:
+        shutil.rmtree(work, ignore_errors=True)
+        raise
+    work.rename(folder)
+
+
+def _is_whole(folder: Path) -> bool:
+    """A full disk, or a CI service that restores the cache, can cut a finished file short."""
+    try:
+        sizes = json.loads((folder / OURS).read_bytes()) if (folder / OURS).exists() else {}
+        are_whole = all((folder / name).stat().st_size == size for name, size in sizes.items())
+        return are_whole and (folder / COMPLETE).exists()
+    except (OSError, ValueError):
+        return False
+
+
+@cache
+def _hold(stamp: Path) -> None:
+    """Until this process ends."""
+    with suppress(OSError):  # a read-only cache is not trimmed either
+        stamp.parent.mkdir(parents=True, exist_ok=True)
+        stamp.touch()
+        fcntl.flock(os.open(stamp, os.O_RDONLY), fcntl.LOCK_SH)
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -80,27 +127,6 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             partial.replace(path)
     except OSError as error:
         raise unwritable(path, error) from error
-
-
-@contextmanager
-def own_folder(out: Path) -> Iterator[None]:
-    """Make a command's --out folder, and keep every other command out of it."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(out / ".lock")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise UsageError(f"Another run is writing to {out}. Choose another --out.") from None
-    except (FileExistsError, NotADirectoryError):
-        raise UsageError(f"--out {out} is not a folder. Choose another.") from None
-    except OSError as error:
-        raise unwritable(out, error) from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def unwritable(path: Path, error: OSError) -> UnavailableError:

@@ -21,7 +21,8 @@ def converted(recipe: RecipeT, time_limit: float) -> RecipeT:
     for command in recipe.conversions:
         source = recipe.files["weights"]
         key = digest((command, stamps(source.iterdir()), found.python, found.versions, found.env))
-        folder = cached("converted", key, partial(_convert, command, source, found, time_limit))
+        convert = partial(_convert, command, source, found, time_limit)
+        folder = cached("converted", key, convert, expires=bool(found.checkout))
         recipe = replace(recipe, files=recipe.files | {"weights": folder / _OUT})
     return recipe
 

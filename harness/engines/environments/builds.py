@@ -28,7 +28,7 @@ def installed(
             variables = build | {"SKBUILD_BUILD_DIR": str(objects)}
             install(python, [requirement(source), "--reinstall"], variables, package)
 
-    return virtual_environment(f"{package}-checkout-{_key(checkout)}", fill)
+    return virtual_environment(f"{package}-checkout-{_key(checkout)}", fill, expires=True)
 
 
 def programs(checkout: Path, names: tuple[str, ...], flags: tuple[str, ...]) -> Path:
@@ -45,7 +45,7 @@ def programs(checkout: Path, names: tuple[str, ...], flags: tuple[str, ...]) -> 
             for name in names:
                 shutil.copy(objects / "bin" / name, folder)
 
-    return cached(SECTION, f"{names[0]}-checkout-{_key(checkout)}", build)
+    return cached(SECTION, f"{names[0]}-checkout-{_key(checkout)}", build, expires=True)
 
 
 def _key(checkout: Path) -> str:

@@ -180,7 +180,7 @@ def _checkout(package: Package, checkout: Path, torch: bool, as_of: datetime | N
         source = root / package.imported_as
         date = checkouts.release_after(as_of or checkouts.committed(checkout, source), package.name)
         name = f"{package.name}-dependencies-{digest((required, str(date), torch))}"
-        found = _built(name, package, required, lambda: date, torch)
+        found = _built(name, package, required, lambda: date, torch, expires=True)
     else:
         found = Environment(Path(sys.executable), notes=("The harness's own dependencies.",))
     env = {
@@ -198,6 +198,7 @@ def _built(
     required: list[str],
     as_of: Callable[[], datetime | None],
     torch: bool,
+    expires: bool = False,
 ) -> Environment:
     """A cached environment. `as_of` asks the index, so it is called only to build one."""
 
@@ -213,7 +214,7 @@ def _built(
 
     if not (cache_root() / installer.SECTION / f"{name}-{installer.PYTHON}").exists():
         as_of()  # before any folder is made for a mistyped release
-    python = installer.virtual_environment(name, fill)
+    python = installer.virtual_environment(name, fill, expires=expires)
     dated = python.parents[1] / _AS_OF
     notes = [
         f"Dependencies as of {dated.read_text()}."

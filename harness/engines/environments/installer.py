@@ -27,7 +27,9 @@ PYTHON = f"py{sys.version_info.major}.{sys.version_info.minor}"
 _GRACE_DAYS = (1, 4, 14, 60)
 
 
-def virtual_environment(name: str, fill: Callable[[Path], object]) -> Path:
+def virtual_environment(
+    name: str, fill: Callable[[Path], object], *, expires: bool = False
+) -> Path:
     """The interpreter of a cached environment. `fill` is given it once, to install into."""
 
     def build(folder: Path) -> None:
@@ -36,7 +38,8 @@ def virtual_environment(name: str, fill: Callable[[Path], object]) -> Path:
         run([*create, folder], f"create {folder}")
         fill(folder / "bin" / "python")
 
-    return cached(SECTION, f"{name}-{PYTHON}", build, movable=False) / "bin" / "python"
+    folder = cached(SECTION, f"{name}-{PYTHON}", build, movable=False, expires=expires)
+    return folder / "bin" / "python"
 
 
 def install(

@@ -58,7 +58,7 @@ def base_results(unit: Unit, diff: Diff, recorder: Recorder) -> dict[str, Before
     unit = on_base(unit, diff)
     unit = replace(unit, choices=replace(unit.choices, keep_going=True))
     every_check = replace(unit, choices=replace(unit.choices, checks=()))
-    folder = cached("bases", diff.commit, lambda _: None)
+    folder = cached("bases", diff.commit, lambda _: None, expires=True)
     paths = [folder / f"{_key(one)}.json" for one in (unit, every_check)]
     if (checks := _stored(paths)) is None:
         checks = tuple(

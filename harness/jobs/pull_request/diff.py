@@ -69,6 +69,7 @@ def find_diff(checkout: Path, revision: str, *, follow_lines: bool, out: Path) -
         f"base-{commit}",
         lambda folder: clone(Path(top), commit, folder / "tree"),
         movable=False,
+        expires=True,
     )
     base = (cloned / "tree" / prefix).resolve()
     listed = git(checkout, "diff", *_CHANGED_FILES, commit, "--")

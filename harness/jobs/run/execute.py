@@ -20,6 +20,7 @@ from harness.jobs.run.baselines import Baseline, judge
 from harness.jobs.run.executors import Work, run_here, run_on_cluster
 from harness.jobs.run.plan import Plan
 from harness.jobs.run.runner import Runner
+from harness.results.folders import JOURNAL_FILE
 from harness.results.run import RUN_FILE, Result, Run, Tested, Verdict
 
 # run.json is rewritten during a run only so often that it takes this share of the time.
@@ -124,7 +125,7 @@ def finish(
     originals = {image.digest: image for case in cases for image in case.request("", 1).images}
     saved = store.save_run(judge(so_far(), baseline), out, originals)
     if saved.complete:
-        (out / store.JOURNAL_FILE).unlink(missing_ok=True)
+        (out / JOURNAL_FILE).unlink(missing_ok=True)
     return saved, stopped
 
 

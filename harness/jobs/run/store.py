@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 import platform
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -22,12 +23,11 @@ from harness.core.files import unwritable, write_atomically
 from harness.core.request import Image
 from harness.core.stored import read_json
 from harness.jobs.run.gate import gate
+from harness.results.folders import JOURNAL_FILE, RUN_FILES, in_the_way, refuse_foreign
 from harness.results.run import IMAGES_FOLDER, RUN_FILE, Change, Result, Run, Tested, target_of
 
 Labelled = TypeVar("Labelled", Check, Change)
 
-JOURNAL_FILE = "journal.jsonl"
-_DIGEST = "[0-9a-f]" * 24  # an image's file name; other files in the folder are the user's
 THUMBNAIL_SIZE = (480, 480)
 MAX_THUMBNAILS = 300  # a report has to stay small enough to attach to an issue
 
@@ -162,10 +162,19 @@ def with_results(run: Run, results: Iterable[Result]) -> Run:
 
 def clear(out: Path) -> None:
     """Remove an earlier run's files, so that none of them can be taken for the new run's."""
-    for name in (JOURNAL_FILE, RUN_FILE, "index.html", "junit.xml", "summary.md"):
-        (out / name).unlink(missing_ok=True)
-    for image in (out / IMAGES_FOLDER).glob(_DIGEST):
-        image.unlink()
+    refuse_foreign(out, RUN_FILES)
+    for path in (*images_of(out / RUN_FILE, out / JOURNAL_FILE), *(out / n for n in RUN_FILES)):
+        path.unlink(missing_ok=True)
+
+
+def images_of(*records: Path) -> set[Path]:
+    """The images that these files name, in the folder beside them. Any others are the user's."""
+    return {
+        image
+        for record in filter(Path.exists, records)
+        for digest in set(re.findall(rb'"([0-9a-f]{24})"', record.read_bytes()))
+        if (image := record.parent / IMAGES_FOLDER / digest.decode()).is_file()
+    }
 
 
 def set_aside(out: Path) -> Path | None:
@@ -173,14 +182,14 @@ def set_aside(out: Path) -> Path | None:
     if not (out / JOURNAL_FILE).exists():
         return None
     aside = out / "interrupted"
-    aside.mkdir(exist_ok=True)
+    if aside.exists() and not aside.is_dir():
+        raise in_the_way(out, [aside.name])
     clear(aside)
-    for name in (RUN_FILE, JOURNAL_FILE):
-        if (out / name).exists():
-            (out / name).rename(aside / name)
-    for image in (out / IMAGES_FOLDER).glob(_DIGEST):
-        (aside / IMAGES_FOLDER).mkdir(exist_ok=True)
-        image.rename(aside / IMAGES_FOLDER / image.name)
+    records = (out / RUN_FILE, out / JOURNAL_FILE)
+    for path in (*images_of(*records), *filter(Path.exists, records)):
+        moved = aside / path.relative_to(out)
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(moved)
     return aside
 
 

@@ -27,6 +27,7 @@ _COLUMNS = {
     **dict.fromkeys(("repeats", "length"), "Int64"),
     **dict.fromkeys(("truncated", "blocks"), "boolean"),
     **dict.fromkeys(("expected", "actual", "options", "code"), "string"),
+    **dict.fromkeys(("anls", "exact"), "Float64"),
 }
 
 

@@ -1,6 +1,5 @@
 """Cases from images and PDFs, with the text and label files that lie beside them."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,8 +17,6 @@ _LABEL_SUFFIXES = (
     *(*pages.SUFFIXES, *tables.SUFFIXES, *tables.SPREADSHEETS),
     *(".md", ".gt", ".box", ".hocr", ".html", ".mat", ".lab", ".label", ".labels", ".ann", ".tex"),
 )
-# PPOCRLabel's fileState.txt looks like a list of labels, and says only which images were checked.
-_NO_LABELS = re.compile(r"(?i)(readme|licen[cs]e|copying|changelog|mets|filestate)\b")
 _NAMED = 5
 
 
@@ -59,7 +56,7 @@ class _Tree:
         files = [path for path in entries if not path.is_dir()]
         pictures = [path for path in files if path.suffix.lower() in documents.SUFFIXES]
         stems = Counter(comparable(stem(path.name)) for path in pictures)
-        listed = _tables(_labels(files), stems, columns)
+        listed = tables_in(files, columns)
         self.unread |= dict.fromkeys(path for path in _labels(files) if path not in listed)
         for path in listed:
             lead = f"{prefix}{stem(path.stem)}/" if len(listed) > 1 else prefix
@@ -150,11 +147,14 @@ def _labels(files: list[Path]) -> list[Path]:
     return [
         path
         for path in files
-        if path.suffix.lower() in _LABEL_SUFFIXES and not _NO_LABELS.match(path.name)
+        if path.suffix.lower() in _LABEL_SUFFIXES and not pages.is_about_folder(path)
     ]
 
 
-def _tables(files: list[Path], stems: Counter[str], columns: Columns) -> list[Path]:
+def tables_in(files: list[Path], columns: Columns) -> list[Path]:
+    """Those of a folder's files that list its cases."""
+    stems = {comparable(stem(p.name)) for p in files if p.suffix.lower() in documents.SUFFIXES}
+    files = _labels(files)
     found = [path for path in files if path.suffix.lower() in tables.SUFFIXES]
     if metadata := [path for path in found if path.stem.lower() == "metadata"]:
         if len(metadata) > 1:
@@ -164,7 +164,7 @@ def _tables(files: list[Path], stems: Counter[str], columns: Columns) -> list[Pa
     # Text files, and JSON beside pictures, are mostly notes on one picture or an engine's output.
     doubtful = (".txt", ".json") if stems else (".txt",)
     has_own = any(comparable(path.stem) in stems for path in files if path.suffix == ".json")
-    has_texts = bool(stems.keys() & text_files(files).keys())
+    has_texts = bool(stems & text_files(files).keys())
     return [
         path
         for path in files

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from harness.core.errors import UsageError
+from harness.core.stored import too_deep
 
 _SHOWN = 100
 _log = logging.getLogger("harness")
@@ -30,7 +31,7 @@ class Problems:
         except UsageError as error:
             self.add(where, error)
         except RecursionError:
-            self.add(where, "It is nested too deeply to read.")
+            self.add(where, too_deep("It"))
         except OSError as error:
             self.add(where, f"Cannot read it: {error.strerror or error}.")
 

@@ -3,7 +3,7 @@
 import re
 import shlex
 import string
-from collections import Counter
+from collections import defaultdict
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,18 @@ from typing import Any
 from harness.cases import images
 from harness.cases.chat_body import parse_pasted
 from harness.cases.chat_messages import inline_bytes, is_image_data, is_inline
-from harness.cases.columns import Columns, as_count, as_text, is_class, is_evalkit, listed
+from harness.cases.columns import (
+    Columns,
+    Names,
+    as_count,
+    as_text,
+    is_class,
+    is_evalkit,
+    is_rule,
+    structure,
+)
 from harness.cases.documents import Document, on_disk
+from harness.cases.labels.answers import references
 from harness.cases.labels.conversations import TURNS, Turn
 from harness.cases.labels.pages import CONVERT
 from harness.cases.paths import Finder, is_image_name, stem
@@ -65,9 +75,10 @@ class _Table:
         self._open = lru_cache(maxsize=1)(partial(Document, dpi=dpi))
         self._cases: dict[str, Case] = {}
         self._places: dict[str, str] = {}
-        self._uses: Counter[str] = Counter()
+        self._names = Names()
         self._borrowed: dict[str, str] = {}  # a case, and the one whose images it shares
         self._pages: dict[tuple[Path, int], str] = {}  # the case that holds a page's rules
+        self._rule_names: defaultdict[str, Names] = defaultdict(Names)
         self.is_readable = False
 
     def check_headers(self, cells: dict[str, Any]) -> None:
@@ -77,6 +88,7 @@ class _Table:
             reference = self._columns.find("reference", cells)
             headers = ", ".join(cells)[:200]
             unknown = [header for header in cells if header not in self._columns.known]
+            unknown += self._columns.all("hypothesis", cells)
             images = [cells[header] for header in self._columns.all("image", cells)]
             is_coco = images and isinstance(cells.get("annotations"), list | dict)
             if is_coco and reference is None and not any(map(_is_image, images)):
@@ -93,7 +105,7 @@ class _Table:
                     "Its 'label' is the number of a class, and is not taken as reference text. "
                     "If the image does show that number, add --column reference=label.",
                 )
-            elif reference is None and not _is_rule(cells) and unknown:
+            elif reference is None and not is_rule(cells) and unknown:
                 fitting = [h for h in unknown if isinstance(cells[h], str) and cells[h]]
                 advice = f"If one does, name it, as in {_option('reference', fitting)}."
                 self._problems.note(
@@ -104,14 +116,12 @@ class _Table:
         self.is_readable = True
 
     def add(self, row: Row) -> None:
-        if _is_rule(row.cells):
+        if is_rule(row.cells):
             self._add_rule(row)
             return
         cells, value = row.cells, self._columns.value
-        reference = value("reference", cells)
-        if is_evalkit(cells):
-            reference = listed(reference)
-        case = Case(name="", reference=as_text(reference, "reference") or None)
+        accepted = references(cells, self._columns)
+        case = Case(name="", reference=next(iter(accepted), None), alternatives=accepted[1:])
         if TURNS not in cells and _is_request(cells):
             self._keep(self._with_request(case, row), row)
             return
@@ -133,7 +143,7 @@ class _Table:
             self._borrowed[self._keep(case, row)] = str(cell)
             return
         page = as_count(value("page", cells), "page", least=0)
-        given = listed(cell)
+        given = structure(cell)
         sources = given if isinstance(given, list) else [] if cell is None else [given]
         self._keep(case.replace(images=tuple(self._image(one, page) for one in sources)), row)
 
@@ -148,24 +158,11 @@ class _Table:
 
     def _keep(self, case: Case, row: Row) -> str:
         name = as_text(self._columns.value("name", row.cells), "name")
-        if name in self._cases and TURNS in row.cells:
-            name = self._unused(name)  # LLaVA's id is the image's, which several rows ask about
-        if name in self._cases:
-            raise UsageError(
-                f"The name {name!r} is taken by {self._places[name]}. "
-                "Rename one, or choose another column with --column name=HEADER."
-            )
         if not name:
             base = stem(case.images[0].name) if case.images else "image"
-            name = self._unused(f"row-{row.number}" if base == "image" else base)
+            name = f"row-{row.number}" if base == "image" else base
+        name = self._names.unused(name)
         self._cases[name], self._places[name] = case.replace(name=name), row.where
-        return name
-
-    def _unused(self, base: str) -> str:
-        name = base
-        while name in self._cases:
-            self._uses[base] += 1
-            name = f"{base}-{self._uses[base] + 1}"
         return name
 
     def _prompt(self, cells: dict[str, Any]) -> str | None:
@@ -251,11 +248,10 @@ class _Table:
         place = self._finder.find(written), page
         if place not in self._pages:
             image = self._image(written, page)
-            name = self._pages[place] = self._unused(stem(image.name))
+            name = self._pages[place] = self._names.unused(stem(image.name))
             self._cases[name], self._places[name] = Case(name=name, images=(image,)), row.where
         case = self._cases[self._pages[place]]
-        if any(other.id == rule.id for other in case.rules):
-            raise UsageError(f"The id {rule.id!r} is used twice for this page. Rename one.")
+        rule = rule.replace(id=self._rule_names[case.name].unused(rule.id))
         self._cases[case.name] = case.replace(rules=(*case.rules, rule))
 
 
@@ -303,7 +299,3 @@ def _is_request(cells: dict[str, Any]) -> bool:
     )
     is_chat = "messages" in cells or isinstance(cells.get("body"), dict)
     return is_chat or is_anthropic_batch or is_responses
-
-
-def _is_rule(cells: dict[str, Any]) -> bool:
-    return cells.keys() >= {"pdf", "type", "id"}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from harness.cases import limits
-from harness.cases.columns import Columns, key, listed
+from harness.cases.columns import Columns, key, structure
 from harness.cases.labels.pages import CONVERT
 from harness.cases.labels.rows import plain_row
 from harness.cases.paths import is_image_name
@@ -19,11 +19,16 @@ from harness.cases.problems import Problems
 from harness.cases.text_files import ascii_head
 from harness.core.encoding import open_text
 from harness.core.errors import UsageError
+from harness.core.stored import refuse_deep_nesting
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet")
 SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _TITLE_LINES = 30
 _DELIMITERS = ",\t;|"
+# Python refuses to make a number of thousands of digits, which can only be text.
+_DECODER = json.JSONDecoder(
+    strict=False, parse_int=lambda text: int(text) if len(text) < 99 else text
+)
 # A line of a list with no header: PaddleOCR's "a.png<tab>text", or ICDAR's 'a.png, "text"'.
 _LABEL_LINE = re.compile(r'([^\t]+?)(?:\t(.*)|, "(.*)"\s*)')
 
@@ -53,6 +58,7 @@ def read_rows(path: Path, columns: Columns, problems: Problems) -> Iterator[Row]
         for number, (place, cells) in enumerate(found, 1):
             row = None
             with problems.at(f"{path}, {place}"):
+                refuse_deep_nesting(cells, "It")
                 row = Row(f"{path}, {place}", number, plain_row(cells, columns))
             if number == 1 and row:
                 columns.check(cells | row.cells)
@@ -77,7 +83,7 @@ def _label_list(path: Path, problems: Problems) -> Iterator[tuple[str, dict[str,
             if found := _LABEL_LINE.fullmatch(line.strip("\n\ufeff\x1a")):
                 # PaddleOCR lists several crops of one text together, and trains on any one.
                 name, label = _unquoted(found[1].strip(), (found[2] or "").strip())
-                images = listed(name)
+                images = structure(name)
                 label = label or re.sub(r"\\(.)", r"\1", found[3] or "").strip()
                 for image in images if isinstance(images, list) else [images]:
                     yield f"line {number}", {"image": image, "text": "" if label == "[]" else label}
@@ -141,22 +147,36 @@ def _json_lines(file: TextIO) -> Iterator[tuple[str, object]]:
         # Files joined with cat keep their byte-order marks.
         if text := line.strip().strip("\ufeff\x1a").removesuffix(","):
             try:
-                yield f"line {number}", json.loads(text, strict=False)
+                yield from ((f"line {number}", one) for one in _items(_DECODER.decode(text)))
             except json.JSONDecodeError as error:
                 yield f"line {number}", error
 
 
 def _json_document(text: str) -> Iterator[tuple[str, object]]:
     """An array's items, or the objects that follow one another."""
-    decoder, position, number = json.JSONDecoder(strict=False), 0, itertools.count(1)
+    position, number = 0, itertools.count(1)
     while start := re.compile(r"[^\s\x1a]").search(text, position):
         try:
-            value, position = decoder.raw_decode(text, start.start())
+            value, position = _DECODER.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
             yield f"line {error.lineno}", error
             return
-        for item in value if isinstance(value, list) else [value]:
+        for item in _items(value):
             yield f"item {next(number)}", item
+
+
+def _items(value: object) -> list[object]:
+    """The rows of a document: a list, DocVQA's list under "data", or texts by their images."""
+    if isinstance(value, dict) and isinstance(rows := value.get("data"), list):
+        return rows if rows and isinstance(rows[0], dict) else [value]
+    if isinstance(value, dict) and all(is_image_name(k) or _is_surya(v) for k, v in value.items()):
+        return [{"image": name, "text": text} for name, text in value.items()]
+    return value if isinstance(value, list) else [value]
+
+
+def _is_surya(pages: object) -> bool:
+    first = pages[0] if isinstance(pages, list) and pages else None
+    return isinstance(first, dict) and "text_lines" in first
 
 
 def _delimited(

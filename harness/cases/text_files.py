@@ -7,8 +7,8 @@ from harness.core.encoding import open_text
 from harness.core.errors import UsageError
 
 
-def read_text(path: Path) -> str:
-    limits.check_bytes(path.stat().st_size, limits.MAX_TEXT_BYTES)
+def read_text(path: Path, limit: int = limits.MAX_TEXT_BYTES) -> str:
+    limits.check_bytes(path.stat().st_size, limit)
     if path.is_file() and ascii_head(path).startswith(("%PDF", "PK\x03\x04", "{\\rtf")):
         raise UsageError("This is not plain text. Save it as UTF-8 text.")
     with open_text(path) as file:

@@ -1,39 +1,31 @@
 """References and hypotheses that were saved earlier, matched with each other."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
-from harness.cases import limits, tables
-from harness.cases.columns import Columns, as_text
-from harness.cases.labels import pages
-from harness.cases.labels.matching import label_name
-from harness.cases.paths import comparable, listing, stem, text_files
+from harness.cases import limits
+from harness.cases.columns import FORMS, Columns, Names, structure
+from harness.cases.paths import comparable, stem
 from harness.cases.problems import Problems
-from harness.cases.text_files import read_text
+from harness.cases.saved_texts import Side, Text
 from harness.core.errors import UsageError
 
 
 @dataclass(frozen=True)
 class Pair:
     name: str
-    reference: str
+    references: tuple[str, ...]  # the accepted answers
     hypothesis: str
 
     def __post_init__(self) -> None:
-        if min(len(self.reference), len(self.hypothesis)) > limits.MAX_ALIGNED:
+        if min(sum(map(len, self.references)), len(self.hypothesis)) > limits.MAX_ALIGNED:
             raise UsageError(
                 f"Both texts of {self.name!r} are over the limit of {limits.MAX_ALIGNED:,} "
                 "characters. Score them page by page."
             )
-
-
-@dataclass(frozen=True)
-class _Text:
-    name: str | None  # None in a table that does not name its rows
-    text: str
-    where: str
-    has_boxes: bool = False
 
 
 def read_pairs(
@@ -41,143 +33,117 @@ def read_pairs(
 ) -> list[Pair]:
     """Two files; or folders and tables, matched by name, or by order where rows have no names."""
     problems, same = Problems(), reference.resolve() == hypothesis.resolve()
-    named = dict(columns or {})
-    wanted = _Side("reference", same, problems, boxes=True).texts(reference, named)
-    # A model may write coordinates of its own, and they are part of its text.
-    boxes = any(text.has_boxes for text in wanted)
-    got = _Side("hypothesis", same, problems, boxes=boxes).texts(hypothesis, named)
+
+    def side(role: str, others: tuple[str, ...]) -> Side:
+        # A header that was named for the other side need not be in this table.
+        named = {r: header for r, header in (columns or {}).items() if same or r not in others}
+        return Side(role, same, Columns(named), problems)
+
+    truth, said = side("reference", ("hypothesis",)), side("hypothesis", ("reference", *FORMS))
+    wanted, got = truth.read(reference), said.read(hypothesis)
     problems.raise_any()
-    is_table = _is_table(reference), _is_table(hypothesis)
-    two_files = not (any(is_table) or reference.is_dir() or hypothesis.is_dir())
     unnamed = any(text.name is None for text in (*wanted, *got))
-    if two_files or (all(is_table) and (same or unnamed)):
+    if (truth.is_page and said.is_page) or (same and reference.is_file()) or unnamed:
+        if unnamed and not (truth.is_table and said.is_table):
+            raise UsageError("Some rows have no name to match a file by. Use --column name=HEADER.")
         if len(wanted) != len(got):
             raise UsageError(
                 f"{reference} has {len(wanted)} rows and {hypothesis} has {len(got)}. "
                 "Give both a 'name' column, so that rows can be matched."
             )
-        return [
-            Pair(one.name or other.name or f"row-{number}", one.text, other.text)
-            for number, (one, other) in enumerate(zip(wanted, got, strict=True), 1)
-        ]
-    if unnamed:
-        raise UsageError("Some rows have no name to match with a file. Use --column name=HEADER.")
-    references, hypotheses = _by_name(wanted, problems), _by_name(got, problems)
-    for these, those, other in (
-        (references, hypotheses, hypothesis),
-        (hypotheses, references, reference),
-    ):
-        for name, text in these.items():
-            if name not in those:
-                problems.add(
-                    text.where, f"{other} has nothing called {text.name!r}. Add or remove it."
-                )
-    problems.raise_any()
-    return [
-        Pair(str(one.name), one.text, hypotheses[name].text) for name, one in references.items()
+        matched = list(zip(wanted, got, strict=True))
+    else:
+        ours, theirs = _keyed(_by_page(wanted, got), _by_page(got, wanted), problems)
+        for these, those, path, other in (
+            (ours, theirs, hypothesis, said),
+            (theirs, ours, reference, truth),
+        ):
+            for text in (text for key, text in these.items() if key not in those):
+                cause = f"{path} has nothing called {text.name!r}. Add or remove it."
+                if file := other.unread.get(_leaf(text.name)):
+                    cause = f"The layout of {file} is not known. Save its text as a text file."
+                problems.add(text.where, cause)
+        problems.raise_any()
+        matched = [(text, theirs[key]) for key, text in ours.items()]
+    names = Names()
+    pairs = [
+        Pair(names.unused(one.name or other.name or f"row-{n}"), one.accepted, _text(other, one))
+        for n, (one, other) in enumerate(matched, 1)
     ]
+    unexplained = sorted(said.others - truth.others)
+    if said.borrowed and unexplained and all(p.hypothesis in p.references for p in pairs):
+        raise UsageError(
+            f"{hypothesis}: Its column {said.borrowed!r} equals the reference, so the model's "
+            f"text may be in {unexplained[0]!r}. Choose with --column hypothesis=HEADER."
+        )
+    return pairs
 
 
-def _is_table(path: Path) -> bool:
-    if not path.is_file():
-        return path.suffix.lower() in tables.SUFFIXES and not path.is_dir()
-    if path.suffix.lower() in (*tables.SUFFIXES, *tables.SPREADSHEETS):
-        return not pages.is_box_file(path)
-    return path.suffix.lower() == ".txt" and tables.is_label_list(path)
+def _text(hypothesis: Text, reference: Text) -> str:
+    """Where the reference is JSON as it stands, so is the hypothesis."""
+    is_json = structure(reference.accepted[0]) is not reference.accepted[0]
+    return (is_json and hypothesis.written) or hypothesis.accepted[0]
 
 
-@dataclass(frozen=True)
-class _Side:
-    role: str
-    same: bool  # one file or folder holds both sides
-    problems: Problems
-    boxes: bool  # whether a box file stands for its text
-
-    def texts(self, path: Path, named: dict[str, str]) -> list[_Text]:
-        # A header that was named for the other side need not be in this table.
-        other = {"reference", "hypothesis"} - {self.role}
-        columns = Columns({r: h for r, h in named.items() if self.same or r not in other})
-        texts = []
-        with self.problems.at(path):
-            if _is_table(path):
-                texts = list(_table_texts(path, self.role, columns, self.same, self.problems))
-            elif path.is_dir():
-                texts = list(self._folder(path))
-            else:
-                texts = [self._file(path)]
-            if not texts and not self.problems.count:
-                raise UsageError(f"It has no {self.role} text. Give text files or a table.")
-        return texts
-
-    def _file(self, path: Path) -> _Text:
-        if not (self.boxes or pages.is_xml_page(path)):
-            return _Text(stem(path.name), read_text(path), str(path))
-        page = pages.read_page(path)
-        if page.layout == "unknown":
-            remark = "It looks like labels in an unknown layout, and is scored as it is written."
-            self.problems.note(path, f"{remark} Save its text alone to score that.")
-        has_boxes = page.layout == "boxes"
-        name = label_name(path) if has_boxes else stem(path.name)
-        return _Text(name, page.text, str(path), has_boxes)
-
-    def _folder(self, folder: Path) -> Iterator[_Text]:
-        entries = listing(folder)
-        files = [path for path in entries if not path.is_dir()]
-        truths = [path for path in files if ".gt." in path.name.lower()]
-        # One folder may hold NAME.gt.txt beside the NAME.txt that an engine wrote.
-        chosen = truths if self.role == "reference" else sorted(set(files) - set(truths))
-        for path in _page_files(chosen) or ([] if self.same else _page_files(files)):
-            with self.problems.at(path):
-                yield self._file(path)
-        for path in entries:
-            if path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
-                for text in self._folder(path):
-                    yield replace(text, name=f"{path.name}/{text.name}")
-
-
-def _page_files(files: list[Path]) -> list[Path]:
-    """One file for each name. A text file wins over the labels that it may have been made from."""
-    labels = {
-        comparable(label_name(path)): path
-        for path in files
-        if pages.is_xml_page(path) or (path.suffix.lower() == ".csv" and pages.is_box_file(path))
-    }
-    return sorted((labels | text_files(files)).values())
-
-
-def _table_texts(
-    path: Path, role: str, columns: Columns, same: bool, problems: Problems
-) -> Iterator[_Text]:
-    for row in tables.read_rows(path, columns, problems):
-        header = columns.find(role, row.cells)
-        if header is None and role == "hypothesis" and not same:
-            header = next((one for one in ("text", "answer") if one in row.cells), None)
-        if header is None:
-            cause = f"No column ({', '.join(row.cells):.200}) is known to hold the {role}."
-            if row.number == 1:
-                if any(isinstance(cell, str | int | float) for cell in row.cells.values()):
-                    raise UsageError(f"{cause} Name one with --column {role}=HEADER.")
-                raise UsageError(f"{cause} Save each page's text as a text file of its own.")
-            problems.add(row.where, f"{cause} Add it.")
-            continue
-        with problems.at(row.where):
-            yield _Text(_name(row.cells, columns), as_text(row.cells[header], role), row.where)
-
-
-def _name(cells: Mapping[str, object], columns: Columns) -> str | None:
-    if name := as_text(columns.value("name", cells), "name"):
-        return name
-    image = columns.value("image", cells)
-    image = image[0] if isinstance(image, list) and image else image
-    image = image.get("path") if isinstance(image, dict) else image
-    return stem(image) if isinstance(image, str) and len(image) < 1024 else None
-
-
-def _by_name(texts: list[_Text], problems: Problems) -> dict[str, _Text]:
-    found: dict[str, _Text] = {}
+def _by_page(texts: list[Text], others: list[Text]) -> list[Text]:
+    """A document is cut at its form feeds if the other side has it as NAME-p1 and so on."""
+    theirs = {_leaf(text.name) for text in others}
+    cut = []
     for text in texts:
-        folders, slash, last = str(text.name).replace("\\", "/").rpartition("/")
-        first = found.setdefault(comparable(f"{folders}{slash}{stem(last)}"), text)
-        if first is not text:
-            problems.add(text.where, f"The name {text.name!r} is taken by {first.where}.")
+        if _leaf(text.name) in theirs or f"{_leaf(text.name)}-p1" not in theirs:
+            cut.append(text)
+            continue
+        for number, page in enumerate(text.accepted[0].removesuffix("\f").split("\f"), 1):
+            cut.append(replace(text, name=f"{text.name}-p{number}", accepted=(page,)))
+    return cut
+
+
+def _leaf(name: str | None) -> str:
+    return comparable(stem(name or ""))
+
+
+def _path(text: Text) -> str:
+    folders, slash, _ = str(text.name).replace("\\", "/").rpartition("/")
+    return comparable(folders + slash) + _leaf(text.name)
+
+
+Keyed = dict[tuple[object, ...], Text]
+_NAMES: tuple[Callable[[Text], str], ...] = (
+    _path,
+    lambda text: _leaf(text.name),
+    lambda text: _leaf(text.image or text.name),
+)
+
+
+def _keyed(wanted: list[Text], got: list[Text], problems: Problems) -> tuple[Keyed, Keyed]:
+    """By the first kind of name that both sides share. Images and prompts tell repeats apart."""
+    sides = wanted, got
+    name = next((n for n in _NAMES if Counter(map(n, wanted)) == Counter(map(n, got))), _path)
+    keys: list[list[tuple[object, ...]]] = []
+    for with_prompt, image in product((False, True), (None, _leaf, str)):
+        keys = [
+            [(name(t), image and image(t.image), with_prompt and t.prompt) for t in texts]
+            for texts in sides
+        ]
+        is_unique = all(len(set(one)) == len(one) for one in keys)
+        if is_unique and (set(keys[0]) == set(keys[1]) or not (image or with_prompt)):
+            break
+    else:
+        keys = [[(name(text),) for text in texts] for texts in sides]
+        # Failing that, rows that stand in the same order with the same questions are partners.
+        asked = (
+            one.prompt in ("", other.prompt) or not other.prompt
+            for one, other in zip(wanted, got, strict=False)
+        )
+        if keys[0] == keys[1] and all(asked):
+            keys = [[(number,) for number in range(len(wanted))]] * 2
+    found: tuple[Keyed, Keyed] = {}, {}
+    for texts, named, by_key in zip(sides, keys, found, strict=True):
+        for key, text in zip(named, texts, strict=True):
+            if (first := by_key.setdefault(key, text)) is not text:
+                problems.add(
+                    text.where,
+                    f"The name {text.name!r} is also that of {first.where}. Give both sides "
+                    "the same order, or a column that tells them apart with --column name=HEADER.",
+                )
     return found

@@ -23,7 +23,7 @@ COMMANDS = {
     "hunt": "Search for a history of requests that changes an answer, and shrink it.",
     "replay": "Send a failed check's requests again on any engine, or check a reported request.",
     "bisect": "Find the release or commit at which a check began, or ceased, to fail.",
-    "score": "Score saved text: CER, WER and repeats.",
+    "score": "Score saved text: CER, WER, ANLS, exact match and repeats.",
     "generate": "Answer one prompt on the bundled MLX stack.",
     "serve": "Serve a model on the bundled MLX stack, with OpenAI's chat completions.",
     "twin": "Write a tiny checkpoint of any architecture, with random weights.",

@@ -26,7 +26,7 @@ def score(
 ) -> None:
     with text_encoding(options.encoding(encoding)):
         found = read_pairs(reference, hypothesis, columns=options.pairs("--column", column))
-    scores = [(p.name, text.score(p.hypothesis, p.reference, keep_case=keep_case)) for p in found]
+    scores = [(p.name, text.score(p.hypothesis, p.references, keep_case=keep_case)) for p in found]
     whole = text.combined([one for _, one in scores])
     if as_json:
         cases = [{"name": name, **_figures(one)} for name, one in scores]
@@ -35,9 +35,10 @@ def score(
     rows = [*scores, (f"all {len(scores):,}", whole.replace(loop=None))] if scores[1:] else scores
     names = [printable(" ".join(name.split())) for name, _ in rows]
     width = min(max(map(len, ["case", *names])), _NAME_WIDTH)
-    print(f"{'case':<{width}}  {'CER':>7}  {'WER':>7}  repeats")
+    print(f"{'case':<{width}}  {'CER':>7}  {'WER':>7}  repeats     ANLS    exact")
     for name, (_, one) in zip(names, rows, strict=True):
         line = f"{name:<{width}}  {one.cer:7.4f}  {one.wer:7.4f}  {one.repeats:7}"
+        line += f"  {one.anls:7.4f}  {one.exact:7.4f}"
         if loop := one.loop:
             passage = loop.passage if len(loop.passage) <= 40 else f"{loop.passage[:37]}..."
             what = f"{loop.copies} copies of" if loop.periodic else "little that is new, as in"

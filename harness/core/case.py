@@ -26,12 +26,17 @@ class Case(Record):
     images: tuple[Image, ...] = ()
     prompt: str | None = None  # None takes the card's
     reference: str | None = None
+    alternatives: tuple[str, ...] = ()  # other answers that are as right as the reference
     rules: tuple[TextRule, ...] = ()
     longest_edge: int | None = Field(default=None, ge=1)
     max_tokens: int | None = Field(default=None, ge=1)
     turns: tuple[Message, ...] = ()  # the conversation, where it is more than images and a prompt
     body: Request | None = None  # a ready-made request, sent as it is
     scenarios: tuple[str, ...] = ()  # the scenarios that it is meant for; empty is any
+
+    @property
+    def accepted(self) -> tuple[str, ...]:
+        return () if self.reference is None else (self.reference, *self.alternatives)
 
     def request(self, default_prompt: str, default_max_tokens: int) -> Request:
         return self.body or Request(

@@ -31,6 +31,8 @@ class Score(Record):
     loop: Loop | None = None
     characters: Edits | None = None  # None without a reference
     words: Edits | None = None
+    anls: float | None = None  # 1 less the edits over the longer text, and 0 from a half down
+    exact: float | None = None  # 1 or 0 for one case. Over many, this and `anls` are means.
     truncated: bool = False  # the answer ended at the token limit
 
     @property

@@ -1,9 +1,12 @@
 """Error rates and repeats of a hypothesis against its reference."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal
 
 import jiwer
+from rapidfuzz.distance import Levenshtein
 
 from harness.core.answer_text import lower, normalise
 from harness.core.score import Edits, Score
@@ -11,6 +14,7 @@ from harness.judge.loops.detect import detect_loop
 
 SpanKind = Literal["correct", "wrong", "missing", "extra"]
 
+_ANLS_THRESHOLD = 0.5  # as in ST-VQA and DocVQA
 _KINDS: dict[str, SpanKind] = {
     "equal": "correct",
     "substitute": "wrong",
@@ -29,23 +33,51 @@ class Span:
 
 
 def score(
-    hypothesis: str, reference: str | None, *, truncated: bool = False, keep_case: bool = False
+    hypothesis: str,
+    reference: str | Sequence[str] | None,
+    *,
+    truncated: bool = False,
+    keep_case: bool = False,
 ) -> Score:
-    """With no reference there are no error rates, and every copy after the first is a repeat."""
-    loop, repeats = detect_loop(hypothesis, reference)
-    characters = words = None
-    if reference is not None:
-        pair = normalise(reference, keep_case=keep_case), normalise(hypothesis, keep_case=keep_case)
+    """Of several accepted answers, the best counts.
+
+    With no reference there are no error rates, and every copy after the first is a repeat.
+    """
+    accepted = [reference] if isinstance(reference, str) else reference or ()
+    best = closest(hypothesis, accepted, keep_case=keep_case)
+    loop, repeats = detect_loop(hypothesis, best)
+    characters = words = anls = exact = None
+    if best is not None:
+        pair = normalise(best, keep_case=keep_case), normalise(hypothesis, keep_case=keep_case)
         characters = _edits(jiwer.process_characters(*pair))
         words = _edits(jiwer.process_words(*pair))
+        apart = characters.errors / max(*map(len, pair), 1)
+        for other in (normalise(one, keep_case=keep_case) for one in accepted if one != best):
+            apart = min(apart, Levenshtein.normalized_distance(other, pair[1]))
+        anls, exact = 1 - apart if apart < _ANLS_THRESHOLD else 0.0, float(not apart)
     return Score(
         length=len(hypothesis),
         repeats=repeats,
         loop=loop,
         characters=characters,
         words=words,
+        anls=anls,
+        exact=exact,
         truncated=truncated,
     )
+
+
+def closest(hypothesis: str, accepted: Sequence[str], *, keep_case: bool = False) -> str | None:
+    """The accepted answer that gives the lowest CER."""
+    if len(accepted) < 2:
+        return accepted[0] if accepted else None
+    got = normalise(hypothesis, keep_case=keep_case)
+
+    def rate(answer: str) -> float:
+        wanted = normalise(answer, keep_case=keep_case)
+        return Levenshtein.distance(wanted, got) / max(len(wanted), 1)
+
+    return min(accepted, key=rate)
 
 
 def align(reference: str, hypothesis: str) -> list[Span]:
@@ -71,6 +103,8 @@ def combined(scores: list[Score]) -> Score:
         length=sum(one.length for one in scores),
         characters=total(characters) if characters else None,
         words=total(words) if words else None,
+        anls=_mean([one.anls for one in scores]),
+        exact=_mean([one.exact for one in scores]),
         truncated=any(one.truncated for one in scores),
     )
 
@@ -83,6 +117,11 @@ def total(edits: list[Edits]) -> Edits:
         deletions=sum(one.deletions for one in edits),
         insertions=sum(one.insertions for one in edits),
     )
+
+
+def _mean(figures: list[float | None]) -> float | None:
+    known = [figure for figure in figures if figure is not None]
+    return fmean(known) if known else None
 
 
 def _edits(output: jiwer.CharacterOutput | jiwer.WordOutput) -> Edits:

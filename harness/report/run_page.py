@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from heapq import nlargest
 
 from harness.core.score import Score
-from harness.judge.scores import total
+from harness.judge.scores import combined
 from harness.report.evidence import evidence_context
 from harness.report.outline import GROUPS, Entry, Outline
 from harness.report.page import render
@@ -30,6 +30,8 @@ class Scores:
     count: int
     cer: float | None
     wer: float | None
+    anls: float | None
+    exact: float | None
     loops: int
     truncated: int
     worst: list[tuple[Entry, Score]]
@@ -72,15 +74,17 @@ def _scores(outline: Outline) -> list[Scores]:
 def _summarise(title: str, cases: list[tuple[Entry, Score]]) -> Scores:
     scores = [score for _, score in cases]
     characters = [score.characters for score in scores if score.characters]
-    words = [score.words for score in scores if score.words]
+    whole = combined(scores)
     bins = Counter(bisect_left(_CER_EDGES, edits.rate) for edits in characters)
     labels = ["0", *(f"\u2264 {edge:g}" for edge in _CER_EDGES[1:]), f"> {_CER_EDGES[-1]:g}"]
     many = len(characters) > _MOST_SCORES
     return Scores(
         title=title,
         count=len(cases),
-        cer=total(characters).rate if characters else None,
-        wer=total(words).rate if words else None,
+        cer=whole.cer,
+        wer=whole.wer,
+        anls=whole.anls,
+        exact=whole.exact,
         loops=sum(score.repeats > 0 for score in scores),
         truncated=sum(score.truncated for score in scores),
         worst=nlargest(_MOST_SCORES, cases, key=lambda case: (case[1].cer or 0, case[1].repeats)),

@@ -54,10 +54,10 @@ def test_folders_and_tables_give_the_same_totals(paths):
 
 def test_the_table_shows_each_case_its_loop_and_the_total():
     assert run("truth", "out").splitlines() == [
-        "case       CER      WER  repeats",
-        "a       0.0909   0.3333        0",
-        "b      30.0000  20.0000       20  21 copies of 'no' from character 0",
-        "all 2   4.6923   5.2500       20",
+        "case       CER      WER  repeats     ANLS    exact",
+        "a       0.0909   0.3333        0   0.9091   0.0000",
+        "b      30.0000  20.0000       20   0.0000   0.0000  21 copies of 'no' from character 0",
+        "all 2   4.6923   5.2500       20   0.4545   0.0000",
     ]
 
 

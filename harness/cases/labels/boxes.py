@@ -1,6 +1,5 @@
 """Text that is labelled box by box: ICDAR and SROIE files, and PaddleOCR's detection labels."""
 
-import json
 import re
 from itertools import pairwise
 from typing import NamedTuple
@@ -66,12 +65,7 @@ def box_file(text: str) -> list[Box] | None:
 
 
 def detection_label(label: object) -> str | None:
-    """The text of PaddleOCR's list of boxes, as JSON or already parsed. None for anything else."""
-    if isinstance(label, str) and re.match(r'\s*\[\s*\{.*"(transcription|points)"', label, re.S):
-        try:
-            label = json.loads(label, strict=False)
-        except ValueError as error:
-            raise UsageError(f"The JSON of its boxes is broken: {error}.") from error
+    """The text of PaddleOCR's list of boxes. None for anything else."""
     if not (isinstance(label, list) and label and isinstance(label[0], dict)):
         return None
     if "transcription" not in label[0]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from harness.cases.columns import Columns, as_text, listed
+from harness.cases.columns import Columns, as_text, structure
 from harness.core.errors import UsageError
 
 Role = Literal["system", "user", "assistant"]
@@ -40,7 +40,7 @@ def conversation(cells: dict[str, Any], columns: Columns) -> dict[str, Any] | No
     header = next((one for one in _HEADERS if cells.get(one)), None)
     if header is None or not isinstance(written := _parsed(cells[header]), list):
         return None
-    attached = listed(columns.value("image", cells)) or []
+    attached = structure(columns.value("image", cells)) or []
     attached = attached if isinstance(attached, list) else [attached]
     has_reference = bool(columns.value("reference", cells))
     last = written[-1] if written else None
@@ -57,7 +57,7 @@ def conversation(cells: dict[str, Any], columns: Columns) -> dict[str, Any] | No
     rest = {name: cell for name, cell in cells.items() if name != header} | {TURNS: turns}
     if not has_reference:
         text = "\n".join(part for part in answer if isinstance(part, str))
-        rest[columns.find("reference", cells) or "reference"] = text
+        rest[columns.find("reference", cells) or "reference"] = (text,)
     return rest
 
 

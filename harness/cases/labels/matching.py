@@ -13,7 +13,8 @@ from harness.cases.problems import Problems
 
 def label_name(path: Path) -> str:
     """The name of the image that a label file is named after. ICDAR puts gt_ in front."""
-    return re.sub(r"(?i)^(?:gt|res)_|[._]gt$", "", stem(path.name.removesuffix(".csv")))
+    name = re.sub(r"(?i)(?:_res)?\.json$|\.(?:csv|tsv|hocr|html|box)$", "", path.name)
+    return re.sub(r"(?i)^(?:gt|res)_|[._]gt$", "", stem(name))
 
 
 def match(pictures: list[Path], files: list[Path], problems: Problems) -> dict[Path, Path]:

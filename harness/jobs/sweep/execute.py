@@ -14,6 +14,7 @@ from harness.engines.driver import Driver
 from harness.jobs.sweep.effect import Study, find_effect
 from harness.jobs.sweep.parameters import Grid, Values, apply
 from harness.jobs.sweep.verdicts import judge, recommend, summarise
+from harness.judge.scores import closest
 from harness.results.sweep import (
     Effect,
     EngineSweep,
@@ -135,7 +136,8 @@ class _Runner:
         answer = exchange.answer
         self.notes |= dict.fromkeys(answer.notes)
         text = self.driver.setup.card.stripped(answer.text)
-        output = judge(case.name, text, answer.finish_reason, case.reference, control)
+        reference = closest(text, case.accepted)
+        output = judge(case.name, text, answer.finish_reason, reference, control)
         return output.replace(seed=seed, completion_tokens=answer.completion_tokens)
 
     def _effect(self, name: str, settings: Sequence[Setting]) -> Effect | None:

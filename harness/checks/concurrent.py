@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from harness.checks.common.consistency import consistent
-from harness.checks.common.requests import describe, image_request, in_depth, text_only
+from harness.checks.common.consistency import together
+from harness.checks.common.requests import image_request, in_depth, text_only
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, skipped
 from harness.core.request import Request
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
-    yield "unlike-neighbours", lambda: _together(subject, _unlike(subject))
-    yield "streams", lambda: _together(subject, _streams(subject))
+    yield "unlike-neighbours", lambda: _at_once(subject, _unlike(subject))
+    yield "streams", lambda: _at_once(subject, _streams(subject))
 
 
 def _unlike(subject: Subject) -> list[Request]:
@@ -30,23 +30,13 @@ def _streams(subject: Subject) -> list[Request]:
     return [first, third.replace(cancel_after=2), second]
 
 
-def _together(subject: Subject, requests: list[Request]) -> Finding:
+def _at_once(subject: Subject, requests: list[Request]) -> Finding:
     if not subject.offers("overlap"):
         return skipped("The engine takes one request at a time", "unsupported")
     # Who runs beside whom depends on timing, so fast engines get several orders.
-    for turn in range(3 if in_depth(subject) else 1):
-        order = requests[turn:] + requests[:turn]
-        labels = [
-            f"request {number} of {len(order)} at once ({describe(request)})"
-            for number, request in enumerate(order, 1)
-        ]
-        with subject.driver.history() as history:
-            exchanges = history.overlap(order, labels)
-        passed = f"{len(order)} overlapping requests are each answered as they are alone"
-        finding = consistent(subject, exchanges, passed)
-        if not finding.passed:
-            return _batch_control(subject, finding)
-    return finding
+    turns = range(3 if in_depth(subject) else 1)
+    orders = [requests[turn:] + requests[:turn] for turn in turns]
+    return _batch_control(subject, together(subject, orders))
 
 
 def _batch_control(subject: Subject, finding: Finding) -> Finding:

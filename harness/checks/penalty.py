@@ -5,15 +5,9 @@ from dataclasses import replace
 
 from harness.checks.common.comparing import different
 from harness.checks.common.requests import past_thinking
+from harness.checks.decoding import response
 from harness.checks.decoding.case_requests import case_request
-from harness.checks.decoding.response import (
-    logits_probe,
-    misapplied_at,
-    misreading,
-    repeats_itself,
-    unchanged,
-    with_logits,
-)
+from harness.checks.decoding.response import EXTREME, UTMOST, unchanged
 from harness.checks.decoding.tokens import find_tokens
 from harness.checks.ocr import inputs_digest, score_answer
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged, skipped
@@ -26,7 +20,7 @@ from harness.core.score import Score
 from harness.judge.precision import arithmetic
 
 MAX_TOKENS = 96
-MILD, EXTREME, UTMOST = 1.1, 5.0, 100.0
+MILD = 1.1
 
 
 def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
@@ -41,7 +35,9 @@ def _sweep(subject: Subject, case: Case) -> Finding:
     answers = {1.0: control}
     scores = {1.0: score_answer(subject, case, control)}
     extreme = driver.info.penalty_up_to(EXTREME)
-    for value in (1.02, MILD, 1.3, extreme) if _in_depth(subject) else (MILD, extreme):
+    # A page costs more than the request by which other scenarios measure an engine.
+    in_depth = subject.thorough or subject.card.twin
+    for value in (1.02, MILD, 1.3, extreme) if in_depth else (MILD, extreme):
         answers[value] = _penalised(subject, control, value)
         scores[value] = score_answer(subject, case, answers[value])
 
@@ -56,25 +52,24 @@ def _sweep(subject: Subject, case: Case) -> Finding:
     )
 
 
-def _in_depth(subject: Subject) -> bool:
-    # A page costs more than the request by which other scenarios measure an engine.
-    return subject.thorough or bool(subject.card.twin)
-
-
 def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float, Score]) -> Finding:
-    control, extreme = answers[1.0], answers[max(answers)]
+    control, everything = answers[1.0], tuple(answers.values())
     wrong = _misapplied(subject, answers)
-    everything, tries = tuple(answers.values()), []
-    if unchanged(control, extreme):
-        if (most := subject.driver.info.penalty_up_to(UTMOST)) < UTMOST:
-            return skipped(f"The engine takes no penalty over {most:g}, which may be too weak")
-        tries.append(_penalised(subject, control, UTMOST))
+    found = response.try_extremes(
+        subject.driver.info,
+        "repetition_penalty",
+        control,
+        lambda value: answers.get(value) or _penalised(subject, control, value),
+    )
+    extreme, *tries = found.answers
+    if not (found.acts or tries):
+        return skipped(f"The engine takes no penalty over {found.value:g}, which may be too weak")
     says = (
         f"repetition_penalty is ignored: at {EXTREME:g}, and at {UTMOST:g}, the answer is "
         "the same as with no penalty, although it repeats itself"
     )
     finding = different(subject, extreme, control, says, tries=tries)
-    if finding.failed and not (wrong or repeats_itself(control.said)):
+    if finding.failed and not (wrong or found.must_act):
         reason = "The answer repeats nothing for a penalty to act on"
         return skipped(reason).showing(exchanges=everything)
     if not finding.passed or wrong:
@@ -90,12 +85,16 @@ def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float,
 
 
 def _misapplied(subject: Subject, exchanges: dict[float, Exchange]) -> Finding | None:
-    answers = {v: answer for v, one in exchanges.items() if v != 1 and (answer := with_logits(one))}
+    answers = {
+        v: answer
+        for v, one in exchanges.items()
+        if v != 1 and (answer := response.with_logits(one))
+    }
     slack = arithmetic(subject.driver.info.precision).rounding
     for value, answer in answers.items():
-        if (step := misapplied_at(answer, value, slack)) is not None:
+        if (step := response.misapplied_at(answer, value, slack)) is not None:
             says = (
-                f"repetition_penalty is applied, but {misreading(answers, slack)}: "
+                f"repetition_penalty is applied, but {response.misreading(answers, slack)}: "
                 f"by the engine's own logits, token {step + 1} is not the best one at {value:g}"
             )
             tokens = find_tokens(subject.card)
@@ -107,7 +106,7 @@ def _misapplied(subject: Subject, exchanges: dict[float, Exchange]) -> Finding |
 def _penalised(subject: Subject, control: Exchange, value: float) -> Exchange:
     request = control.request.sampled(repetition_penalty=value)
     return subject.driver.ask(
-        request, f"repetition_penalty {value:g}", logits_probe(subject.driver.info)
+        request, f"repetition_penalty {value:g}", response.logits_probe(subject.driver.info)
     )
 
 

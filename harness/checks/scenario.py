@@ -129,6 +129,10 @@ def judged(
     return Finding(found.status, found.reason, evidence, code=found.code, severity=found.severity)
 
 
+class SkipError(Exception):
+    """Ends a check as `skipped`, with the same arguments."""
+
+
 def skipped(reason: str, code: str = "inconclusive") -> Finding:
     """No claim could be stated."""
     return Finding("skip", reason, code=code)
@@ -175,5 +179,7 @@ def attempt(subject: Subject, find: Callable[[], Finding]) -> Finding:
         return find()
     except NoAnswerError as error:
         return unanswered(subject, [error.exchange])
+    except SkipError as error:
+        return skipped(*error.args)
     except StartError as error:
         return Finding("error", first_line(str(error)), Evidence(log=error.log), code="not-started")

@@ -15,8 +15,9 @@ _LEADERS = 5
 
 def divergences(reference: Logits, other: Logits) -> Figures:
     """KL(reference || other), in nats. Infinite where `other` is not a distribution."""
-    figures = [kl_share(p, q, np.exp).sum() for p, q in log_probabilities(reference, other)]
-    return np.maximum(np.nan_to_num(np.array(figures), nan=np.inf, posinf=np.inf), 0.0)
+    rows = log_probabilities(reference, other)
+    figures: Figures = np.array([kl_share(p, q, np.exp).sum() for p, q in rows])
+    return np.nan_to_num(figures, nan=np.inf, posinf=np.inf).clip(min=0.0)
 
 
 def log_probabilities(reference: Logits, other: Logits) -> Iterator[tuple[Figures, Figures]]:

@@ -10,6 +10,7 @@ SWEEP_FILE = "sweep.json"
 
 Value = bool | int | float
 # "unanswered" is a failed or unsupported request, which is never scored.
+EffectKind = Literal["applied", "too weak", "misapplied", "ignored", "unknown"]
 TextVerdict = Literal["clean", "loops", "truncated", "garbled", "unanswered"]
 
 
@@ -86,7 +87,7 @@ class Effect(Record):
 
     parameter: str
     case: str
-    outcome: Literal["applied", "too weak", "misapplied", "ignored", "unknown"]
+    outcome: EffectKind
     reason: str  # one sentence
     threshold: Threshold | None = None  # None without logits
     period: int | None = None  # of the case's loop, in tokens

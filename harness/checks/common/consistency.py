@@ -4,13 +4,14 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from harness.cases.codes import code_of
-from harness.checks.common.comparing import same
+from harness.checks.common.comparing import judged_same
 from harness.checks.common.requests import SIZES, Ask, describe
 from harness.checks.scenario import Finding, Subject, attempt, judged, unanswered
 from harness.core.generation import Exchange, Probe
 from harness.core.request import Request
 from harness.engines.driver import History
 from harness.judge.claims.contract import Answers
+from harness.judge.claims.sameness import SameText
 
 WEAKER = (
     "Weaker than usual: the server cannot be restarted, so answers are compared across orders of "
@@ -48,6 +49,24 @@ def consistent(
     return Finding("pass", passed).showing(facts, exchanges=history)
 
 
+def together(subject: Subject, orders: Sequence[Sequence[Request]]) -> Finding:
+    """Send each order's requests at once, to a new process, and hold each to its answer alone."""
+    for order in orders:
+        labels = [
+            f"request {number} of {len(order)} at once ({describe(request)})"
+            for number, request in enumerate(order, 1)
+        ]
+        with subject.driver.history() as history:
+            exchanges = history.overlap(order, labels)
+        for exchange in exchanges:  # a cancelled one too, which is not compared
+            if exchange.failure and exchange.failure.kind == "unsupported":
+                return unanswered(subject, [exchange])
+        passed = f"{len(order)} requests at once are each answered as they are alone"
+        if not (finding := consistent(subject, exchanges, passed)).passed:
+            break
+    return finding
+
+
 def isolated(subject: Subject, find: Callable[[Ask], Finding]) -> Finding:
     """Make a check that is not about state, cheaply, and without taking a leak for its fault.
 
@@ -76,17 +95,23 @@ def isolated(subject: Subject, find: Callable[[Ask], Finding]) -> Finding:
     return again
 
 
+def _alone(request: Request) -> Request:
+    """A member of a batch is held to the plain call, and not to a batch of one."""
+    return request.replace(mode=None) if request.mode == "batch" else request
+
+
 def _against_fresh(subject: Subject, history: Sequence[Exchange], index: int) -> Finding:
     exchange, what = history[index], describe(history[index].request)
     # What overlaps a request can affect it even if it was sent later.
     context = history if exchange.overlapped else history[: index + 1]
-    fresh = subject.driver.fresh(exchange.request, f"a fresh process ({what})")
+    fresh = subject.driver.fresh(_alone(exchange.request), f"a fresh process ({what})")
+    in_batch = fresh.request.mode != exchange.request.mode
     if fresh.failure:
         return unanswered(subject, [fresh.replace(label=f"a first call ({what})")])
     if exchange.failure:
         # A busy server may turn away a request that overlaps others.
         says = "$detail, though a fresh process answers it"
-        claim = Answers(exchange, says=says, may_refuse=exchange.overlapped)
+        claim = Answers(exchange, says=says, may_refuse=exchange.overlapped and not in_batch)
         finding = judged(subject, "", claim, context=context)
     else:
         usual = "a fresh process says" if subject.driver.info.restartable else "another order gave"
@@ -97,7 +122,9 @@ def _against_fresh(subject: Subject, history: Sequence[Exchange], index: int) ->
             says += f"; {cached} of its prompt tokens came from a cache"
         elif (counted := exchange.answer.prompt_tokens) != (cold := fresh.answer.prompt_tokens):
             says += f"; it counts {counted} prompt tokens, and the other {cold}"
-        finding = same(subject, exchange, fresh, says, context=context)
+        says = f"A batch changes the answer: {says}" if in_batch else says
+        equal = SameText(exchange, fresh, says=says, trimmed=in_batch, may_refuse=not in_batch)
+        finding = judged_same(subject, equal, context)
     return _with_state(subject, context, fresh, finding) if finding.status == "fail" else finding
 
 
@@ -113,7 +140,7 @@ def _source(
         [image] = other.images
         # Its own request, or this one with its image.
         suspects = [other, *([exchange.request.with_images([image])] if len(own) == 1 else [])]
-        answers = (subject.driver.fresh(suspect, "a fresh process") for suspect in suspects)
+        answers = (subject.driver.fresh(_alone(one), "a fresh process") for one in suspects)
         if any(answer.generation and answer.said == exchange.said for answer in answers):
             return describe(other)
         if image.label in SIZES:

@@ -1,6 +1,8 @@
-"""How an engine's greedy answer responds to a repetition penalty."""
+"""How an engine's greedy answer responds to a penalty."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import starmap
 
 from harness.checks.decoding.penalties import Answer, Reach, first_wrong_choice, plausible_reaches
@@ -9,8 +11,35 @@ from harness.core.generation import Exchange, Probe
 from harness.core.text import counted
 from harness.judge.loops.detect import find_loop
 
+EXTREME, UTMOST = 5.0, 100.0
+_OPENAI_LIMIT = 2.0  # a penalty within it may be too weak to change any token
 _WIDEST_WINDOW = 256
 _NEARBY = 8  # words, which is within the shortest window that any engine has
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """What a penalty does at its extreme values."""
+
+    answers: list[Exchange]
+    value: float  # the last one that the engine took
+    acts: bool
+    must_act: bool  # it is strong, and the answer has repeats for it to act on
+
+
+def try_extremes(
+    info: EngineInfo, name: str, control: Exchange, ask: Callable[[float], Exchange]
+) -> Extremes:
+    """`ask` gets the answer to the control's request at one value of the penalty `name`."""
+    is_ratio = name == "repetition_penalty"
+    value = info.penalty_up_to(EXTREME) if is_ratio else _OPENAI_LIMIT
+    answers = [ask(value)]
+    acts = not unchanged(control, answers[0])
+    if not acts and (not is_ratio or info.penalty_up_to(UTMOST) == UTMOST):
+        answers.append(ask(UTMOST))
+        if answers[1].generation:
+            value, acts = UTMOST, not unchanged(control, answers[1])
+    return Extremes(answers, value, acts, value > _OPENAI_LIMIT and repeats_itself(control.said))
 
 
 def logits_probe(info: EngineInfo) -> Probe:

@@ -3,21 +3,19 @@
 from collections.abc import Callable
 from functools import partial
 
+from harness.checks.common.consistency import together
 from harness.checks.common.requests import (
     answer_length,
     code_image,
-    describe,
     filler,
     image_request,
     in_depth,
     text_only,
 )
-from harness.checks.modes.compare import Checks, Way, is_unsupported, missing, uncompared
+from harness.checks.modes.compare import Checks, answered, need_mode
 from harness.checks.scenario import Finding, Subject, skipped
-from harness.core.generation import Exchange
 from harness.core.request import Request, prompt
 
-_WAY = Way("batch", "A batch")
 _LONG_WORDS = 600  # on a twin, more tokens than the usual prefill step
 
 
@@ -69,37 +67,17 @@ def _cancelled(subject: Subject) -> list[Request]:
     return [first, second.replace(stream=True, cancel_after=2), second]
 
 
-def _batch(members: Callable[[Subject], list[Request]], subject: Subject) -> Finding:
-    if lacking := missing(subject, "batch"):
-        return lacking
-    driver, requests = subject.driver, members(subject)
-    alone: dict[int, Exchange] = {}
-    for place, request in enumerate(requests):
-        if request.cancel_after:
-            continue
-        plain = alone[place] = driver.fresh(request, f"the request alone ({describe(request)})")
-        if plain.failure:
-            return uncompared(plain)
-        sampling = plain.request.sampling
-        if sampling.temperature and driver.control(plain.request).said != plain.said:
+def _batch(make: Callable[[Subject], list[Request]], subject: Subject) -> Finding:
+    need_mode(subject, "batch")
+    driver, requests = subject.driver, make(subject)
+    for request in (one for one in requests if not one.cancel_after):
+        alone = answered(driver.fresh(request, "the request alone"))
+        if request.sampling.temperature and driver.control(request).said != alone.said:
             return skipped("A sampled request does not repeat its answer even alone")
+    members = [request.replace(mode="batch") for request in requests]
     # On a server, who shares a step with whom depends on the order of arrival.
-    for turn in range(2 if in_depth(subject) and driver.info.wire else 1):
-        order = list(enumerate(requests))[:: -1 if turn else 1]
-        labels = [
-            f"member {n} of {len(order)} ({describe(r)})" for n, (_, r) in enumerate(order, 1)
-        ]
-        with driver.history() as history:
-            batch = history.overlap([one.replace(mode="batch") for _, one in order], labels)
-        for (place, _), got in zip(order, batch, strict=True):
-            if is_unsupported(got):
-                return uncompared(got)
-            if (
-                place in alone
-                and not (finding := _WAY.equal(subject, got, alone[place], batch)).passed
-            ):
-                return finding
-    return finding.reworded(f"Each of {len(requests)} members is answered as it is alone")
+    is_timed = in_depth(subject) and driver.info.wire
+    return together(subject, [members, members[::-1]] if is_timed else [members])
 
 
 _MEMBERS: dict[str, Callable[[Subject], list[Request]]] = {

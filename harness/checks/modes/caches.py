@@ -4,7 +4,7 @@ from functools import partial
 
 from harness.checks.common.consistency import consistent, run_history
 from harness.checks.common.requests import answer_length, code_image, filler
-from harness.checks.modes.compare import Checks, Way, is_unsupported, missing, uncompared
+from harness.checks.modes.compare import Checks, Way, answered, need_mode, supported
 from harness.checks.scenario import Finding, Subject, judged
 from harness.core.generation import Exchange
 from harness.core.request import Request, assistant, prompt, user
@@ -18,10 +18,9 @@ _CACHES: dict[str, CacheCount] = {
 }
 
 
-def _history(subject: Subject, mode: str, *, with_image: bool) -> list[Exchange] | Finding:
+def _history(subject: Subject, mode: str, *, with_image: bool) -> list[Exchange]:
     """Requests that share a long start. A change of image is the matter of `swap`."""
-    if lacking := missing(subject, mode):
-        return lacking
+    need_mode(subject, mode)
     images = [code_image(subject, "C")] * with_image
 
     def asking(question: str) -> Request:
@@ -30,8 +29,7 @@ def _history(subject: Subject, mode: str, *, with_image: bool) -> list[Exchange]
         )
 
     first = asking("Say it again.")
-    if (plain := subject.driver.fresh(first, "the plain way")).failure:
-        return uncompared(plain)
+    plain = answered(subject.driver.fresh(first, "the plain way"))
     more = (assistant(plain.content.strip() or "No."), user("Go on."))
     requests = {
         "the first turn": first,
@@ -47,13 +45,12 @@ def _history(subject: Subject, mode: str, *, with_image: bool) -> list[Exchange]
         requests[f"one word, to go on from {name}"] = brief
         requests[f"that word {name}"] = brief.replace(messages=(*brief.messages, *more))
     history = run_history(subject, [r.replace(mode=mode) for r in requests.values()], [*requests])
-    return uncompared(history[0]) if is_unsupported(history[0]) else history
+    supported(history[0])
+    return history
 
 
 def _unchanged(mode: str, subject: Subject, *, with_image: bool) -> Finding:
     history = _history(subject, mode, with_image=with_image)
-    if isinstance(history, Finding):
-        return history
     plain = subject.driver.fresh(history[0].request.replace(mode=None), "the plain way")
     if (first := Way(mode, "The cache").equal(subject, history[0], plain)).failed:
         return first
@@ -63,16 +60,10 @@ def _unchanged(mode: str, subject: Subject, *, with_image: bool) -> Finding:
 
 
 def _hits(mode: str, subject: Subject, *, with_image: bool) -> Finding:
-    history = _history(subject, mode, with_image=with_image)
-    if isinstance(history, Finding):
-        return history
-    if failed := next((one for one in history if one.failure), None):
-        return uncompared(failed)
-    later = history[1:]
-    claim = CacheHit(later[-1], tries=later[:-1], field=_CACHES[mode])
-    return judged(
-        subject, "A request that repeats another's start hits the cache", claim, context=history
-    )
+    history = [*map(answered, _history(subject, mode, with_image=with_image))]
+    claim = CacheHit(history[-1], _CACHES[mode], tries=history[1:-1])
+    passed = "A request that repeats another's start hits the cache"
+    return judged(subject, passed, claim, context=history)
 
 
 CHECKS: Checks = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from harness.checks.common.comparing import judged_same, with_logprobs
@@ -14,7 +15,7 @@ from harness.checks.common.requests import (
     in_depth,
     text_only,
 )
-from harness.checks.scenario import Finding, Subject, judged, skipped
+from harness.checks.scenario import Finding, SkipError, Subject, attempt, judged, skipped
 from harness.core.engine import Mode, StartError
 from harness.core.generation import Exchange
 from harness.core.request import Request, Sampling, assistant, system, user
@@ -49,18 +50,17 @@ class Way:
     what: str  # the subject of a sentence
     control: str | None = None  # the mode that it is held to, if not the plain way
     noise: str | None = None  # the precision whose rounding it may add
-    scored: bool = False  # whether probabilities are compared too
+    logprobs: bool = False  # whether probabilities are compared too
     requests: Callable[[Subject], Sequence[Request]] = usual_requests
     changes: dict[str, Any] = field(default_factory=dict)  # to each request in the mode
     within: bool = False  # whether the control's answer need only be a part of the mode's
 
     def __call__(self, subject: Subject) -> Finding:
-        if lacking := missing(subject, self.mode):
-            return lacking
+        need_mode(subject, self.mode)
         findings = []
         for request in self.requests(subject):
-            asked = with_logprobs(subject, request) if self.scored else request
-            findings.append(self._one(subject, asked))
+            asked = with_logprobs(subject, request) if self.logprobs else request
+            findings.append(attempt(subject, partial(self._one, subject, asked)))
             if findings[-1].status in ("fail", "error"):
                 return findings[-1]
         passed = [finding for finding in findings if finding.passed]
@@ -70,14 +70,11 @@ class Way:
 
     def _one(self, subject: Subject, request: Request) -> Finding:
         driver, what = subject.driver, describe(request)
-        if (plain := driver.fresh(request, f"the plain way ({what})")).failure:
-            return uncompared(plain)
+        plain = answered(driver.fresh(request, f"the plain way ({what})"))
         asked = request.replace(mode=self.mode, **self.changes)
         label = f"the mode {self.mode} ({what})" if self.mode else f"{self.what} ({what})"
         history = driver.shared(asked)
-        got = history.ask(asked, label)
-        if is_unsupported(got):
-            return uncompared(got)
+        got = supported(history.ask(asked, label))
         counts_drafts = driver.info.modes.get(self.mode or "", Mode()).counts_drafts
         if counts_drafts and got.generation and not got.answer.drafted_tokens:
             return skipped("The engine takes the draft model and does not use it", "unsupported")
@@ -102,13 +99,9 @@ class Way:
         info = subject.driver.info
         noises = list(filter(None, (self.noise, info.modes.get(self.mode or "", Mode()).noise)))
         says = f"{self.what} changes the answer: $of said $got where $other said $wanted"
+        moved = f"{self.what} changes the probabilities of $of: $detail"
         limit = tolerance(subject.card, info.precision, *noises).kl
-        close = SameDistribution(
-            got,
-            wanted,
-            value=limit,
-            says=f"{self.what} changes the probabilities of $of: $detail",
-        )
+        close = SameDistribution(got, wanted, limit, says=moved)
         if noises and not (got.failure or wanted.failure):
             # Rounding soon turns a text, so only probabilities tell it from a fault.
             finding = judged(subject, "", close, context=before)
@@ -118,7 +111,7 @@ class Way:
                 return finding
         claim = SameText(got, wanted, says=says, trimmed=True, within=self.within)
         finding = judged_same(subject, claim, before)
-        if finding.passed and self.scored:
+        if finding.passed and self.logprobs:
             scored = judged(subject, "", close, context=before)
             return scored if scored.failed else finding
         return finding
@@ -138,20 +131,19 @@ def _magnification(subject: Subject, request: Request) -> float:
     return (measured or 0.0) * HEADROOM.kl / tolerance(subject.card, "bfloat16").kl
 
 
-def missing(subject: Subject, mode: str | None) -> Finding | None:
-    if mode is None or mode in subject.driver.info.modes:
-        return None
-    return skipped(f"The engine has no mode {mode!r}", "unsupported")
+def need_mode(subject: Subject, mode: str | None) -> None:
+    if mode is not None and mode not in subject.driver.info.modes:
+        raise SkipError(f"The engine has no mode {mode!r}", "unsupported")
 
 
-def uncompared(exchange: Exchange) -> Finding:
-    """For a control with no answer. That says nothing about a mode, and other checks report it."""
-    assert exchange.failure
-    why = first_line(exchange.failure.message)
-    if is_unsupported(exchange):
-        return skipped(why, "unsupported")
-    return skipped(f"There is no answer to compare with: {why}")
+def answered(control: Exchange) -> Exchange:
+    """A control with no answer says nothing about a mode, and other checks report it."""
+    if failure := supported(control).failure:
+        raise SkipError(f"There is no answer to compare with: {first_line(failure.message)}")
+    return control
 
 
-def is_unsupported(exchange: Exchange) -> bool:
-    return exchange.failure is not None and exchange.failure.kind == "unsupported"
+def supported(exchange: Exchange) -> Exchange:
+    if exchange.failure and exchange.failure.kind == "unsupported":
+        raise SkipError(first_line(exchange.failure.message), "unsupported")
+    return exchange

@@ -7,7 +7,7 @@ from pydantic import JsonValue
 from harness.checks.common.comparing import judged_same
 from harness.checks.common.consistency import consistent, run_history
 from harness.checks.common.requests import image_request, text_only
-from harness.checks.modes.compare import Checks, missing, uncompared
+from harness.checks.modes.compare import Checks, answered, need_mode
 from harness.checks.scenario import Finding, Subject, judged, skipped
 from harness.judge.claims.contract import Refuses, Survives
 from harness.judge.claims.sameness import SameText
@@ -27,8 +27,7 @@ _ODD: list[dict[str, JsonValue]] = [
 
 
 def _left_out(mode: str, source: str, subject: Subject) -> Finding:
-    if lacking := missing(subject, mode):
-        return lacking
+    need_mode(subject, mode)
     driver = subject.driver
     if subject.card.gguf.model:
         return skipped("Ready-made GGUF files may hold defaults of their own", "unsupported")
@@ -38,8 +37,7 @@ def _left_out(mode: str, source: str, subject: Subject) -> Finding:
     listed = ", ".join(f"{name}={value}" for name, value in defaults.items())
     for seed in (1, 2):
         request = image_request(subject, "A").sampled(**defaults, seed=seed).replace(mode=mode)
-        if (given := driver.fresh(request, f"a request with {listed}")).failure:
-            return uncompared(given)
+        given = answered(driver.fresh(request, f"a request with {listed}"))
         left = driver.fresh(request.replace(overrides=dict.fromkeys(defaults)), "one without them")
         says = f"Fields that are left out do not get {source}: {listed} gives another answer"
         if (finding := judged_same(subject, SameText(left, given, says=says))).passed:
@@ -51,10 +49,8 @@ def _left_out(mode: str, source: str, subject: Subject) -> Finding:
 
 
 def _refused(values: dict[str, JsonValue], subject: Subject) -> Finding:
-    if lacking := missing(subject, "overrides"):
-        return lacking
-    if (plain := subject.driver.fresh(text_only(subject))).failure:
-        return uncompared(plain)
+    need_mode(subject, "overrides")
+    plain = answered(subject.driver.fresh(text_only(subject)))
     request = plain.request.replace(mode="overrides", overrides=values)
     name, value = list(values.items())[-1]
     answer = subject.driver.ask(request, f"a request with {name}={value!r}")
@@ -62,10 +58,8 @@ def _refused(values: dict[str, JsonValue], subject: Subject) -> Finding:
 
 
 def _afterwards(subject: Subject) -> Finding:
-    if lacking := missing(subject, "overrides"):
-        return lacking
-    if (plain := subject.driver.fresh(text_only(subject))).failure:
-        return uncompared(plain)
+    need_mode(subject, "overrides")
+    plain = answered(subject.driver.fresh(text_only(subject)))
     valid, requests, details = plain.request.replace(mode="overrides"), [], []
     for values in (*_INVALID.values(), *_ODD):
         requests += [valid.replace(overrides=values), valid]

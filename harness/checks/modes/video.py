@@ -2,7 +2,7 @@
 
 from harness.checks.common.requests import answer_length, code_image
 from harness.checks.crosscheck import crosscheck
-from harness.checks.modes.compare import Checks, Way, missing, uncompared
+from harness.checks.modes.compare import Checks, Way, answered, need_mode
 from harness.checks.scenario import Finding, Subject, skipped
 from harness.core.request import Request, prompt
 from harness.core.text import first_line
@@ -15,8 +15,7 @@ def _clip(subject: Subject) -> Request:
 
 
 def _frames(subject: Subject) -> Finding:
-    if lacking := missing(subject, "frames"):
-        return lacking
+    need_mode(subject, "frames")
     if subject.reference is None:
         return skipped(subject.no_reference, "unsupported")
     for driver in (subject.reference, subject.driver):
@@ -27,11 +26,8 @@ def _frames(subject: Subject) -> Finding:
 
 
 def _file(subject: Subject) -> Finding:
-    if lacking := missing(subject, "video"):
-        return lacking
-    frames = subject.driver.fresh(_clip(subject), "its frames")
-    if frames.failure:
-        return uncompared(frames)
+    need_mode(subject, "video")
+    frames = answered(subject.driver.fresh(_clip(subject), "its frames"))
     file = subject.driver.fresh(frames.request.replace(mode="video"), "the video file")
     finding = Way("video", "Reading a video file").equal(subject, file, frames)
     return finding.reworded("A video file is answered as its frames are")

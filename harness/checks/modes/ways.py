@@ -9,7 +9,7 @@ from harness.checks.common.requests import (
     image_request,
     text_only,
 )
-from harness.checks.modes.compare import Checks, Way, missing, uncompared, usual_requests
+from harness.checks.modes.compare import Checks, Way, answered, need_mode, usual_requests
 from harness.checks.scenario import Finding, Subject, judged
 from harness.core.request import Request, prompt
 from harness.core.routes import ROUTES
@@ -17,6 +17,7 @@ from harness.judge.claims.contract import Answers, SameFinishReason
 
 PREFILL_STEP = 13  # divides nothing, and is less than any image's tokens
 ROTATING_TOKENS = 96  # the window that the mode "kv-rotating" sets
+_IMAGE_FORMS = {"path": "a path", "url": "a URL", "data-uri": "a data URI", "pil": "a PIL object"}
 # What another route may have no field for. The control leaves them out too.
 _LEFT_OUT = dict.fromkeys(("top_k", "min_p", "repetition_penalty"))
 
@@ -31,16 +32,14 @@ def _prefill(subject: Subject) -> Finding:
     by_request = "prefill" not in subject.driver.info.modes and subject.offers("prefill_step")
     mode, changes = (None, {"prefill_step": PREFILL_STEP}) if by_request else ("prefill", {})
     what = f"Prefill in steps of {PREFILL_STEP}"
-    return Way(mode, what, scored=True, requests=_around_images, changes=changes)(subject)
+    return Way(mode, what, logprobs=True, requests=_around_images, changes=changes)(subject)
 
 
 def _rotating(subject: Subject) -> Finding:
     """Nothing may change before the window is full, and the answer must go on after that."""
-    if lacking := missing(subject, "kv-rotating"):
-        return lacking
+    need_mode(subject, "kv-rotating")
     short = prompt("Say a word.", max_tokens=1)
-    if (first := subject.driver.fresh(short, "the plain way")).failure:
-        return uncompared(first)
+    first = answered(subject.driver.fresh(short, "the plain way"))
     room = max(ROTATING_TOKENS - (first.answer.prompt_tokens or ROTATING_TOKENS) - 2, 1)
     longer = {"sampling": short.sampling.replace(max_tokens=2 * ROTATING_TOKENS)}
     asked = [short.sampled(max_tokens=room)]
@@ -62,19 +61,15 @@ def _for_route(subject: Subject) -> list[Request]:
 
 
 def _route_ending(route: str, subject: Subject) -> Finding:
-    if lacking := missing(subject, route):
-        return lacking
+    need_mode(subject, route)
     request = text_only(subject).sampled(max_tokens=3)
-    if (plain := subject.driver.fresh(request, "the chat route")).failure:
-        return uncompared(plain)
+    plain = answered(subject.driver.fresh(request, "the chat route"))
     says = "An answer cut by the token limit ends with $got on $of, and with $wanted on $other"
     labels = {False: f"the {route} route", True: f"the {route} route's stream"}
     answers = [
         subject.driver.ask(request.replace(mode=route, stream=s), v) for s, v in labels.items()
     ]
-    if failed := next((one for one in answers if one.failure), None):
-        return uncompared(failed)
-    claims = [SameFinishReason(one, plain, says=says) for one in answers]
+    claims = [SameFinishReason(answered(one), plain, says=says) for one in answers]
     return judged(subject, f"The {route} route says why an answer ended", *claims)
 
 
@@ -92,34 +87,24 @@ def _with_images(subject: Subject) -> list[Request]:
 
 
 _WAYS = (
-    Way("converted", "Converting the checkpoint", scored=True),
-    Way("converted-twice", "Converting a converted checkpoint", scored=True),
+    Way("converted", "Converting the checkpoint", logprobs=True),
+    Way("converted-twice", "Converting a converted checkpoint", logprobs=True),
     *(
-        Way(
-            f"{bits}bit",
-            f"Computing with {bits}-bit weights",
-            f"{bits}bit-dequantised",
-            scored=True,
-        )
-        for bits in (8, 4)
+        Way(f"{n}bit", f"Computing with {n}-bit weights", f"{n}bit-dequantised", logprobs=True)
+        for n in (8, 4)
     ),
     *(
-        Way(name, f"Computing in {name}", noise=name, scored=True, requests=_two)
+        Way(name, f"Computing in {name}", noise=name, logprobs=True, requests=_two)
         for name in ("float16", "bfloat16")
     ),
-    Way("kv-8bit", "An 8-bit KV cache", noise="8bit", scored=True),
-    Way("kv-bounded", "A bound on the KV cache that is not reached", scored=True),
+    Way("kv-8bit", "An 8-bit KV cache", noise="8bit", logprobs=True),
+    Way("kv-bounded", "A bound on the KV cache that is not reached", logprobs=True),
     Way("batch-cached", "The batch call with a prefix cache", requests=lambda s: _two(s) * 2),
     Way("thread", "Calling from a second thread"),
     Way("command-line", "The command line", requests=_one_image, within=True),
     *(
         Way(f"image-{form}", f"An image given as {words}", requests=_with_images)
-        for form, words in (
-            ("path", "a path"),
-            ("url", "a URL"),
-            ("data-uri", "a data URI"),
-            ("pil", "a PIL object"),
-        )
+        for form, words in _IMAGE_FORMS.items()
     ),
     Way("declared-dependencies", "An install of only the declared packages", requests=_one_image),
     Way("chat-route", "OpenAI's chat route", requests=_for_route),

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.checks.decoding.penalties import NEUTRAL, plausible_reaches, threshold
-from harness.checks.decoding.response import logits_probe, repeats_itself, unchanged, with_logits
+from harness.checks.decoding.response import (
+    logits_probe,
+    repeats_itself,
+    try_extremes,
+    unchanged,
+    with_logits,
+)
 from harness.checks.decoding.tokens import Tokens, find_tokens
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.request import Request
@@ -14,15 +20,9 @@ from harness.engines.driver import Driver
 from harness.jobs.sweep.parameters import Values, apply
 from harness.jobs.sweep.reach import Measured, measure_reach
 from harness.judge.precision import arithmetic
-from harness.results.sweep import Effect, Output, Threshold, Value, shown
+from harness.results.sweep import Effect, EffectKind, Output, Threshold, Value, shown
 
-# Tried in turn until one changes the answer. OpenAI's range for the last two ends at 2.
-_EXTREME_PENALTIES = {
-    "repetition_penalty": (5.0, 100.0),
-    "frequency_penalty": (2.0, 100.0),
-    "presence_penalty": (2.0, 100.0),
-}
-# For the others, a control and a change from it that no engine can obey without showing it.
+# A control, and a change from it that no engine can obey without showing it.
 _HOT: Values = {"temperature": 2.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
 _EXTREMES: dict[str, tuple[Values, Value]] = {
     "temperature": (_HOT | {"temperature": 0.0}, 2.0),
@@ -50,9 +50,9 @@ class Study:
     def ask(self, request: Request) -> Exchange:
         return self.driver.ask(request, f"studying {self.parameter}")
 
-    def effect(self, outcome: str, reason: str) -> Effect:
-        fields = {"parameter": self.parameter, "case": self.outputs[0][1].case}
-        return Effect.model_validate(fields | {"outcome": outcome, "reason": reason})
+    def effect(self, outcome: EffectKind, reason: str) -> Effect:
+        case = self.outputs[0][1].case
+        return Effect(parameter=self.parameter, case=case, outcome=outcome, reason=reason)
 
 
 def find_effect(study: Study) -> Effect | None:
@@ -73,7 +73,10 @@ def _penalty(study: Study) -> Effect:
     limit = min(study.request.sampling.max_tokens, _STUDY_TOKENS)
     request = apply(study.request, {**NEUTRAL, "temperature": 0.0, "max_tokens": limit})
     control = study.driver.ask(request, "the control", logits_probe(study.driver.info))
-    extreme, responds = _try_extremes(study, control)
+    tried = try_extremes(
+        study.driver.info, name, control, lambda value: study.ask(apply(request, {name: value}))
+    )
+    extreme, responds = tried.value, tried.acts
     measured = None
     if responds and name == "repetition_penalty":
         measured = measure_reach(study.ask, request, study.tokens)
@@ -90,7 +93,7 @@ def _penalty(study: Study) -> Effect:
         effect = study.effect("unknown", "The engine answers one greedy request in two ways.")
     elif responds:
         effect = _applied(study, found, extreme)
-    elif (found and found.value < extreme) or (extreme > 2 and repeats_itself(control.text)):
+    elif (found and found.value < extreme) or tried.must_act:
         effect = study.effect(
             "ignored", f"{name} is ignored: even at {extreme:g} the answer is the same as without."
         )
@@ -98,15 +101,6 @@ def _penalty(study: Study) -> Effect:
         reason = f"{name}={extreme:g} changes nothing, but this answer gives it little to act on."
         effect = study.effect("unknown", reason)
     return _with_details(study, effect.replace(threshold=found), measured)
-
-
-def _try_extremes(study: Study, control: Exchange) -> tuple[float, bool]:
-    """The last extreme value that the engine took, and whether it changed the answer."""
-    usual, utmost = _EXTREME_PENALTIES[study.parameter]
-    if not unchanged(control, study.ask(apply(control.request, {study.parameter: usual}))):
-        return usual, True
-    last = study.ask(apply(control.request, {study.parameter: utmost}))
-    return (usual, False) if last.failure else (utmost, not unchanged(control, last))
 
 
 def _threshold(study: Study, control: Exchange, measured: Measured | None) -> Threshold | None:

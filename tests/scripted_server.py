@@ -52,7 +52,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(500, json.dumps({"error": self.headers["Authorization"]}))
         text = answer(body)
         ending = {"finish_reason": "stop" if "wrong-ending" in FAULTS else "length"}
-        if not body["stream"]:
+        if not body.get("stream"):
             return self.reply(
                 200, json.dumps({"choices": [{"message": {"content": text}} | ending]})
             )

@@ -1,4 +1,4 @@
-"""An OpenAI chat body as a request: strictly for the server, leniently for a pasted report."""
+"""An OpenAI chat body as a request, for the stack's server. Pasted bodies share its settings."""
 
 import json
 from contextlib import suppress
@@ -9,9 +9,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from harness.cases.chat_messages import ImageAccess, read_messages
-from harness.cases.routes import as_chat
 from harness.core.errors import UsageError, nearest
-from harness.core.request import Request, Sampling
+from harness.core.request import Message, Request, Sampling
 from harness.core.routes import ROUTES
 
 DEFAULT_MAX_TOKENS = 1024
@@ -61,23 +60,14 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
 
 def parse_body(body: object, *, allow_urls: bool = False, allow_files: bool = False) -> Request:
     """Refuse any field that would be ignored. What is left out is greedy, with penalties off."""
+    if not isinstance(body, dict):
+        raise UsageError("A chat body is a JSON object with a 'messages' list.")
+    wants_usage(body)
+    settings = Settings(lenient=False)
+    for name, value in body.items():
+        settings.take(name, value)
     access = ImageAccess(urls=allow_urls, folder=Path() if allow_files else None)
-    return _Reader(lenient=False).request(body, access)
-
-
-def parse_pasted(
-    body: object, *, folder: Path = Path(), url: str = ""
-) -> tuple[Request, tuple[str, ...]]:
-    """A body meant for any engine or route, and a note for each field that had to be dropped.
-
-    Image paths are relative to `folder`. A line of a batch file gives the body inside it.
-    """
-    if isinstance(body, dict) and "messages" not in body:
-        body = body.get("body", body.get("params", body))
-    body = as_chat(body, url) if isinstance(body, dict) else body
-    reader = _Reader(lenient=True)
-    request = reader.request(body, ImageAccess(urls=True, folder=folder))
-    return request, tuple(reader.notes)
+    return settings.request(()).replace(messages=read_messages(body.get("messages"), access))
 
 
 def wants_usage(body: dict[str, Any]) -> bool:
@@ -89,78 +79,64 @@ def wants_usage(body: dict[str, Any]) -> bool:
 
 
 @dataclass
-class _Reader:
-    lenient: bool
-    notes: list[str] = field(default_factory=list)
+class Settings:
+    """The sampling and delivery of a request, gathered field by field under any engine's names."""
+
+    lenient: bool  # as other servers are: "0.5" is a number, and a negative limit is none
     values: dict[str, Any] = field(default_factory=dict)
     given_as: dict[str, str] = field(default_factory=dict)
 
-    def request(self, body: object, access: ImageAccess) -> Request:
-        if not isinstance(body, dict):
-            raise UsageError("A chat body is a JSON object with a 'messages' list.")
-        wants_usage(body)
-        unpenalised = False
-        for name, value in body.items():
-            # Ollama nests its sampling values, and so does code written for OpenAI's client.
-            nested = self.lenient and name in ("options", "extra_body") and isinstance(value, dict)
-            for key, item in value.items() if nested else [(name, value)]:
-                self._take(key, item)
-                unpenalised |= key == "repeat_last_n" and item in (0, "0")
-        values = self.values
-        if unpenalised:
-            # To llama.cpp an empty window means no penalty; to us it means the whole history.
-            values |= {"repetition_penalty": 1.0, "frequency_penalty": 0.0, "presence_penalty": 0.0}
-        sampling = {name: values[name] for name in Sampling.model_fields if name in values}
-        try:
-            return Request(
-                sampling=Sampling(**{"max_tokens": DEFAULT_MAX_TOKENS, **sampling}),
-                stream=values.get("stream", False),
-                logprobs=self._logprobs(),
-                prefill_step=values.get("prefill_step"),
-                longest_edge=values.get("longest_edge"),
-                messages=read_messages(body.get("messages"), access),
-            )
-        except ValidationError as error:
-            problem = error.errors()[0]
-            name = self.given_as.get(str(problem["loc"][0]), str(problem["loc"][0]))
-            raise UsageError(f"{name} = {problem['input']!r:.80}: {problem['msg']}.") from error
-
-    def _take(self, given: str, value: Any) -> None:
+    def take(self, given: str, value: Any) -> None:
+        """A field that is unknown or has a bad value is refused, and leaves no trace."""
         name = _OTHER_NAMES.get(given, given)
         if value is None or name in _BOOKKEEPING or value in _NEUTRAL.get(name, ()):
             return
         if name not in Sampling.model_fields and name not in _REQUEST_FIELDS:
-            self._drop(given, value)
-            return
+            hint = nearest(name[:80], [*Sampling.model_fields, *_OTHER_NAMES, *_REQUEST_FIELDS])
+            if name in _NEUTRAL or not hint.startswith("Did you mean"):
+                hint = "Remove it."
+            raise UsageError(f"{name} = {value!r:.80} is not implemented. {hint}")
         if self.lenient and isinstance(value, str) and name != "stop":
-            with suppress(ValueError):  # many servers take "0.5" for 0.5
+            with suppress(ValueError):
                 value = json.loads(value)
+        if given == "repeat_last_n" and value == 0:
+            self.values["unpenalised"] = True
         value = _translated(given, name, value)
         if self.lenient and name == "max_tokens" and value < 0:
-            self.notes.append(f"{given} = {value} (no limit) became {DEFAULT_MAX_TOKENS}.")
             return
         if name in self.values and self.values[name] != value:
             raise UsageError(
                 f"{self.given_as[name]} and {given} are one setting with two values. Remove one."
             )
+        if name == "top_logprobs" and not 0 <= value <= MAX_TOP_LOGPROBS:
+            raise UsageError(f"top_logprobs = {value}: it must be from 0 to {MAX_TOP_LOGPROBS}.")
+        try:
+            if name in Sampling.model_fields:
+                Sampling(**{name: value})
+            elif name in ("prefill_step", "longest_edge"):
+                Request(messages=(), **{name: value})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise UsageError(f"{given} = {problem['input']!r:.80}: {problem['msg']}.") from error
         self.values[name], self.given_as[name] = value, given
 
-    def _drop(self, name: str, value: object) -> None:
-        if self.lenient:
-            self.notes.append(f"Dropped {name} = {value!r:.80}, which the harness cannot send.")
-            return
-        hint = nearest(name, [*Sampling.model_fields, *_OTHER_NAMES, *_REQUEST_FIELDS])
-        if name in _NEUTRAL or not hint.startswith("Did you mean"):
-            hint = "Remove it."
-        raise UsageError(f"{name} = {value!r:.80} is not implemented. {hint}")
-
-    def _logprobs(self) -> int:
-        wanted, top = self.values.get("logprobs"), int(self.values.get("top_logprobs", 0))
-        if not 0 <= top <= MAX_TOP_LOGPROBS:
-            raise UsageError(f"top_logprobs = {top}: it must be from 0 to {MAX_TOP_LOGPROBS}.")
+    def request(self, messages: tuple[Message, ...]) -> Request:
+        values = self.values
+        sampling = {name: values[name] for name in Sampling.model_fields if name in values}
+        if "unpenalised" in values:
+            # To llama.cpp an empty window means no penalty; to us it means the whole history.
+            sampling |= {"repetition_penalty": 1, "frequency_penalty": 0, "presence_penalty": 0}
+        wanted, top = values.get("logprobs"), values.get("top_logprobs", 0)
         if top and not wanted and not self.lenient:
             raise UsageError("top_logprobs needs logprobs to be true. Add it.")
-        return max(top, 1) if wanted else 0
+        return Request(
+            messages=messages,
+            sampling=Sampling(**{"max_tokens": DEFAULT_MAX_TOKENS, **sampling}),
+            stream=values.get("stream", False),
+            logprobs=max(top, 1) if wanted else 0,
+            prefill_step=values.get("prefill_step"),
+            longest_edge=values.get("longest_edge"),
+        )
 
 
 def _translated(given: str, name: str, value: Any) -> Any:

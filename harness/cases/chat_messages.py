@@ -71,7 +71,10 @@ def _message(message: object, access: ImageAccess) -> Message:
     parts = [one for one in parts if not (isinstance(one, dict) and one.get("type") in _THOUGHTS)]
     return Message(
         role=_ROLES[role],
-        parts=(*(_image(one, access) for one in attached), *(_part(one, access) for one in parts)),
+        parts=(
+            *(read_image(one, access) for one in attached),
+            *(_part(one, access) for one in parts),
+        ),
     )
 
 
@@ -84,7 +87,7 @@ def _part(part: object, access: ImageAccess) -> str | Image:
             )
             if isinstance(source, dict):
                 source = source.get("url") or source.get("data")
-            return _image(source, access)
+            return read_image(source, access)
         if kind not in ("text", "input_text", "output_text"):
             raise UsageError(
                 f"A part of type {kind!r:.40} is not supported. Use text or image_url."
@@ -99,7 +102,7 @@ def _part(part: object, access: ImageAccess) -> str | Image:
     return part
 
 
-def _image(source: object, access: ImageAccess) -> Image:
+def read_image(source: object, access: ImageAccess) -> Image:
     if not isinstance(source, str) or not source:
         raise UsageError("An image part needs image_url.url: a data URI or a URL.")
     if is_image_data(source):

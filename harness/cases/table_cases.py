@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.cases import images
-from harness.cases.chat_body import parse_pasted
+from harness.cases.chat_body import Settings
 from harness.cases.chat_messages import inline_bytes, is_image_data, is_inline
 from harness.cases.columns import (
     Columns,
@@ -25,6 +25,7 @@ from harness.cases.documents import Document, on_disk
 from harness.cases.labels.answers import references
 from harness.cases.labels.conversations import TURNS, Turn
 from harness.cases.labels.pages import CONVERT
+from harness.cases.pasted.bodies import parse_pasted
 from harness.cases.paths import Finder, is_image_name, stem
 from harness.cases.problems import Problems
 from harness.cases.tables import Row, read_rows
@@ -206,8 +207,8 @@ class _Table:
     def _with_request(self, case: Case, row: Row) -> Case:
         own = {self._columns.find(role, row.cells) for role in ("name", "reference")}
         body = {field: value for field, value in row.cells.items() if field not in own}
-        request, notes = parse_pasted(body, folder=self._path.parent)
-        for note in notes:
+        request = parse_pasted(body, folder=self._path.parent)
+        for note in request.written.unread if request.written else ():
             self._problems.note(row.where, note)
         request = request.with_images(map(on_disk, request.images))
         return case.replace(body=request, images=request.images)
@@ -237,8 +238,10 @@ class _Table:
             if (cell := row.cells.get(name)) not in (None, "")
         }
         if sampling.keys() - {"max_tokens"}:
-            request, _ = parse_pasted({"messages": [{"role": "user", "content": ""}], **sampling})
-            body = request.replace(messages=messages, longest_edge=case.longest_edge)
+            settings = Settings(lenient=True)
+            for name, cell in sampling.items():
+                settings.take(name, cell)
+            body = settings.request(messages).replace(longest_edge=case.longest_edge)
             case = case.replace(body=body)
         return case
 

@@ -49,7 +49,8 @@ def score_answer(subject: Subject, case: Case, exchange: Exchange) -> Score:
 
 def inputs_digest(subject: Subject, case: Case, request: Request) -> str:
     edge = subject.driver.edge(request)
-    inputs = (request.fingerprint(), edge, case.reference, subject.card.strip)
+    sent = request if subject.driver.info.speaks(request) else request.replace(written=None)
+    inputs = (sent.fingerprint(), edge, case.reference, subject.card.strip)
     return digest(inputs)
 
 
@@ -98,7 +99,10 @@ class _Page:
         subject, ours = self.subject, self.history[-1]
         if ours.failure:
             return unanswered(subject, self.history)
+        samples = subject.driver.info.samples(self.request)
         if subject.card.twin:
+            if samples and subject.driver.info.speaks(self.request):  # it may have no seed
+                subject.driver.ask(self.request.greedy(), f"{ours.label}, at temperature 0")
             history = subject.driver.shared(self.request).exchanges
             passed = "A twin's noise is not scored, but it equals that of a fresh process"
             finding = consistent(subject, history, passed, unjudged=range(len(history) - 1))
@@ -107,7 +111,7 @@ class _Page:
         shown = {"expected": self.case.reference, "actual": subject.card.stripped(ours.content)}
         return replace(
             self._judge(score).showing(None, focus=0, **shown),
-            score=None if self.request.sampling.temperature else score,
+            score=None if samples else score,
             inputs=inputs_digest(subject, self.case, self.request),
         )
 
@@ -191,7 +195,7 @@ class _Page:
                 and trusted(self.subject)
             ):
                 doubt = f"{theirs.engine} has another prompt ({counts[1]} tokens, not {counts[0]})"
-            elif self.request.sampling.temperature:
+            elif self.subject.driver.info.samples(self.request):
                 doubt = "two engines never sample alike"
             elif self._parts_at_a_tie(ours):
                 why = f"{theirs.engine} avoids it only by a tie, so it is the model's"

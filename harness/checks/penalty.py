@@ -28,7 +28,7 @@ def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
 
 
 def _sweep(subject: Subject, case: Case) -> Finding:
-    driver, asked = subject.driver, case_request(subject.card, case, MAX_TOKENS)
+    driver, asked = subject.driver, case_request(subject.card, case, MAX_TOKENS).translated()
     sampling = Sampling(max_tokens=min(asked.sampling.max_tokens, MAX_TOKENS))
     request = asked.replace(sampling=sampling, stream=False)
     control = past_thinking(driver.ask, request, "no penalty")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from harness.cases.bodies import read_body
+from harness.cases.pasted.reading import read_body
 from harness.cli import options
 from harness.cli.running import run_plan
 from harness.core.cards import DEFAULT_MODEL, find_card
@@ -27,7 +27,12 @@ DEFAULT_OUT = Path("reports/replay")
 
 
 def replay(
-    file: Annotated[Path, Argument(help="A reproduction, a run, or an OpenAI request body.")],
+    file: Annotated[
+        Path,
+        Argument(
+            help="A reproduction, a run, or a pasted request: JSON, curl, Python or PowerShell."
+        ),
+    ],
     check: Annotated[
         str | None, Option(metavar="ID", help="The check of a run. [default: all that failed]")
     ] = None,

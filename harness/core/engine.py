@@ -10,6 +10,7 @@ from harness.core.errors import HarnessError, UnavailableError
 from harness.core.generation import Failure, Observable
 from harness.core.record import Record
 from harness.core.request import Capability, Request
+from harness.core.written import RouteName
 
 Feature = Literal[
     "stream",  # also implies that a stream can be abandoned
@@ -101,6 +102,7 @@ class Wire(Record):
     model: str
     names: dict[str, tuple[str, ...]]  # the fields that carry each setting, in this release
     fields: dict[Capability, str] = {}  # those that carry tools, formats and thinking
+    routes: dict[RouteName, str] = {}  # the paths that take a pasted body as it was written
     own_window: int | None = None  # the penalty window that it was started with
     root: str = ""  # the path that the server's other routes hang from
     bos_text: str = ""  # starts the chat template, but is left out when the server shows a prompt
@@ -124,10 +126,24 @@ class EngineInfo(Record):
     wire: Wire | None = None
     modes: dict[str, Mode] = {}
 
+    def speaks(self, request: Request) -> bool:
+        """Whether this is a pasted request that goes to the engine as it was written."""
+        written, routes = request.written, self.wire.routes if self.wire else {}
+        return written is not None and request.is_pasted and written.route in routes
+
+    def samples(self, request: Request) -> bool:
+        """Whether the answer may be random. So it may where a server chooses the temperature."""
+        if request.written and self.speaks(request):
+            return request.written.values.get("temperature") != 0
+        return request.sampling.temperature > 0
+
     def untaken(self, request: Request) -> list[str]:
         """The request's fields that the engine has not declared, and so might ignore."""
+        if self.speaks(request):
+            return []
         sampled = request.sampling.model_dump(exclude_defaults=True)
         names = [name for name in sampled if name not in self.sampling]
+        names += request.written.uncarried if request.written else ()
         for need in request.needs:
             if need not in self.takes:
                 names += request.extra if need == "extra" else [need]

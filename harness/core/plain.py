@@ -58,6 +58,20 @@ class PlainSampling(TypedDict):
     stop: list[str]
 
 
+class PlainPlace(TypedDict):
+    keys: list[str | int]
+    image: int
+    is_data: bool
+
+
+class PlainWritten(TypedDict):
+    route: str
+    body: Json | None
+    places: list[PlainPlace]
+    uncarried: list[str]  # here, with all else that this server's translation would lose
+    unread: list[str]
+
+
 class PlainRequest(TypedDict):
     messages: list[PlainMessage]
     sampling: PlainSampling
@@ -75,6 +89,7 @@ class PlainRequest(TypedDict):
     thinking_budget: int | None
     model: str | None
     extra: Json
+    written: PlainWritten | None
 
 
 class PlainTrace(TypedDict, total=False):

@@ -19,6 +19,7 @@ from harness.core.tools import (
     ToolCall,
     ToolChoice,
 )
+from harness.core.written import Written
 
 DEFAULT_PENALTY_WINDOW = 64
 MAX_OUTPUT_TOKENS = 131_072
@@ -169,6 +170,35 @@ class Request(Record):
     thinking_budget: int | None = Field(default=None, ge=0)  # tokens
     model: str | None = None  # the name to ask a server for
     extra: dict[str, JsonValue] = {}  # fields that we do not know, for a server's body as they are
+    written: Written | None = None  # of a pasted request, of which all the above is a translation
+
+    def replace(self, **changes: Any) -> Self:
+        """A pasted body is no longer sent once the request asks for another answer."""
+        new = super().replace(**changes)
+        if self.written is None or "written" in changes:
+            return new
+        before, after = (one.model_dump(include=set(changes)) for one in (self, new))
+        changed = {name for name in changes if before[name] != after[name]}
+        if changed - {"stream", "logprobs"}:
+            return new.translated()
+        if changed:
+            written = self.written.delivered(stream=new.stream, logprobs=new.logprobs)
+            return new.replace(written=written)
+        return new
+
+    @property
+    def is_pasted(self) -> bool:
+        return self.written is not None and self.written.body is not None
+
+    def translated(self) -> Self:
+        """With every sampling value given, whatever a pasted body left to the server."""
+        written = self.written
+        return self.replace(written=written.replace(body=None, places=())) if written else self
+
+    def greedy(self) -> Self:
+        """At temperature 0, and otherwise as it was written."""
+        written = self.written and self.written.at_temperature_zero()
+        return self.replace(sampling=self.sampling.replace(temperature=0.0), written=written)
 
     @property
     def needs(self) -> tuple[Capability, ...]:
@@ -214,7 +244,7 @@ class Request(Record):
 
     def sampled(self, **changes: Any) -> Self:
         """The same request with some sampling values changed."""
-        return self.replace(sampling=self.sampling.replace(**changes))
+        return self.replace(sampling=self.sampling.replace(**changes)).translated()
 
 
 def prompt(*parts: Part, **sampling: Any) -> Request:

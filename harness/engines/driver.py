@@ -261,6 +261,7 @@ class Driver:
 
 
 def _lacking(info: EngineInfo, requests: Sequence[Request], overlapped: bool) -> Failure | None:
+    requests = [request for request in requests if not info.speaks(request)]
     needs: dict[Feature, tuple[bool, str]] = {
         "stream": (any(r.stream or r.cancel_after for r in requests), "does not stream"),
         "logprobs": (any(r.logprobs for r in requests), "gives no log-probabilities"),

@@ -74,6 +74,9 @@ def _judge_one(claim: Claim, context: Context) -> Judgement:
 def _unanswered(claim: Claim, exchange: Exchange, failure: Failure, context: Context) -> Judgement:
     kind, message = failure.kind, first_line(failure.message)
     if kind == "unsupported":
+        if exchange.request.is_pasted and exchange.engine == context.engine:
+            advice = "Send it to a server of its own kind, or take that out of it"
+            return Judgement("error", f"The pasted request was not sent. {message}. {advice}", kind)
         return Judgement("skip", message, kind)
     if exchange.engine != context.engine:
         reason = f"The reference, {exchange.engine}, gave no answer: {message}"

@@ -98,9 +98,11 @@ def _row(title: str, evidence: Evidence, pairs: Sequence[tuple[int, int | None]]
 
 def asked(request: Request) -> list[str]:
     """The settings in which a request departs from plain greedy decoding."""
+    if request.written and request.is_pasted:
+        return settings(request.written.settings)
     values = request.sampling.model_dump(exclude_defaults=True)
     values.setdefault("max_tokens", Sampling().max_tokens)
-    values |= request.model_dump(exclude={"messages", "sampling"}, exclude_defaults=True)
+    values |= request.model_dump(exclude={"messages", "sampling", "written"}, exclude_defaults=True)
     return settings(values)
 
 

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.cases.chat_body import parse_body, parse_pasted, wants_usage
+from harness.cases.chat_body import parse_body, wants_usage
+from harness.cases.pasted.bodies import parse_pasted
 from harness.core.errors import UsageError
 from harness.core.request import Sampling
 
@@ -94,12 +95,12 @@ def test_files_and_urls_are_read_only_when_allowed(tmp_path, monkeypatch):
     assert parse_body(showing("http://example.invalid/a.jpg"), allow_urls=True).images
 
 
-def test_a_pasted_ollama_body_is_read_with_notes():
+def test_a_pasted_ollama_body_names_what_other_engines_would_lose():
     message = {"role": "user", "content": "Hi", "images": [base64.b64encode(jpeg()).decode()]}
     options = {"num_ctx": 4096, "num_predict": -1, "repeat_penalty": "1.1"}
-    request, notes = parse_pasted({"messages": [message], "options": options})
+    request = parse_pasted({"messages": [message], "options": options})
     assert (request.images[0].read(), request.sampling.repetition_penalty) == (jpeg(), 1.1)
-    assert [("num_ctx" in notes[0]), ("num_predict" in notes[1])] == [True, True]
+    assert request.written.uncarried == ("options.num_ctx",)
 
 
 JSON = st.recursive(
@@ -128,4 +129,4 @@ def test_any_value_gives_a_request_or_an_error_that_names_its_field(field, value
 def test_an_empty_window_turns_the_penalty_off_wherever_it_is_written(nest, window):
     messages = [{"role": "user", "content": "Hi"}]
     body = {"messages": messages, nest: {"repeat_penalty": 2, "repeat_last_n": window}}
-    assert parse_pasted(body)[0].sampling.repetition_penalty == 1
+    assert parse_pasted(body).sampling.repetition_penalty == 1

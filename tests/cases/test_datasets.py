@@ -9,9 +9,9 @@ import PIL.Image
 import pytest
 
 from harness.cases import limits
-from harness.cases.bodies import read_body
 from harness.cases.datasets import load_dataset
 from harness.cases.images import open_upright, png
+from harness.cases.pasted.reading import read_body
 from harness.core.errors import UsageError
 from harness.judge.scores import score
 
@@ -290,7 +290,7 @@ def test_limits_refuse_before_the_work(tmp_path, monkeypatch):
 def test_a_pasted_body_is_found_in_its_wrapping(tmp_path, pasted):
     sent = {**body("a"), "stream": True, "mirostat": 2}
     text = pasted.format(json=json.dumps(sent, indent=2), python=repr(sent))
-    request, notes = read_body(save(tmp_path / "request.json", text.encode("utf-16")))
+    request, _ = read_body(save(tmp_path / "request.json", text.encode("utf-16")))
     assert request.stream
     assert request.images[0].read() == picture("a")
-    assert notes == ("Dropped mirostat = 2, which the harness cannot send.",)
+    assert request.written.uncarried == ("mirostat",)

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from harness.cases.bodies import read_body
 from harness.cases.codes import draw_code
 from harness.cases.datasets import load_dataset
-from harness.core.errors import UsageError
+from harness.cases.pasted.reading import read_body
 
 FIELD = Path(__file__).with_name("field")
 UNREAD = {"truth-funsd": "annotations/a.json", "truth-iam-lines": "lines.txt"}
@@ -45,11 +44,10 @@ def test_loops(example, command):
 @examples("request")
 def test_requests(name, example):
     [path], want = example
-    if name == "request-llama-completion":
-        with pytest.raises(UsageError, match=r"raw prompt.*cannot be replayed as a chat"):
-            read_body(path)
-        return
     request, _ = read_body(path)
+    if name == "request-llama-completion":
+        assert (request.written.route, request.written.uncarried) == ("completion", ("raw prompt",))
+        return
     parts = [part for message in request.messages for part in message.parts]
     assert [part for part in parts if isinstance(part, str)] == want["texts"]
     assert len(request.images) == want["images"]

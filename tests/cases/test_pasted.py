@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from harness.cases.bodies import read_body
 from harness.cases.codes import draw_code
 from harness.cases.datasets import load_dataset
+from harness.cases.pasted.reading import read_body
 from harness.core.errors import UsageError
 
 PNG = draw_code("A").read()
@@ -82,7 +82,7 @@ def test_the_image_that_a_command_names_is_taken(paste, text):
     [
         ("'$(touch ran; base64 absent.png)'", "Read.", "Put absent.png beside this file"),
         ("'$(base64 ../outside.png)'", "Read.", "Put outside.png beside this file"),
-        ("'$IMAGE_B64'", "Read.", r"from '\$IMAGE_B64', and nothing is run. Write the path"),
+        ("'$IMAGE_B64'", "Read.", r"from '\$IMAGE_B64', and nothing is run. Put the image"),
         ("<base64 here>", "Read.", "'<base64 here>' only stands in for an image"),
         (DATA, "'\"$(touch ran)\"'", r"fill in its text from '\$\(touch ran\)'"),
     ],
@@ -94,8 +94,8 @@ def test_what_cannot_be_filled_in_is_named_and_never_run(paste, image, text, wor
     assert not Path("ran").exists()
 
 
-def test_the_advice_to_write_a_path_works(paste):
-    assert paste(chat("X").replace("data:image/png;base64,X", "sign.png")).images[0].read() == PNG
+def test_the_advice_to_name_the_file_works(paste):
+    assert paste(chat("<sign.png>")).images[0].read() == PNG
 
 
 ANTHROPIC = {
@@ -150,11 +150,10 @@ def test_every_route_gives_the_same_request(paste, body):
     [
         (OLLAMA | {"raw": True}, "raw prompt"),
         ({"prompt": "USER: Hi", "n_predict": 5}, "raw prompt"),
-        (OLLAMA | {"context": [1, 2]}, "earlier turns as tokens"),
-        (RESPONSES | {"previous_response_id": "r1"}, "turns that a server holds"),
+        (OLLAMA | {"context": [1, 2]}, "context"),
+        (RESPONSES | {"previous_response_id": "r1"}, "previous_response_id"),
     ],
     ids=["raw", "completion", "context", "previous"],
 )
-def test_a_request_that_is_no_whole_chat_is_refused(paste, body, words):
-    with pytest.raises(UsageError, match=words):
-        paste(body)
+def test_a_request_that_is_no_whole_chat_cannot_be_translated(paste, body, words):
+    assert words in paste(body).written.uncarried

@@ -44,7 +44,7 @@ def judged_same(subject: Subject, claim: SameText, context: Sequence[Exchange] =
     finding = judged(subject, "", claim, context=context)
     if finding.passed or expected.failure or actual.failure:
         return finding
-    if subject.offers("logprobs") and not expected.request.sampling.temperature:
+    if subject.offers("logprobs") and not subject.driver.info.samples(expected.request):
         asked = with_logprobs(subject, expected.request.replace(stream=False))
         margin = subject.driver.fresh(asked, "measuring the margin")
         if (lead := lead_at_parting(margin, actual.said)) is not None:

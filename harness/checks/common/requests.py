@@ -48,7 +48,7 @@ def thinks(exchange: Exchange) -> bool:
 def past_thinking(ask: Ask, request: Request, label: str) -> Exchange:
     """The answer, asked for again with more room if thinking used up the token limit."""
     exchange = ask(request, label)
-    if not (thinks(exchange) and exchange.answer.finish_reason == "length"):
+    if request.is_pasted or not (thinks(exchange) and exchange.answer.finish_reason == "length"):
         return exchange
     limit = min(request.sampling.max_tokens + THINKING_TOKENS, MAX_OUTPUT_TOKENS)
     roomier = ask(request.sampled(max_tokens=limit), label)

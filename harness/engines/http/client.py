@@ -7,17 +7,25 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import cast
+from typing import NamedTuple, cast
 
-from harness.core.plain import Json, PlainGeneration, PlainProbe, PlainRequest, PlainTrace
+from harness.core.plain import (
+    Json,
+    PlainGeneration,
+    PlainProbe,
+    PlainRequest,
+    PlainTrace,
+    PlainWritten,
+)
 from harness.engines.http.bodies import chat_body, settings
 from harness.engines.http.keys import hidden_in_data
 from harness.engines.http.replies import ReplyReader
 from harness.engines.http.routes import IMAGE_PLACE, given, needs_placing
 from harness.engines.http.settings import ServerSettings
 from harness.engines.http.transport import BASE_SIZE_LIMIT, Transport, as_object
+from harness.engines.http.written import settings_in, written_body
 from harness.engines.workers.image_forms import offered
-from harness.engines.workers.protocol import FailedError, Worker, staggered
+from harness.engines.workers.protocol import FailedError, UnsupportedError, Worker, staggered
 
 HOST = "127.0.0.1"
 IMAGE_MARKER = "<image>"
@@ -26,6 +34,15 @@ _WANTS_NEW_LIMIT = re.compile(r"max_tokens\W+is not supported.*max_completion_to
 _IN_THE_PROMPT = ("model", "messages", "tools", "tool_choice", "chat_template_kwargs")
 # Several times what any server spends on one streamed token, or on one of its alternatives.
 _BYTES_A_TOKEN = 2048
+_MOST_TOKENS = 131_072
+_LACKS_ROUTE = re.compile(r"HTTP (40[45]|501)")
+
+
+class _Way(NamedTuple):
+    path: str
+    wire: str
+    streams: bool
+    tokens: int  # the most that its answer can have
 
 
 class Client(Worker):
@@ -34,6 +51,38 @@ class Client(Worker):
         self._server = server.copy()
 
     def generate(self, request: PlainRequest, probe: PlainProbe) -> PlainGeneration:
+        server, written = self._server, request["written"]
+        if written and written["body"] is not None and written["route"] in server["routes"]:
+            try:
+                return self._as_written(request, written, probe)
+            except FailedError as error:
+                if written["route"] == "chat" or not _LACKS_ROUTE.match(str(error)):
+                    raise
+                lack = f"{server['routes'][written['route']]} gave {str(error)[:8]}"
+            if untaken := " and no ".join(written["uncarried"]):
+                raise UnsupportedError(f"{lack}, and the chat route takes no {untaken}")
+            answer = self._translated(request, probe)
+            return answer | {"notes": [*answer["notes"], f"{lack}, so it was translated."]}
+        return self._translated(request, probe)
+
+    def _as_written(
+        self, request: PlainRequest, written: PlainWritten, probe: PlainProbe
+    ) -> PlainGeneration:
+        server = self._server
+        with offered(request, server["images"]) as urls:
+            body, route = written_body(request, server, urls), written["route"]
+            # Ollama streams unless it is told not to, and no limit on tokens need have been set.
+            streams = bool(body.get("stream", route.startswith("ollama")))
+            way = _Way(server["routes"][route], route, streams, _MOST_TOKENS)
+            try:
+                return self._send(request, probe, body, way, settings_in(body))
+            except FailedError as error:
+                if written["unread"] and str(error).startswith("HTTP 500"):
+                    reason = f"{error} The server may lack an image. {written['unread'][0]}"
+                    raise FailedError(reason, "refused") from None
+                raise
+
+    def _translated(self, request: PlainRequest, probe: PlainProbe) -> PlainGeneration:
         server = self._server
         is_placed = server["wire"] == "ollama" and any(map(needs_placing, request["messages"]))
         if is_placed and server["places_images"] is None:
@@ -59,15 +108,24 @@ class Client(Worker):
     def _generate(
         self, request: PlainRequest, probe: PlainProbe, urls: list[str]
     ) -> PlainGeneration:
-        server, key = self._server, self._transport.key
+        server = self._server
         sent, notes = settings(request, server)
         body = chat_body(request, server, sent, urls)
-        tokens = request["sampling"]["max_tokens"] * (1 + request["logprobs"])
-        size_limit = BASE_SIZE_LIMIT + tokens * _BYTES_A_TOKEN
-        reader = ReplyReader(self._transport, server["wire"], request)
+        way = _Way(
+            server["route"], server["wire"], body["stream"], request["sampling"]["max_tokens"]
+        )
+        answer = self._send(request, probe, body, way, sent)
+        return answer | {"notes": answer["notes"] + notes}
+
+    def _send(
+        self, request: PlainRequest, probe: PlainProbe, body: Json, way: _Way, sent: Json
+    ) -> PlainGeneration:
+        server, key = self._server, self._transport.key
+        size_limit = BASE_SIZE_LIMIT + way.tokens * (1 + request["logprobs"]) * _BYTES_A_TOKEN
+        reader = ReplyReader(self._transport, way.wire, request)
         try:
-            with self._transport.post(server["route"], body, size_limit) as reply:
-                answer = reader.stream(reply) if body["stream"] else reader.whole(reply)
+            with self._transport.post(way.path, body, size_limit) as reply:
+                answer = reader.stream(reply) if way.streams else reader.whole(reply)
         except FailedError as error:
             for pattern, kind in server["not_crashes"].items():
                 if error.kind == "crashed" and re.search(pattern, str(error)):
@@ -78,9 +136,9 @@ class Client(Worker):
         safe: PlainGeneration = hidden_in_data(answer | {"sent": sent, "trace": trace}, key)
         if (safe["text"], safe["reasoning"]) != (answer["text"], answer["reasoning"]):
             # Chunks and tokens would spell the key in pieces.
-            chunks = [safe["text"]] if body["stream"] else None
+            chunks = [safe["text"]] if way.streams else None
             safe |= {"chunks": chunks, "steps": None, "token_ids": None}
-        return safe | {"notes": answer["notes"] + notes}
+        return safe | {"notes": answer["notes"]}
 
     def many(self, op: str, requests: list[PlainRequest]) -> list[Json]:
         probe = cast(PlainProbe, {"observe": ()})  # all of a probe that a server can follow

@@ -6,6 +6,7 @@ from typing import Any
 from harness.core.cards import Card
 from harness.core.engine import EngineInfo, Wire
 from harness.core.errors import UsageError
+from harness.core.written import OLLAMA_ROUTES, PATHS, RouteName
 from harness.engines.http.bodies import HISTORY
 from harness.engines.http.dialects import MODES, OPENAI, Dialect
 from harness.engines.http.transport import Transport
@@ -43,11 +44,23 @@ def discover(
             model=model,
             names=dialect.names,
             fields=dialect.fields,
+            routes=_routes(dialect, route, site.root),
             own_window=dialect.own_window,
             root=site.root,
             bos_text=facts.get("bos_text") or "",
         ),
     )
+
+
+def _routes(dialect: Dialect, route: str, root: str) -> dict[RouteName, str]:
+    """Any server may have OpenAI's routes and those beside them. One that lacks one will say so."""
+    base = route.removesuffix(CHAT) if route.endswith(CHAT) else f"{root}/v1"
+    at_root = ("completion", *OLLAMA_ROUTES)
+    return {
+        name: (root if name in at_root else base) + path
+        for name, path in PATHS.items()
+        if dialect.wire == "ollama" or name not in OLLAMA_ROUTES
+    }
 
 
 class _Site:

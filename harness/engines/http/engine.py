@@ -33,12 +33,17 @@ class HttpEngine(PlainEngine):
     def __init__(self, setup: Setup, transport: Transport, info: EngineInfo) -> None:
         server = client_settings(setup, info)
         self._client = Client(transport, server)
+        if info.wire and not server["routes"]:
+            info = info.replace(wire=info.wire.replace(routes={}))
         info = info.replace(takes=_takes(server["wire"], server["fields"]))
         info = info.replace(precision=str(setup.options.get("precision") or "") or info.precision)
         self.info = EngineInfo.model_validate(hidden_in_data(info.model_dump(), transport.key))
 
     def reply(self, request: Request, probe: Probe) -> Json:
-        return self._client.reply(plain(request), plain_probe(probe))
+        sent = plain(request)
+        if sent["written"] and self.info.speaks(request):  # the server may yet lack the route
+            sent["written"]["uncarried"] = self.info.untaken(request.translated())
+        return self._client.reply(sent, plain_probe(probe))
 
     def close(self) -> None:
         """No connection outlives its request."""
@@ -104,7 +109,7 @@ def client_settings(setup: Setup, info: EngineInfo) -> ServerSettings:
         base = wire.route.removesuffix(CHAT) if wire.route.endswith(CHAT) else f"{wire.root}/v1"
         path = CHAT if route == "chat" else ROUTES[str(route)].path
         names = {ours: (ours,) if ours in STANDARD else v for ours, v in wire.names.items()}
-        other_route = {"route": base + path, "wire": route, "names": names}
+        other_route = {"route": base + path, "wire": route, "names": names, "routes": {}}
     settings = {
         **{name: getattr(dialects()[wire.dialect], name) for name in _FOR_THE_CLIENT},
         **wire.model_dump(mode="json", exclude_none=True),
@@ -115,6 +120,7 @@ def client_settings(setup: Setup, info: EngineInfo) -> ServerSettings:
         "think": think,
         "images": images,
         "places_images": None,
+        "replaces_addresses": "images" in setup.options,
         **other_route,
     }
     return cast(ServerSettings, settings)

@@ -20,7 +20,8 @@ class ReplyReader:
     """Reads the reply to one request. Make it just before the request is sent."""
 
     def __init__(self, transport: Transport, wire: str, request: PlainRequest) -> None:
-        self._failure, self._is_ollama, self._request = transport.failure, wire == "ollama", request
+        self._failure, self._request = transport.failure, request
+        self._is_ollama = wire.startswith("ollama")
         self._as_chat = _AS_CHAT.get(wire)
         self._has_no_word_for_calls = wire in ("ollama", "responses")  # among its endings
         self._began = time.perf_counter()
@@ -75,7 +76,8 @@ class ReplyReader:
             raise self._failure("malformed", f"{error}\n{text}") from None
 
     def _take(self, event: Json) -> bool:
-        choice = (_get(event, "choices", list) or [{}])[0]
+        choices = _get(event, "choices", list) or ()
+        choice: Json = next((one for one in choices if not _get(one, "index", int)), {})
         found: PlainGeneration = {
             "finish_reason": _get(choice, "finish_reason", str) or None,
             "prompt_tokens": _get(event, "usage.prompt_tokens|input_tokens", int),
@@ -207,6 +209,30 @@ def _from_ollama(event: Json) -> Json:
     return {"choices": [choice | ending], "usage": usage}
 
 
+def _from_ollama_generate(event: Json) -> Json:
+    said = {"content": _get(event, "response", str), "thinking": event.get("thinking")}
+    return _from_ollama(event | {"message": said if "response" in event else None})
+
+
+def _from_completions(event: Json) -> Json:
+    choices = _get(event, "choices", list) or ()
+    said = [
+        {"message": {"content": _get(one, "text", str)}, **one, "logprobs": None} for one in choices
+    ]
+    return event | {"choices": said}
+
+
+def _from_completion(event: Json) -> Json:
+    """llama-server's own route for a raw prompt."""
+    is_cut = _get(event, "stop_type", str) == "limit" or event.get("stopped_limit")
+    ending = ("length" if is_cut else "stop") if event.get("stop") else None
+    usage = {
+        "input_tokens": event.get("tokens_evaluated"),
+        "output_tokens": event.get("tokens_predicted"),
+    }
+    return _chat_event({"content": event["content"]}, ending, usage) if "content" in event else {}
+
+
 def _from_responses(event: Json) -> Json:
     kind = _get(event, "type", str) or ""
     if kind.endswith("text.delta"):
@@ -283,4 +309,11 @@ _MESSAGES_ENDINGS = {
     "max_tokens": "length",
     "tool_use": "tool_calls",
 }
-_AS_CHAT = {"ollama": _from_ollama, "responses": _from_responses, "messages": _from_messages}
+_AS_CHAT = {
+    "ollama": _from_ollama,
+    "responses": _from_responses,
+    "messages": _from_messages,
+    "ollama-generate": _from_ollama_generate,
+    "completions": _from_completions,
+    "completion": _from_completion,
+}

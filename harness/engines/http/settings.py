@@ -14,6 +14,7 @@ class ServerSettings(TypedDict):
     model: str
     names: dict[str, list[str]]
     fields: dict[str, str]
+    routes: dict[str, str]
     own_window: int | None
     root: str
     bos_text: str
@@ -31,6 +32,7 @@ class ServerSettings(TypedDict):
     body: Json
     think: bool | None
     images: str
+    replaces_addresses: bool  # whether `images` was given, and so holds for a pasted body too
 
     shows: list[str]
     from_card: Json  # the card's values for the request's fields

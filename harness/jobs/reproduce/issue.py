@@ -91,8 +91,10 @@ def _exchange(exchange: Exchange) -> str:
 
 def _settings(request: Request) -> str:
     always = request.sampling.model_dump(include={"max_tokens", "temperature"})
-    changed = request.model_dump(exclude={"messages"}, exclude_defaults=True)
+    changed = request.model_dump(exclude={"messages", "written"}, exclude_defaults=True)
     values = always | changed.pop("sampling", {}) | changed
+    if request.written and request.is_pasted:
+        values = request.written.settings
     return ", ".join(f"{name}={value!r}" for name, value in values.items())
 
 

@@ -27,6 +27,9 @@ def pasted_scenario(request: Request) -> Scenario:
         yield "answers", partial(_answers, subject, request)
         yield "no-loop", partial(_no_loop, subject, request)
         yield "same-again", partial(_same_again, subject, request)
+        if request.written and request.written.values.get("n") not in (None, 1):
+            reason = "Only the first of its n answers was read. Set n to 1"
+            yield "other-answers", partial(Finding, "error", reason, code="inconclusive")
 
     return Scenario(SCENARIO_NAME, plan)
 
@@ -68,7 +71,7 @@ def _same_again(subject: Subject, request: Request) -> Finding:
     if _first(subject, request).failure:
         return skipped("The request got no answer")
     # Not every engine honours a seed, and a sample may differ with no fault.
-    greedy = request.sampled(temperature=0.0)
-    how = "" if greedy == request else ", at temperature 0"
+    samples = subject.driver.info.samples(request)
+    greedy, how = (request.greedy(), ", at temperature 0") if samples else (request, "")
     history = run_history(subject, [greedy] * 2, ["the first time", "the same again"])
     return consistent(subject, history, f"The same request gets the same answer again{how}")

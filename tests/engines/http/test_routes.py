@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from harness.cases.chat_body import parse_pasted
 from harness.cases.codes import draw_code
+from harness.cases.pasted.bodies import parse_pasted
 from harness.core.cards import Card
 from harness.core.engine import Setup
 from harness.core.generation import Probe
@@ -76,7 +76,7 @@ def test_a_route_is_spoken_as_it_is_read(route, stream, monkeypatch):
         got = engine.generate(REQUEST.replace(stream=stream), Probe())
     assert (got.text, got.reasoning, got.finish_reason) == ("A b", "Hm.", "length")
     assert got.completion_tokens == 3
-    read, _ = parse_pasted(sent[f"/v1/{route}"])
+    read = parse_pasted(sent[f"/v1/{route}"])
     assert read.sampling == REQUEST.sampling
     assert read.with_images(REQUEST.images).messages == REQUEST.messages
     assert read.images[0].digest == REQUEST.images[0].digest

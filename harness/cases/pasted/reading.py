@@ -1,0 +1,201 @@
+"""A request as it is pasted from a bug report."""
+
+import ast
+import json
+import re
+import textwrap
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from harness.cases import limits
+from harness.cases.pasted import python
+from harness.cases.pasted.bodies import parse_pasted
+from harness.cases.pasted.powershell import powershell_calls
+from harness.cases.pasted.routes import is_body, route_in
+from harness.cases.pasted.shell import MARKED, not_run, shell_call, unmarked
+from harness.cases.pasted.stand_ins import fill_in
+from harness.cases.pasted.values import MAX_CODE, MAX_PASTE_BYTES, Budget, Call, Folder, Unknown
+from harness.core.encoding import open_text
+from harness.core.errors import UsageError
+from harness.core.request import Request
+
+_FENCE = re.compile(r"[ \t]*+(```|~~~)")
+_QUOTED = re.compile(r"^ *> ?", re.MULTILINE)
+_BODY = re.compile(r"""["'](messages|input|prompt)\\?["']\s*+:""")
+_POWERSHELL = re.compile(r"\b(Invoke-RestMethod|Invoke-WebRequest)\b|\b(irm|iwr) +[-\"'$h]", re.I)
+_PYTHON = re.compile(
+    r"\.(create|stream|parse|post|request|Request|chat|generate)\(|\bollama import\b"
+)
+_CURL = re.compile(r"\bcurl\b")
+_IMAGE_DATA = re.compile(r"[A-Za-z0-9+/]{1000,}+|([A-Za-z0-9+/]++)")
+
+
+def read_body(path: Path) -> tuple[Request, tuple[str, ...]]:
+    """The request in a file, and a note for each image that was filled in or could not be read.
+
+    The file holds a body, or a shell, Python or PowerShell script: bare, or in Markdown.
+    """
+    try:
+        budget = Budget()
+        folder = Folder(path.parent, budget)
+        call = _call(_text(path), folder, budget)
+        notes = fill_in(call.body, folder, budget)
+        request = parse_pasted(call.body, folder=path.parent, url=unmarked(call.url))
+    except UsageError as error:
+        raise UsageError(f"{path}: {unmarked(str(error))}") from error
+    except (RecursionError, MemoryError) as error:  # Python's parser raises both
+        raise UsageError(f"{path} is nested too deeply to read. Make it flatter.") from error
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    return request, (*notes, *(request.written.unread if request.written else ()))
+
+
+def _call(text: str, folder: Folder, budget: Budget) -> Call:
+    if text.lstrip().startswith("{"):
+        return Call("", _parsed(text))
+    _check_size(text)
+    blocks = _blocks(text) or [text]
+    failure = None
+    # A report may show the same request in several ways. The first that can be read is taken.
+    for read in (_from_powershell, _from_python, _from_shell):
+        try:
+            if calls := read(blocks, folder, budget):
+                return _the_request(calls, budget)
+        except UsageError as error:
+            failure = failure or error
+    if failure:
+        raise failure
+    return Call("", _parsed(next(filter(_BODY.search, blocks), text)))
+
+
+def _blocks(text: str) -> list[str]:
+    """Markdown's fenced blocks, each led by empty lines so that its own keep their numbers."""
+    if re.match(r"""[^`~]*?(?:'''|\"\"\")""", text) and _is_python(text):
+        return []  # the fences are in a script's strings
+    blocks: list[str] = []
+    opening, lines = None, text.split("\n")
+    for number, line in enumerate([*lines, "```"]):
+        if not _FENCE.match(_QUOTED.sub("", line)):
+            continue
+        if opening is None:
+            opening = number
+        elif len(blocks) < 100:
+            block = "\n".join(lines[opening + 1 : number])
+            block = _QUOTED.sub("", block) if _QUOTED.match(lines[opening]) else block
+            blocks.append("\n" * (opening + 1) + textwrap.dedent(block))
+            opening = None
+    return blocks
+
+
+def _is_python(text: str) -> bool:
+    with suppress(UsageError):
+        return bool(python.parse(text))
+    return False
+
+
+def _from_python(blocks: list[str], folder: Folder, budget: Budget) -> list[Call]:
+    if not any(map(_PYTHON.search, blocks)):
+        return []
+    statements, failure = [], None
+    for block in blocks:  # a variable may be set in an earlier block than the call's
+        try:
+            statements += python.parse(textwrap.dedent(block)).body
+        except UsageError as error:
+            is_script = _PYTHON.search(block) and not re.search(r"Traceback|\bcurl\b", block)
+            failure = failure or (error if is_script else None)
+    calls = _generating(python.python_calls(ast.Module(statements, []), folder, budget))
+    if failure and not calls:
+        raise failure
+    return calls
+
+
+def _from_powershell(blocks: list[str], folder: Folder, budget: Budget) -> list[Call]:
+    if not any(map(_POWERSHELL.search, blocks)):
+        return []
+    script = ""
+    for block in blocks:
+        if _POWERSHELL.search(block) or re.search(r"(?m)^\$\w+ *=", block):
+            script += block[script.count("\n") :] + "\n"
+    return _generating(powershell_calls(script, folder, budget))
+
+
+def _from_shell(blocks: list[str], folder: Folder, budget: Budget) -> list[Call]:
+    if not any(map(_CURL.search, blocks)):
+        return []
+    url, text, name = shell_call("\n".join(blocks), _BODY, budget)
+    if text is None and name is not None:
+        if (file := folder.find(name)) is None:
+            raise UsageError(
+                f"It sends the file {name!r:.200}. Put that beside it, or replay that file."
+            )
+        text = _text(file)
+    return [Call(url, text or next(filter(_BODY.search, blocks), blocks[0]))]
+
+
+def _generating(calls: list[Call]) -> list[Call]:
+    """Without those that pull a model, count tokens or call another service."""
+    named = [call for call in calls if route_in(call.url)]
+    return named or [call for call in calls if _may_be_body(call.body)]
+
+
+def _may_be_body(body: Any) -> bool:
+    if isinstance(body, Unknown):
+        return body.dumped is None or is_body(body.dumped)
+    return bool(_BODY.search(body)) if isinstance(body, str) else is_body(body)
+
+
+def _the_request(calls: list[Call], budget: Budget) -> Call:
+    known: list[Call] = []
+    for call in calls:
+        body = call.body
+        if isinstance(body, Unknown) and body.dumped is not None:
+            body = body.dumped
+        elif isinstance(body, str | bytes):
+            budget.spend(100, len(body))
+            body = _parsed(body if isinstance(body, str) else body.decode(errors="replace"))
+        if isinstance(body, dict):
+            body = {name: value for name, value in body.items() if name not in ("model", "api_key")}
+        if unknown := budget.unknown_in(body, call.line):
+            raise UsageError(unknown.why)
+        if known and (route_in(call.url), body) != (route_in(known[0].url), known[0].body):
+            lines = " and ".join(map(str, dict.fromkeys((known[0].line, call.line))))
+            raise UsageError(f"It makes several requests, on line {lines}. Keep one.")
+        known.append(call._replace(body=body))
+    return known[0]
+
+
+def _check_size(script: str) -> None:
+    data = 0
+    for found in _IMAGE_DATA.finditer(script):
+        data += 0 if found[1] else len(found[0])
+        if found.end() - data > MAX_CODE:
+            break
+    if len(script) - data > MAX_CODE:
+        raise UsageError(
+            f"It has over {MAX_CODE >> 20} MiB of text beside its images. Save the body as JSON."
+        )
+
+
+def _text(path: Path) -> str:
+    limits.check_bytes(path.stat().st_size, MAX_PASTE_BYTES)
+    with open_text(path) as file:
+        return file.read()
+
+
+def _parsed(text: str) -> Any:
+    start = max(text.find("{"), 0)
+    try:
+        body, end = json.JSONDecoder(strict=False).raw_decode(text, start)
+    except ValueError as error:
+        _check_size(text)
+        with suppress(ValueError, SyntaxError, TypeError), warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text[start : text.rfind("}") + 1])
+        if found := MARKED.match(text, getattr(error, "pos", 0)):
+            cause = not_run(found[0], "a value")
+            raise UsageError(f"{cause} Write the value in its place.") from error
+        raise UsageError(f"The JSON is broken: {error}. Paste the whole request body.") from error
+    if text[end:].lstrip(", \n").startswith("{"):
+        raise UsageError("It holds several requests. Keep one, or run them all with --dataset.")
+    return body

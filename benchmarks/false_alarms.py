@@ -10,8 +10,9 @@ from importlib import import_module
 
 from harness.checks import find_scenarios
 from harness.engines.registry import find_setup
-from harness.jobs.run.plan import Choices, Plan, Target
+from harness.jobs.run.plan import Plan
 from harness.jobs.run.runner import Runner
+from harness.jobs.run.units import Choices, Target
 
 MOST_ALARMS = 0.01  # of the runs
 
@@ -30,7 +31,7 @@ def main(runs: int) -> int:
         with toy.serving(toy.varying(toy.Toy, noise, seed), **habits) as server, Runner() as runner:
             target = Target(find_setup(server.url, "toy"))
             plan = Plan.of(target, find_scenarios(toy.WITHOUT_PAGES[1:]), Choices(seed=seed))
-            checks = list(runner.started(plan))
+            checks = list(runner.started(plan.units))
         statuses.update(check.status for check in checks)
         raised = [check for check in checks if check.status in ("fail", "error")]
         alarms += bool(raised)

@@ -31,7 +31,8 @@ from harness.engines.environments.git import REPOSITORY_VARIABLES, git
 from harness.jobs.pull_request.base import surveyed
 from harness.jobs.pull_request.diff import find_diff
 from harness.jobs.run import execute
-from harness.jobs.run.plan import Choices, Plan
+from harness.jobs.run.plan import Plan
+from harness.jobs.run.units import Choices
 from harness.results.run import Run
 
 RELEASE, TARGET = "0.8.6", 0.85

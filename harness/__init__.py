@@ -3,8 +3,11 @@
 Each name is imported on first use, since pytest loads this package in every project.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+from harness._moved import Finder
 
 if TYPE_CHECKING:
     from harness.api import load_run, run, to_frame
@@ -43,7 +46,7 @@ __all__ = [
     "unsupported",
 ]
 
-__path__.append(f"{__path__[0]}/_forwarders")
+sys.meta_path.append(Finder())
 
 _HOMES = {
     "api": ("load_run", "run", "to_frame"),

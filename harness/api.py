@@ -14,7 +14,8 @@ from harness.core.settings import SETTINGS_FILE, Matrix, Settings, read_settings
 from harness.jobs.reproduce.replay import reproduction_scenario
 from harness.jobs.run import execute, store
 from harness.jobs.run.baselines import Baseline, find_baseline
-from harness.jobs.run.plan import Choices, Plan, chooses, make_plan, select
+from harness.jobs.run.plan import Plan, chooses, make_plan, select
+from harness.jobs.run.units import Choices
 from harness.results.folders import RUN_FILES, own_folder
 from harness.results.run import Run, target_of
 
@@ -26,7 +27,7 @@ _COLUMNS = {
     **dict.fromkeys(("cer", "wer"), "Float64"),
     **dict.fromkeys(("repeats", "length"), "Int64"),
     **dict.fromkeys(("truncated", "blocks"), "boolean"),
-    **dict.fromkeys(("expected", "actual", "options", "code"), "string"),
+    **dict.fromkeys(("expected", "actual", "options", "code", "model_run"), "string"),
     **dict.fromkeys(("anls", "exact"), "Float64"),
 }
 

@@ -12,6 +12,8 @@ from harness.checks.common.variation import varies_on
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, attempt, judged, skipped
 from harness.core.generation import Exchange, Generation
 from harness.core.request import Request, prompt
+from harness.engines.http.dialects import OPENAI
+from harness.engines.spec import dialects
 from harness.judge.claims.claim import Claim
 from harness.judge.claims.contract import FinishReason, MaxCompletionTokens
 from harness.judge.claims.sameness import DifferentText, Repeatable, SameText
@@ -77,8 +79,9 @@ def _with_and_without_image(subject: Subject, test: Test, ask: Ask) -> Finding:
 
 def _broke_on_bytes(subject: Subject, finding: Finding) -> bool:
     """Scripted twins show that fault, and here it would hide what the parameter does."""
-    is_crash = finding.code == "crashed" and subject.driver.info.restartable
-    return is_crash and bool(re.search("(?i)utf-?8|failed to parse input", finding.reason))
+    info = subject.driver.info
+    words = (dialects()[info.wire.dialect] if info.wire else OPENAI).bad_bytes
+    return finding.code == "crashed" and info.restartable and bool(re.search(words, finding.reason))
 
 
 def _with(ask: Ask, request: Request, **values: object) -> Exchange:

@@ -157,6 +157,8 @@ def make_check(subject: Subject, scenario: str, planned: Planned) -> Check:
 
 def as_check(subject: Subject, check_id: str, finding: Finding) -> Check:
     exchanges = tuple(exchange.without_trace() for exchange in finding.evidence.exchanges)
+    scripted = (one.request for one in exchanges if one.request.script)
+    twin = next((subject.card.for_request(request).name for request in scripted), "")
     return Check(
         id=check_id,
         scenario=check_id.partition("/")[0],
@@ -166,6 +168,7 @@ def as_check(subject: Subject, check_id: str, finding: Finding) -> Check:
         severity=finding.severity,
         engine=subject.driver.setup.engine,
         model=subject.card.name,
+        stand_in=twin and f"scripted {twin}",
         listed=finding.listed,
         score=finding.score,
         inputs=finding.inputs,

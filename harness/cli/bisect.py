@@ -11,6 +11,7 @@ from harness.cli import options
 from harness.core.cards import DEFAULT_MODEL
 from harness.core.errors import UsageError
 from harness.core.settings import read_settings
+from harness.engines.trust import refuse_unless_named
 from harness.jobs.bisect import search
 from harness.jobs.bisect.commits import CommitRange
 from harness.jobs.bisect.examine import DEFAULT_TRIES, Question
@@ -24,7 +25,6 @@ from harness.report.terminal import Screen
 from harness.results.bisect import Bisection
 from harness.results.folders import BISECT_FILES, own_folder
 from harness.results.reproduction import read_reproduction
-from harness.results.trust import refuse_unless_named
 
 DEFAULT_OUT = Path("reports/bisect")
 DEFAULT_SCENARIOS = ("load", "repeat", "swap")

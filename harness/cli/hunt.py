@@ -11,7 +11,8 @@ from harness.core.cards import DEFAULT_MODEL
 from harness.jobs.hunt.scripts import script_scenario
 from harness.jobs.hunt.search import Budget, hunt_scenario
 from harness.jobs.reproduce.save import remove_reproduction, save_reproduction
-from harness.jobs.run.plan import Choices, Plan, Target
+from harness.jobs.run.plan import Plan
+from harness.jobs.run.units import Choices, Target
 from harness.report.terminal import Screen
 from harness.results.reproduction import REPRODUCTION_FOLDER, Reproduction
 

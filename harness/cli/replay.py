@@ -13,15 +13,16 @@ from harness.core.encoding import text_encoding
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
 from harness.engines.registry import DEFAULT_ENGINE, check_name
+from harness.engines.trust import chooses_code, refuse_unless_named
 from harness.jobs.reproduce.pasted import pasted_scenario
 from harness.jobs.reproduce.replay import replay_scenario
 from harness.jobs.reproduce.replay_source import chosen_checks, read_source
 from harness.jobs.reproduce.save import save_reproduction
-from harness.jobs.run.plan import Choices, Plan, Target, reference_for
+from harness.jobs.run.plan import Plan, reference_for
+from harness.jobs.run.units import Choices, Target
 from harness.report.terminal import Screen
 from harness.results.reproduction import Reproduction
 from harness.results.run import Run
-from harness.results.trust import chooses_code, refuse_unless_named
 
 DEFAULT_OUT = Path("reports/replay")
 

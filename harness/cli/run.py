@@ -13,7 +13,7 @@ from harness.core.cpus import most_jobs
 from harness.core.errors import HarnessError, UsageError
 from harness.core.settings import Matrix, requirement_problem
 from harness.engines.base import StartError
-from harness.jobs.run.plan import Choices
+from harness.jobs.run.units import Choices
 
 DEFAULT_OUT = Path("reports/run")
 GIT_BISECT_SKIP = 125

@@ -67,7 +67,8 @@ class Check(Record):
     code: str = ""  # why it did not pass, for programs: "crashed", "unsupported", "loop", ...
     severity: float | None = None  # how bad the failure is; comparable only under one code
     engine: str = ""  # as the user named it, with any @VERSION
-    model: str = ""
+    model: str = ""  # as the user named it; baselines pair checks by this
+    stand_in: str = ""  # the scripted twin that ran in its place, if one did
     options: str = ""  # the engine's, as in "dtype=float32"; one engine may run with several sets
     score: Score | None = None  # gated against the baseline's
     inputs: str | None = None  # a digest; scores are comparable only where it is equal
@@ -77,3 +78,7 @@ class Check(Record):
     fixed: str | None = None  # how its outputs came closer to the reference's
     lines: dict[str, tuple[int, ...]] = {}  # the changed lines that it ran, by file
     evidence: Evidence = Evidence()
+
+    @property
+    def model_run(self) -> str:
+        return self.stand_in or self.model

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import Field, JsonValue
+from pydantic import AliasChoices, Field, JsonValue
 
 from harness.core.cards import Card
 from harness.core.errors import HarnessError, UnavailableError
@@ -39,14 +39,15 @@ def split_engine(engine: str) -> tuple[str, str | None]:
 
 
 class Mode(Record):
-    """How an engine is switched to another way of use. `scenarios/modes/ways.py` has the names."""
+    """How an engine is switched to another way of use. `checks/modes/ways.py` has the names."""
 
     options: dict[str, JsonValue] = {}  # over the user's own
     generation: dict[str, JsonValue] | None = None  # for the card's field of that name
     defaults: dict[str, JsonValue] = {}  # the sampling values that fields get when left out
     noise: str | None = None  # the precision that it computes in, if that is coarser than usual
     counts_drafts: bool = False  # so that an answer with no drafted token was not speculated
-    lacking: str = ""  # matches the error or the log of a release or a model without this mode
+    # Matches the error or the log of a release or a model without this mode.
+    unsupported_if: str = Field("", validation_alias=AliasChoices("unsupported_if", "lacking"))
 
 
 class Setup(Record):

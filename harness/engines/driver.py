@@ -86,8 +86,8 @@ class History:
         if any(driver.key(request) != self._started_for for request in requests):
             raise ValueError("The image size, mode and script are fixed when a process starts")
         began = time.perf_counter()
-        lacking = engine.failure or _lacking(engine.info, requests, overlapped)
-        outcomes = [lacking] * len(requests) if lacking else call(engine)
+        unsent = engine.failure or _unsupported(engine.info, requests, overlapped)
+        outcomes = [unsent] * len(requests) if unsent else call(engine)
         seconds = (time.perf_counter() - began) / len(requests)
         exchanges = [
             Exchange(
@@ -226,7 +226,8 @@ class Driver:
     def lacks_mode(self, request: Request, output: str) -> str | None:
         """The line in which the engine says that it does not have the request's mode."""
         mode = self.info.modes.get(request.mode) if request.mode else None
-        found = re.search(f".*(?:{mode.lacking}).*", output) if mode and mode.lacking else None
+        pattern = mode and mode.unsupported_if
+        found = re.search(f".*(?:{pattern}).*", output) if pattern else None
         return found[0] if found else None
 
     def _start(self, setup: Setup) -> Engine:
@@ -260,7 +261,7 @@ class Driver:
         self._on_exchange(exchange)
 
 
-def _lacking(info: EngineInfo, requests: Sequence[Request], overlapped: bool) -> Failure | None:
+def _unsupported(info: EngineInfo, requests: Sequence[Request], overlapped: bool) -> Failure | None:
     requests = [request for request in requests if not info.speaks(request)]
     needs: dict[Feature, tuple[bool, str]] = {
         "stream": (any(r.stream or r.cancel_after for r in requests), "does not stream"),

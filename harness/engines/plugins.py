@@ -10,9 +10,8 @@ from harness.engines.environments import checkouts
 from harness.engines.environments.environments import Environment, Package, environment
 from harness.engines.spec import WorkerRecipe
 
-# The name that every commit of the harness knows it by, so that another checkout can be driven.
-PLUGIN_WORKER = "harness.workers.plugin:PluginWorker"
-STACK_PRELOAD = (PLUGIN_WORKER, "harness.workers.bundled", "harness.engines.mlx.preload")
+PLUGIN_WORKER = "harness.engines.workers.plugin:PluginWorker"
+STACK_PRELOAD = (PLUGIN_WORKER, "harness.engines.mlx.worker", "harness.engines.mlx.preload")
 
 
 def plugin_recipe(setup: Setup, plugin: str) -> WorkerRecipe:

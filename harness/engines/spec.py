@@ -43,6 +43,11 @@ class WorkerRecipe(Recipe):
     settings: Json = field(default_factory=dict)
     retry: Callable[[StartError], "WorkerRecipe | None"] = lambda _: None  # after a failed start
 
+    @property
+    def is_plugin(self) -> bool:
+        """Its worker has the harness's records, maybe another commit's, which lacks new fields."""
+        return self.worker.endswith(":PluginWorker")
+
 
 @dataclass(frozen=True)
 class ServerRecipe(Recipe):
@@ -88,6 +93,7 @@ class Spec:
     modes: dict[str, Mode] = field(default_factory=dict)  # beside those that it declares itself
     # Its vision architectures, each with the model types that it loads.
     architectures: Callable[[Setup], dict[str, list[str]]] = lambda _: {}
+    runs: Callable[[str], bool] = lambda _: True  # False for a model type that it surely lacks
     mark: str = ""  # a file by which its checkout is known, if it has no package
     serves: bool = False  # its options are a server's flags and environment
     compiled: bool = False  # a checkout of it is built, and so has no line coverage

@@ -14,10 +14,10 @@ from harness.core.cards import card_names
 from harness.core.check import Check
 from harness.core.engine import split_engine
 from harness.core.text import counted, few
+from harness.engines.trust import chooses_code, runs_own_code
 from harness.report.causes import EXPLAINS, SHIFTS, Signature, signature, story
 from harness.report.wording import line_list, shell, shown_path
 from harness.results.run import RUN_FILE, Change, Run, TargetKey, Verdict, target_of
-from harness.results.trust import chooses_code, runs_own_code
 
 Group = Literal["blocking", "error", "known", "skip", "pass"]
 
@@ -31,6 +31,10 @@ GROUPS: dict[Group, str] = {
 _NAMED_BY_CODE = (("skip", "unsupported"), *(("fail", code) for code in SHIFTS))
 _ONE_OFF = ("hunt", "replay")  # scenarios whose runs make no baseline
 _UNJUDGED = Verdict(outcome="not judged", headline="The gate has not judged this run.")
+
+
+def stand_in(check: Check) -> str:
+    return check.stand_in and f"It ran on a {check.stand_in}."
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,8 @@ class Entry:
         if self.check is None:
             return self.changes[0].reason
         excuse = self.check.listed if self.group == "known" else None
-        return " ".join(filter(None, ((self.blocker or self.check).reason, excuse)))
+        reason = (self.blocker or self.check).reason
+        return " ".join(filter(None, (reason, stand_in(self.check), excuse)))
 
     @property
     def anchor(self) -> str:

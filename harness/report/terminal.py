@@ -18,7 +18,7 @@ from harness.core.generation import Exchange
 from harness.core.pace import QUIET_SECONDS, time_left
 from harness.core.text import counted, few, one_line
 from harness.report.causes import START_CODES, shared_message
-from harness.report.outline import Outline
+from harness.report.outline import Outline, stand_in
 from harness.report.page import PAGE_FILE
 from harness.report.wording import duration, shown_path
 from harness.results.run import Change, Run, TargetKey, Verdict, target_of
@@ -184,6 +184,7 @@ class Progress:
                     self._tested = target_of(check)
                     self._screen.line((str(self._tested), "dim"))
                 reason = f"The same as {first}." if first else check.reason
+                reason = f"{reason} {stand_in(check)}".rstrip()
                 self._screen.status(check.status, check.id, reason)
             self._update()
 

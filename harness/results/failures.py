@@ -1,7 +1,5 @@
 """Whether a failure is still the one that a baseline accepted."""
 
-import re
-
 from harness.core.check import Check
 from harness.core.generation import Exchange
 from harness.judge.loops.detect import find_loop
@@ -11,23 +9,10 @@ UNREADABLE = ("loop", "empty", "unreadable")
 # Severities are distances and rates, which vary a little from run to run.
 SEVERITY_FACTOR, SEVERITY_SLACK = 1.25, 0.05
 
-# A baseline from before reason codes has only each failure's sentence to go by.
-_IN_A_SENTENCE = {
-    "crashed": r" crashed: ",
-    "hung": r" hung: ",
-    "malformed": r" malformed answer: ",
-    "refused": r" was refused: ",
-    "loop": r"\bloops\b",
-    "empty": r'\bempty answer\b|(^|\s)""',
-}
-
 
 def how_it_changed(check: Check, before: Check) -> str | None:
     """None if `check` is the same failure as `before`, and no worse."""
-    if before.code or before.evidence.stage:
-        same_stage = check.evidence.stage == before.evidence.stage
-    else:
-        same_stage = (check.evidence.stage or "") in before.reason
+    same_stage = check.evidence.stage == before.evidence.stage
     if (known := before.evidence.later_stages) is not None:
         same_stage &= set(check.evidence.later_stages or ()) <= set(known)
     same_code = not before.code or check.code == before.code
@@ -46,11 +31,10 @@ def symptom(check: Check) -> str:
     """What a user would see: one of `NO_ANSWER`, "loop", "empty" or "wrong answer"."""
     if stored := check.evidence.facts.get("symptom"):
         return stored
-    if check.code in _IN_A_SENTENCE:
+    if check.code in (*NO_ANSWER, "loop", "empty"):
         return check.code
     if (exchange := culprit(check)) is None:
-        said = (name for name, words in _IN_A_SENTENCE.items() if re.search(words, check.reason))
-        return next(said, "wrong answer")
+        return "wrong answer"
     if exchange.failure:
         return exchange.failure.kind
     if not exchange.text.strip():

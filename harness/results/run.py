@@ -2,7 +2,9 @@
 
 import json
 from collections import Counter
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from pydantic import model_validator
 
 from harness.core.cards import Card
 from harness.core.check import Check, Status
@@ -131,7 +133,6 @@ class Run(Record):
     narrowed: bool = False  # by --check or --dataset, so its scenarios may have other checks too
     whole: bool = False  # the matrix of harness.toml, with no flag that chooses from it
     ad_hoc: bool = False  # flags named an engine or a model in place of the matrix's
-    has_codes: bool = False  # False in records from before checks had reason codes
     done: dict[int, int] = {}  # the units that this record holds, and how many checks each gave
     sources: str = ""  # a digest of the local files that engines and models came from
     settings: str = ""  # a digest of the settings that decide a check's status
@@ -146,6 +147,12 @@ class Run(Record):
     verdict: Verdict | None = None
     checks: tuple[Check, ...] = ()
     thumbnails: dict[str, str] = {}  # data URIs by image digest, for the checks that did not pass
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_retired_keys(cls, fields: Any) -> Any:
+        is_stored = isinstance(fields, dict)
+        return {k: v for k, v in fields.items() if k != "has_codes"} if is_stored else fields
 
     @property
     def exit_status(self) -> int:

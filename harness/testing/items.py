@@ -9,8 +9,8 @@ import pytest
 from harness.api import prepare
 from harness.core.text import one_line, printable
 from harness.jobs.run.baselines import Baseline, judge
-from harness.jobs.run.plan import Unit
 from harness.jobs.run.runner import Runner
+from harness.jobs.run.units import Unit
 from harness.results.run import Run, Tested, target_of
 from harness.testing.choices import flags, settings_file, without_traceback
 from harness.testing.explain import explain

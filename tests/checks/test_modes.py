@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import harness
 from harness.checks.modes import ways
 from harness.core.engine import Mode, StartError
 from harness.engines.driver import Driver
@@ -65,7 +66,9 @@ def test_quantised_weights_are_held_to_their_dequantised_copy():
 )
 def test_a_mode_that_does_not_start_fails_unless_the_release_lacks_it(log, status, code):
     class Starting(Toy):
-        info = Toy.info.replace(modes={"kv-8bit": Mode(options={"x": 1}, lacking="unrecognized")})
+        info = Toy.info.replace(
+            modes={"kv-8bit": Mode(options={"x": 1}, unsupported_if="unrecognized")}
+        )
 
         def __init__(self, setup):
             if setup.options:
@@ -128,3 +131,11 @@ def test_a_reproduction_converts_with_the_engine_that_runs_it(command, script):
 def test_a_cache_that_is_wrong_from_its_first_request_fails():
     check = check_of(in_mode("prefix-cache", WRONG), "modes/prefix-cache")
     assert (check.status, "The cache changes the answer" in check.reason) == ("fail", True)
+
+
+def test_a_scripted_check_names_the_twin_that_ran(command, tmp_path):
+    asked = ("--check", "stream/script-byte-fallback", "--out", str(tmp_path / "out"))
+    status, printed = command("run", "--engine", "mlx", "--model", "tiny-idefics3", *asked)
+    [check] = harness.load_run(tmp_path / "out").checks
+    assert (status, check.model, check.model_run) == (0, "tiny-idefics3", "scripted tiny-llava")
+    assert "It ran on a scripted tiny-llava." in printed

@@ -4,13 +4,16 @@ from typing import get_args
 
 import pytest
 
-from harness.core.engine import EngineInfo
+from harness.core import plain
+from harness.core.cards import Card
+from harness.core.engine import EngineInfo, Setup, Wire
 from harness.core.generation import Generation, Probe
 from harness.core.request import (
     Capability,
     Image,
     Message,
     Request,
+    Sampling,
     assistant,
     prompt,
     system,
@@ -18,6 +21,8 @@ from harness.core.request import (
 )
 from harness.core.tools import GrammarFormat, NamedTool, SchemaFormat, Tool, ToolCall
 from harness.engines.base import Engine
+from harness.engines.http.engine import client_settings
+from harness.engines.http.settings import ServerSettings
 
 USES = {
     "tools": {"tools": [Tool(name="click")]},
@@ -60,3 +65,15 @@ def test_a_field_that_is_not_declared_is_named_and_never_sent(name):
 def test_a_request_keeps_the_fingerprint_that_baselines_hold():
     turns = (system("s"), user(Image(digest="ab"), "x"), assistant("y"), user())
     assert Request(messages=turns, stream=True).fingerprint() == "4e9297a24290485d"
+
+
+@pytest.mark.parametrize("record", [Request, Message, Sampling, Tool, ToolCall, Generation, Probe])
+def test_a_plain_form_has_the_fields_of_its_record(record):
+    form = getattr(plain, "Plain" + record.__name__.replace("ToolCall", "Call"))
+    assert set(form.__annotations__) == set(record.__annotations__) - {"mode", "script"}
+
+
+def test_a_server_is_described_by_the_declared_settings():
+    wire = Wire(dialect="openai", route="/", model="m", names={})
+    settings = client_settings(Setup(engine="cmd:x", card=Card()), EngineInfo(wire=wire))
+    assert set(settings) == set(ServerSettings.__annotations__)

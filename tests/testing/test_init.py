@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 from harness.cli import build_app
 from harness.core.errors import UsageError
 from harness.core.settings import Matrix, Settings, Thresholds, read_settings
-from harness.jobs.run.plan import Choices, make_plan
+from harness.jobs.run.plan import make_plan
+from harness.jobs.run.units import Choices
 
 URL = "https://example.com/me/vlm-harness.git"
 

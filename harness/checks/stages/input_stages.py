@@ -112,7 +112,8 @@ def _image_tokens(inputs: Inputs) -> Outcome:
     ours, theirs = (trace.image_tokens for trace in inputs.traces)
     if ours is not None and theirs is not None:
         detail, claim = f"there are {inputs.both(ours, theirs)}", inputs.same("image_tokens")
-        return True, None if ours == theirs else Difference("image tokens", detail, claim)
+        difference = Difference("image tokens", detail, claim, str(theirs), str(ours))
+        return True, None if ours == theirs else difference
     counts = _unequal_counts(inputs)
     if counts and abs(counts[0] - counts[1]) >= _SMALLEST_TILE and 0 not in (ours, theirs):
         detail = f"the prompt's length is {inputs.both(*counts)}, more than a template explains"

@@ -42,12 +42,12 @@ USUAL_FIELDS: Fields = TOOLS_AND_JSON | {
 # Any server may have these. One that refuses them never said that it has them.
 MODES = {
     **dict.fromkeys(("batch", "overrides"), Mode()),
-    **{name: Mode(options={"route": name}, lacking=r"HTTP (4\d\d|501)") for name in ROUTES},
+    **{name: Mode(options={"route": name}, unsupported_if=r"HTTP (4\d\d|501)") for name in ROUTES},
 }
 # A server on this machine can reach the images that we offer.
-LOCAL_MODES = {"image-url": Mode(options={"images": "url"}, lacking=r"HTTP (4\d\d|501)")}
+LOCAL_MODES = {"image-url": Mode(options={"images": "url"}, unsupported_if=r"HTTP (4\d\d|501)")}
 # For an engine that documents the routes: only a release from before them may lack them.
-OWN_ROUTES = {name: MODES[name].replace(lacking="HTTP 40[45]") for name in ROUTES}
+OWN_ROUTES = {name: MODES[name].replace(unsupported_if="HTTP 40[45]") for name in ROUTES}
 
 
 class Pages(Protocol):
@@ -81,6 +81,7 @@ class Dialect:
     modes: dict[str, Mode] = field(default_factory=dict)  # that need no restart, beside MODES
     # Patterns for the errors that it sends as a 500 although they are no crash.
     not_crashes: dict[str, Literal["refused", "unreachable"]] = field(default_factory=dict)
+    bad_bytes: str = "(?i)utf-?8"  # matches its error when a model's bytes are no text
 
     # It is recognised by any one of the next four.
     route: str = ""  # its own chat route, if that is not OpenAI's

@@ -11,7 +11,7 @@ _Q8_0 = 8  # ggml's number for the type
 
 
 def _with(noise: str | None = None, **options: Any) -> Mode:
-    return Mode(options=options, noise=noise, lacking=UNKNOWN_FLAG)
+    return Mode(options=options, noise=noise, unsupported_if=UNKNOWN_FLAG)
 
 
 def _drafting(precision: str) -> Mode:

@@ -73,6 +73,7 @@ NATIVE = Dialect(
     whole_history=MAX_OUTPUT_TOKENS,  # 0 turns the penalties off, and -1 is not always taken
     penalizes_prompt=True,
     seeds=2**31,
+    bad_bytes="(?i)utf-?8|failed to parse input",
     owner="llamacpp",
     describe=_describe,
 )

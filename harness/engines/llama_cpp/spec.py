@@ -1,6 +1,5 @@
 """The `llama-cpp` engine: llama-cpp-python's Python API."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -94,13 +93,10 @@ def _recipe(setup: Setup) -> WorkerRecipe:
 
 
 def _has_twice_the_image_tokens(check: Check) -> bool:
-    if (
-        check.id.removeprefix("crosscheck/") not in _ONE_TILE
-        or check.evidence.stage != "image tokens"
-    ):
-        return False
-    counts = re.search(r"there are (\d+) on .+? and (\d+) on ", check.reason)
-    return counts is not None and 2 * int(counts[1]) == int(counts[2])
+    evidence, ours = check.evidence, check.evidence.actual or ""
+    is_doubled = ours.isdecimal() and evidence.expected == str(2 * int(ours))
+    is_one_tile = check.id.removeprefix("crosscheck/") in _ONE_TILE
+    return is_one_tile and evidence.stage == "image tokens" and is_doubled
 
 
 DOUBLED_TILE = Defect(

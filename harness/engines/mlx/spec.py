@@ -15,8 +15,10 @@ from harness.engines.spec import Recipe, ServerRecipe, Spec, WorkerRecipe, comma
 from harness.engines.workers.launcher import IF_SAFE, OTHER_HARNESS
 
 _PACKAGE = Package("vlm-harness", module="harness", published=False)
-_BUNDLED = "harness.workers.bundled:Bundled"  # the name that every commit of the harness knows
-_OTHER_PRELOAD = tuple(IF_SAFE + name for name in STACK_PRELOAD)
+# The names that every commit of the harness knows; see `harness._moved`.
+_OTHER_WORKER = "harness.workers.plugin:PluginWorker"
+_OTHER_STACK = "harness.workers.bundled:Bundled"
+_OTHER_PRELOAD = tuple(IF_SAFE + name for name in (_OTHER_WORKER, _OTHER_STACK, *STACK_PRELOAD))
 _LACKS_MODEL = "The bundled stack does not implement"
 _COMMAND = (
     *("<python>", "-m", "harness", "generate", "--model", "<weights>", "--prompt", "<prompt>"),
@@ -61,10 +63,10 @@ def _api(setup: Setup) -> WorkerRecipe:
         words = [*_COMMAND, "--dtype", str(setup.options.get("dtype", "float32"))]
         words += ["--trust-remote-code"] * setup.card.trust_remote_code
         return command_recipe(base, words, ["--image", "<path>"])
-    recipe = plugin_recipe(setup, _BUNDLED)
     if setup.version is None and not setup.pins:
-        return recipe
-    return replace(recipe, environment=replace(_other_copy(setup), preload=_OTHER_PRELOAD))
+        return plugin_recipe(setup, "harness.engines.mlx.worker:Bundled")
+    found = replace(_other_copy(setup), preload=_OTHER_PRELOAD)
+    return replace(plugin_recipe(setup, _OTHER_STACK), worker=_OTHER_WORKER, environment=found)
 
 
 def _server(setup: Setup) -> ServerRecipe:
@@ -101,7 +103,14 @@ def _other_copy(setup: Setup) -> Environment:
     return replace(found, env=found.env | {OTHER_HARNESS: "1", "PYTHONSAFEPATH": "1"})
 
 
+def _runs(model_type: str) -> bool:
+    from harness.stack.families import MODULES
+
+    return model_type in MODULES
+
+
 _BOTH: dict[str, Any] = {
+    "runs": _runs,
     "lacks_model": _LACKS_MODEL,
     "standard_models": ("tiny-idefics3", "tiny-qwen3-vl"),
 }

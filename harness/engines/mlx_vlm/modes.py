@@ -11,19 +11,19 @@ _NO_16_BITS = f"{UNKNOWN_FLAG}|only supports float32"  # MLX on a CPU, for a mix
 _SAMPLED: dict[str, Any] = {"temperature": 1.5, "top_k": 4, "top_p": 0.9}
 
 
-def _converting(*steps: str, lacking: str = UNKNOWN_FLAG) -> Mode:
-    return Mode(options={"convert": list(steps)}, lacking=lacking)
+def _converting(*steps: str, unsupported_if: str = UNKNOWN_FLAG) -> Mode:
+    return Mode(options={"convert": list(steps)}, unsupported_if=unsupported_if)
 
 
-def _with(lacking: str = UNKNOWN_FLAG, **options: Any) -> Mode:
-    return Mode(options=options, lacking=lacking)
+def _with(unsupported_if: str = UNKNOWN_FLAG, **options: Any) -> Mode:
+    return Mode(options=options, unsupported_if=unsupported_if)
 
 
 _BOTH = {
     "converted": _converting(""),
     "converted-twice": _converting("", ""),
     **{
-        name: _converting(f"--dtype {name}", lacking=_NO_16_BITS)
+        name: _converting(f"--dtype {name}", unsupported_if=_NO_16_BITS)
         for name in ("float16", "bfloat16")
     },
     **{f"{bits}bit": _converting(f"-q --q-bits {bits}") for bits in (8, 4)},

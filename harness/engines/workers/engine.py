@@ -14,7 +14,6 @@ from harness.core.generation import Probe
 from harness.core.plain import Json
 from harness.core.request import Request
 from harness.engines.base import Outcome, PlainEngine, plain, plain_probe
-from harness.engines.plugins import PLUGIN_WORKER
 from harness.engines.process import Launch, Process
 from harness.engines.spec import WorkerRecipe
 from harness.engines.workers.protocol import decode, encode
@@ -38,8 +37,7 @@ def start_worker(setup: Setup, recipe: WorkerRecipe) -> "WorkerEngine":
 class WorkerEngine(PlainEngine):
     def __init__(self, setup: Setup, recipe: WorkerRecipe) -> None:
         found, self._time_limit = recipe.environment, setup.time_limit
-        # A plug-in's worker fills in the defaults, and an older one refuses fields that are new.
-        self._with_defaults = recipe.worker != PLUGIN_WORKER
+        self._with_defaults = not recipe.is_plugin
         self._process = Process(Launch((), recipe.worker, found), setup.time_limit)
         self._lines = self._process.channel.makefile("rb")
         try:

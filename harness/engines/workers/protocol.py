@@ -23,8 +23,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from harness.core.plain import Json as Json
-from harness.core.plain import PlainGeneration, PlainProbe, PlainRequest
+from harness.core.plain import Json, PlainGeneration, PlainProbe, PlainRequest
 
 T = TypeVar("T")
 

@@ -20,8 +20,9 @@ from harness.engines.base import StartError
 from harness.jobs.bisect.revisions import RevisionRange
 from harness.jobs.reproduce.worse import as_failure
 from harness.jobs.run.gate import gate
-from harness.jobs.run.plan import Choices, Plan, Target
+from harness.jobs.run.plan import Plan
 from harness.jobs.run.runner import Runner
+from harness.jobs.run.units import Choices, Target
 from harness.results.bisect import Revision
 from harness.results.run import Run
 
@@ -94,7 +95,7 @@ def examine(
         with span.at(revision) as setup, Runner() as runner:
             target = Target(setup, question.reference)
             plan = Plan.of(target, question.scenarios, choices, question.cases)
-            checks = {check.id: check for check in runner.started(plan)}
+            checks = {check.id: check for check in runner.started(plan.units)}
             subject = runner.subject(plan.units[-1])
             info = subject.driver.info
             return Attempt(checks, tuple(runner.offered), info, _answers(subject, checks))

@@ -18,7 +18,7 @@ from harness.jobs.pull_request.outputs import Output
 from harness.jobs.pull_request.recording import Recorder
 from harness.jobs.pull_request.statements import Lines
 from harness.jobs.run.baselines import for_the_gate
-from harness.jobs.run.plan import Unit
+from harness.jobs.run.units import Unit
 
 # The parts of the harness that decide what a check sends, and what it makes of the answer.
 _DECIDING = (

@@ -23,7 +23,8 @@ from harness.jobs.pull_request.base import Before, surveyed
 from harness.jobs.pull_request.choosing import CORE, Choice, Depth, choose
 from harness.jobs.pull_request.diff import Diff, find_diff
 from harness.jobs.pull_request.runner import BaseRunner, Gating
-from harness.jobs.run.plan import Choices, Plan, Target, Unit, cases_of, targets
+from harness.jobs.run.plan import Plan, cases_of, targets
+from harness.jobs.run.units import Choices, Target, Unit
 from harness.results.run import Base, target_of
 
 # Twins read nothing, and the reference is asked only about outputs that changed.

@@ -14,8 +14,8 @@ from harness.core.generation import Exchange
 from harness.engines.driver import Driver
 from harness.jobs.pull_request.outputs import Output, key_of, output_of
 from harness.jobs.pull_request.statements import Lines, as_lines
-from harness.jobs.run.plan import Unit
 from harness.jobs.run.runner import Runner
+from harness.jobs.run.units import Unit
 
 
 @dataclass(frozen=True)

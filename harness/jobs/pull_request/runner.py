@@ -15,8 +15,8 @@ from harness.jobs.pull_request.diff import Diff
 from harness.jobs.pull_request.judging import Kind, confirmed, noise_of, rule
 from harness.jobs.pull_request.recording import Recorded, Recorder
 from harness.jobs.run.baselines import for_the_gate
-from harness.jobs.run.plan import Unit
 from harness.jobs.run.runner import Runner
+from harness.jobs.run.units import Unit
 from harness.results.failures import how_it_changed
 from harness.results.run import TargetKey, target_of
 

@@ -22,7 +22,7 @@ def issue_markdown(reproduction: Reproduction, needs: list[str]) -> str:
     check, tested = reproduction.check, reproduction.tested
     evidence = check.evidence
     blocks = [
-        f"### {_prose(f'{check.id} on {check.engine} with {check.model}')}",
+        f"### {_prose(f'{check.id} on {check.engine} with {check.model_run}')}",
         _prose(check.reason),
         "#### Requests",
     ]

@@ -90,7 +90,7 @@ def _send_again(subject: Subject, reproduction: Reproduction) -> Finding:
             bare = replace(claim, margin=None, controls=(), repeats=())
             finding = judged_same(subject, bare, before)
     passed = f"The fault of {check.id} does not show in its {counted(len(exchanges), 'request')}"
-    seen = f"{check.id} on {check.engine} with {check.model}: {check.reason}"
+    seen = f"{check.id} on {check.engine} with {check.model_run}: {check.reason}"
     return finding.reworded(passed).showing({"First seen": seen})
 
 

@@ -184,7 +184,7 @@ def _whole(request: Json, defaults: Json) -> Json:
         if isinstance(part, str):
             return part
         described = {name: value for name, value in part.items() if name != "file"}
-        return described | {"data": (HERE / part["file"]).read_bytes()}
+        return defaults["part"] | described | {"data": (HERE / part["file"]).read_bytes()}
 
     messages = [
         defaults["message"] | one | {"parts": list(map(loaded, one["parts"]))}

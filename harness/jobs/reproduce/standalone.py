@@ -16,7 +16,6 @@ from harness.core.request import Image, Request, user
 from harness.core.text import printable
 from harness.engines.http.engine import client_settings
 from harness.engines.http.flags import variables
-from harness.engines.plugins import PLUGIN_WORKER
 from harness.engines.registry import find_recipe
 from harness.engines.spec import WorkerRecipe
 from harness.jobs.reproduce.embedding import LOADER, PREFIX, embed, embedded_name
@@ -66,11 +65,7 @@ def write_script(reproduction: Reproduction, folder: Path) -> list[str]:
         "RECORDED": recorded,
         "ENGINE": engine,
         "TIME_LIMIT": tested.setup.time_limit,
-        "DEFAULTS": {
-            "request": Request(messages=()).model_dump(mode="json"),
-            "message": user().model_dump(mode="json"),
-            "probe": asdict(Probe()),
-        },
+        "DEFAULTS": _defaults(engine) | {"probe": asdict(Probe())},
     }
     edges = [setup.card.longest_edge for setup in setups if setup.card.longest_edge]
     scripted = [setup for setup in setups if setup.card.script]
@@ -92,15 +87,25 @@ def input_file(image: Image) -> str:
     return f"{INPUTS_FOLDER}/{stem}-{image.digest[:8]}.{ending[1].lower() if ending else 'png'}"
 
 
+def _defaults(engine: Json) -> Json:
+    """A plug-in's worker has its own, and that of another commit would refuse ours."""
+    is_embedded = engine.get("worker", "").startswith(PREFIX)
+    request = Request(messages=()).model_dump(mode="json")
+    return {
+        "request": request if is_embedded else {"sampling": {}},
+        "message": user().model_dump(mode="json") if is_embedded else {},
+        "part": Image(digest="0").model_dump(include={"kind", "name"}) if is_embedded else {},
+    }
+
+
 def _sent(exchange: Exchange, index: int) -> Json:
     request = exchange.request.model_dump(mode="json", exclude_defaults=True)
     request |= exchange.request.model_dump(include=request.keys() & {"tools", "response_format"})
     for message, fields in zip(exchange.request.messages, request["messages"], strict=True):
         fields |= message.model_dump(include=fields.keys() & {"tool_calls"})
-        fields["parts"] = [
-            part if isinstance(part, str) else {"file": input_file(part), **part.model_dump()}
-            for part in message.parts
-        ]
+        for part, described in zip(message.parts, fields["parts"], strict=True):
+            if not isinstance(part, str):
+                described["file"] = input_file(part)
     sent = {"number": index, "label": exchange.label, "request": request}
     probe = {name: v for name in ("observe", "force") if (v := getattr(exchange, name))}
     return sent | ({"probe": probe} if probe else {})
@@ -120,7 +125,7 @@ def _engine(tested: Tested, setup: Setup, folder: Path, model_folder: str) -> Js
     if recipe and recipe.conversions:
         engine["conversions"] = list(recipe.conversions)
     if isinstance(recipe, WorkerRecipe):
-        worker = recipe.worker if recipe.worker == PLUGIN_WORKER else embedded_name(recipe.worker)
+        worker = recipe.worker if recipe.is_plugin else embedded_name(recipe.worker)
         return {"worker": worker} | engine | recipe.settings
     if tested.info is None or tested.info.wire is None:
         raise UsageError(f"The record does not say how {setup.engine} was spoken to. Run it again.")
@@ -149,7 +154,7 @@ def _copied(source: Path, folder: Path, name: str) -> str:
 def _source(reproduction: Reproduction, data: Json, needs: list[str]) -> str:
     check, install = reproduction.check, install_command(reproduction.tested)
     paragraphs = [
-        f"{check.id} on {check.engine} with {check.model}: {check.reason}",
+        f"{check.id} on {check.engine} with {check.model_run}: {check.reason}",
         f"Run it with: python {SCRIPT_FILE}. It exits with 1 when the fault shows, 0 when it does "
         "not, and 3 when it cannot tell. Each of PROCESSES loads the engine anew.",
         *([f"It was seen with: {install}"] if install else []),

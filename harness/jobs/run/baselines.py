@@ -100,10 +100,7 @@ def _merged(run: Run, old: Run) -> Run:
     ]
     needed = set(map(target_of, kept)) - set(map(target_of, run.checks))
     tested = [one for one in old.tested if target_of(one.setup) in needed]
-    has_codes = run.has_codes and (old.has_codes or not kept)
-    return run.replace(
-        checks=(*run.checks, *kept), tested=(*run.tested, *tested), has_codes=has_codes
-    )
+    return run.replace(checks=(*run.checks, *kept), tested=(*run.tested, *tested))
 
 
 def _slim(run: Run) -> Run:
@@ -113,7 +110,6 @@ def _slim(run: Run) -> Run:
         return info and EngineInfo(versions=info.versions, precision=info.precision)
 
     return Run(
-        has_codes=run.has_codes,
         created=run.created,
         machine=run.machine,
         seed=run.seed,

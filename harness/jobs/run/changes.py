@@ -16,8 +16,6 @@ from harness.results.run import Change, ChangeKind, Run, TargetKey, target_of
 JUDGED: tuple[Status, ...] = ("pass", "fail", "known")
 # Skips that are the engine's doing. After a pass they are regressions, and not just less evidence.
 _WITHDRAWN = (*NO_ANSWER, *UNREADABLE, "unsupported")
-# What these skips now report was called a pass before there were reason codes.
-_ONCE_A_PASS = ("inconclusive", "usage")
 _ROUNDING = 1e-9  # so that a change of exactly the threshold does not exceed it
 _ONSET_SLACK = 50  # characters by which a tie can move the start of a loop, beyond halving it
 
@@ -71,11 +69,11 @@ def _status_change(
     if check.status == "pass" and was in ("fail", "known"):
         return change(check, "fixed", "It failed in the baseline and passes now.")
     if check.status == "skip" and before and baseline and (before.status in JUDGED or before.score):
-        return _skipped(check, before, run, baseline)
+        return _skipped(check, before, run)
     return None
 
 
-def _skipped(check: Check, before: Check, run: Run, baseline: Run) -> Change | None:
+def _skipped(check: Check, before: Check, run: Run) -> Change | None:
     """Less evidence than the baseline had is never a pass, unless the user asked for it."""
     if is_scored((check, before)) and before.status == "skip":
         return None
@@ -84,7 +82,6 @@ def _skipped(check: Check, before: Check, run: Run, baseline: Run) -> Change | N
     excused = (
         is_scored((check, before))  # its score is gated
         or check.listed
-        or (check.code in _ONCE_A_PASS and not baseline.has_codes)
         or (check.scenario == "crosscheck" and check.code not in _WITHDRAWN and no_reference)
     )
     if excused:

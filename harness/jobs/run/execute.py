@@ -19,7 +19,6 @@ from harness.jobs.run import store
 from harness.jobs.run.baselines import Baseline, judge
 from harness.jobs.run.executors import Work, run_here, run_on_cluster
 from harness.jobs.run.plan import Plan
-from harness.jobs.run.runner import Runner
 from harness.results.folders import JOURNAL_FILE
 from harness.results.run import RUN_FILE, Result, Run, Tested, Verdict
 
@@ -102,7 +101,7 @@ def finish(
                 if listener:
                     listener.exchange(exchange)
 
-            new_runner = partial(plan.runner or Runner, heard)
+            new_runner = partial(plan.runner, heard)
             coming = (
                 run_on_cluster(work, scheduler) if scheduler else run_here(work, jobs, new_runner)
             )

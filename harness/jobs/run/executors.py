@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from harness.core.errors import UnavailableError, missing_extra
 from harness.engines.process import share_cpus
-from harness.jobs.run.plan import Unit
 from harness.jobs.run.runner import Runner
+from harness.jobs.run.units import Unit
 from harness.results.run import Result
 
 Work = list[tuple[int, Unit]]

@@ -18,10 +18,7 @@ def gate(
     """The run with its verdict. A `name` without a `baseline` is that of a missing file."""
     if run.base:
         earlier = [check.base for check in run.checks if check.base]
-        baseline, name = (
-            Run(checks=earlier, has_codes=True),
-            f"{run.base.name} ({run.base.commit[:8]})",
-        )
+        baseline, name = (Run(checks=earlier), f"{run.base.name} ({run.base.commit[:8]})")
     paired = counterparts(run, baseline or Run(), across_engines)
     pairs = pair_checks(run, baseline or Run(), paired)
     changes = [found for pair in pairs for found in check_changes(pair, run, baseline)]

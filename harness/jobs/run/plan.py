@@ -3,10 +3,8 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
@@ -32,49 +30,10 @@ from harness.engines.registry import (
     find_setup,
     find_spec,
 )
+from harness.engines.spec import specs
+from harness.jobs.run.runner import Runner
+from harness.jobs.run.units import NO_REFERENCE, Choices, Target, Unit, matches
 from harness.results.run import Base, Run, TargetKey, target_of
-
-if TYPE_CHECKING:
-    from harness.jobs.run.runner import Runner
-
-NO_REFERENCE = "none"
-
-
-@dataclass(frozen=True)
-class Target:
-    """An engine with its model and options, and the reference that it is compared with."""
-
-    setup: Setup
-    reference: Setup | None = None
-    reference_required: bool = True  # named by the user, so its absence is an error, not a skip
-
-
-@dataclass(frozen=True)
-class Choices:
-    """The options that every unit of a run shares."""
-
-    settings: Settings = field(default_factory=Settings)
-    seed: int = 0
-    thorough: bool = False
-    checks: tuple[str, ...] = ()  # patterns of the ids to run; empty is all
-    narrowed: bool = False  # to some checks, or to a dataset that the settings need not list
-    whole: bool = False  # the settings' matrix as it is written
-    ad_hoc: bool = False  # another engine or model than the matrix names
-    keep_going: bool = False  # an engine that rejects its model or options does not end the run
-    every_twin: bool = False
-
-    def selects(self, check_id: str) -> bool:
-        return any(_matches(check_id, pattern) for pattern in self.checks or ("*",))
-
-
-@dataclass(frozen=True)
-class Unit:
-    """A scenario, or one case of it. One machine runs it from start to end."""
-
-    target: Target
-    scenario: Scenario
-    case: Case | None
-    choices: Choices
 
 
 @dataclass(frozen=True)
@@ -82,7 +41,7 @@ class Plan:
     units: tuple[Unit, ...]
     choices: Choices
     base: Base | None = None
-    runner: "Callable[[Callable[[Exchange], None]], Runner] | None" = None  # if not the usual one
+    runner: Callable[[Callable[[Exchange], None]], Runner] = Runner
 
     @classmethod
     def of(
@@ -101,7 +60,7 @@ class Plan:
         if run.checks and all(check.code == "rejected" for check in run.checks):
             return StartRefusedError(run.checks[0].reason)
         for pattern in self.choices.checks if run.shard_count == 1 else ():
-            if not (run.counts()["error"] or any(_matches(c.id, pattern) for c in run.checks)):
+            if not (run.counts()["error"] or any(matches(c.id, pattern) for c in run.checks)):
                 return UsageError(
                     f"No check matches --check {pattern!r}. Ids look like swap/image-first."
                 )
@@ -254,11 +213,8 @@ def _usual_reference(setup: Setup) -> str:
     # A server's model may be far larger than this machine should download unasked.
     if not (setup.card.twin or (setup.card.weights and not setup.card.served)):
         return DEFAULT_REFERENCE if setup.name == DEFAULT_ENGINE else NO_REFERENCE
-    if model_type := architecture(setup.card):
-        from harness.stack.families import MODULES
-
-        if model_type not in MODULES:
-            return AUTHORITY
+    if (kind := architecture(setup.card)) and not specs()[DEFAULT_ENGINE].runs(kind):
+        return AUTHORITY
     return DEFAULT_REFERENCE if setup.name == DEFAULT_ENGINE else DEFAULT_ENGINE
 
 
@@ -294,10 +250,6 @@ def _cases_for(scenario: Scenario, cases: Sequence[Case] | None) -> Iterator[Cas
 
 def _key(unit: Unit) -> tuple[TargetKey, str, str]:
     return target_of(unit.target.setup), unit.scenario.name, unit.case.name if unit.case else ""
-
-
-def _matches(check_id: str, pattern: str) -> bool:
-    return check_id == pattern or fnmatchcase(check_id, pattern)
 
 
 def _files(path: Path, out: Path) -> list[tuple[str, int, int]]:

@@ -1,7 +1,7 @@
 """The one place where checks are made: for run, replay, bisect, hunt, selftest and pytest."""
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Self
 
@@ -15,7 +15,7 @@ from harness.core.text import first_line
 from harness.engines.base import StartError, UnsupportedModelError
 from harness.engines.driver import Driver
 from harness.engines.registry import reference_defect
-from harness.jobs.run.plan import NO_REFERENCE, Plan, Target, Unit
+from harness.jobs.run.units import NO_REFERENCE, Target, Unit
 from harness.results.run import Result, options_label
 
 _NOT_LOADED: tuple[Status, str] = ("fail", "crashed")
@@ -76,9 +76,9 @@ class Runner:
         for check in self._made(self.subject(unit), unit):
             yield _as_listed(check.replace(options=options), unit)
 
-    def started(self, plan: Plan) -> Iterator[Check]:
-        """The checks of a plan with one target. An engine that does not start raises."""
-        for unit in plan.units:
+    def started(self, units: Iterable[Unit]) -> Iterator[Check]:
+        """The checks of units with one target. An engine that does not start raises."""
+        for unit in units:
             _ = self.subject(unit).driver.info
             yield from self.checks(unit)
 

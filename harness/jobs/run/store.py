@@ -7,12 +7,10 @@ import os
 import platform
 import re
 import sys
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -24,9 +22,8 @@ from harness.core.request import Image
 from harness.core.stored import read_json
 from harness.jobs.run.gate import gate
 from harness.results.folders import JOURNAL_FILE, RUN_FILES, in_the_way, refuse_foreign
-from harness.results.run import IMAGES_FOLDER, RUN_FILE, Change, Result, Run, Tested, target_of
-
-Labelled = TypeVar("Labelled", Check, Change)
+from harness.results.migration import migrated
+from harness.results.run import IMAGES_FOLDER, RUN_FILE, Result, Run, Tested, target_of
 
 THUMBNAIL_SIZE = (480, 480)
 MAX_THUMBNAILS = 300  # a report has to stay small enough to attach to an issue
@@ -44,7 +41,6 @@ def new_run(tested: Iterable[Tested]) -> Run:
             "cores": str(os.cpu_count()),
         },
         tested=tuple(tested),
-        has_codes=True,
     )
 
 
@@ -52,7 +48,7 @@ def load_run(path: Path) -> Run:
     """From a run.json or its folder. A run that was killed gains what its journal holds."""
     file = path / RUN_FILE if path.is_dir() else path
     images = file.parent / IMAGES_FOLDER
-    run = _with_options(read_json(file, Run, "run", images=images))
+    run = migrated(read_json(file, Run, "run", images=images))
     journal = file.parent / JOURNAL_FILE
     if run.complete or file.name != RUN_FILE or not journal.exists():
         return run
@@ -62,23 +58,9 @@ def load_run(path: Path) -> Run:
             results.append(Result.model_validate_json(line, context={"images": images}))
         except ValidationError:
             continue  # the line that was being written
-    run = _with_options(with_results(run, results))
+    run = migrated(with_results(run, results))
     # Gating a complete run here could pass it without its baseline, so it stays "not judged".
     return run if run.complete else gate(run)
-
-
-def _with_options(run: Run) -> Run:
-    """Older records hold an engine's options only in `tested`, since it had just one set."""
-    keys = [target_of(tested.setup) for tested in run.tested]
-    sets = Counter(key[:2] for key in keys)
-    only = {key[:2]: key.options for key in keys if sets[key[:2]] == 1}
-
-    def labelled(item: Labelled) -> Labelled:
-        options = item.options or only.get((item.engine, item.model), "")
-        return item if options == item.options else item.replace(options=options)
-
-    verdict = run.verdict and run.verdict.replace(changes=[*map(labelled, run.verdict.changes)])
-    return run.replace(checks=[*map(labelled, run.checks)], verdict=verdict)
 
 
 def save_run(run: Run, out: Path, originals: Mapping[str, Image] | None = None) -> Run:

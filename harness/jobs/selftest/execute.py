@@ -9,8 +9,9 @@ from harness.checks import NAMES, find_scenarios
 from harness.core.check import Check
 from harness.core.errors import UsageError
 from harness.engines.registry import DEFAULT_ENGINE, find_setup
-from harness.jobs.run.plan import Choices, Plan, Target, reference_for
+from harness.jobs.run.plan import Plan, reference_for
 from harness.jobs.run.runner import Runner
+from harness.jobs.run.units import Choices, Target
 from harness.jobs.selftest.faults import FAULTS, Fault
 
 
@@ -70,7 +71,7 @@ def catch(fault: Fault, conditions: Conditions, *, every_scenario: bool = False)
         for name in dict.fromkeys([*meant, *NAMES]):
             if failures and name not in meant and not every_scenario:
                 break
-            for check in runner.started(conditions.plan(name, fault)):
+            for check in runner.started(conditions.plan(name, fault).units):
                 if check.status == "error":
                     errors.append(check)
                 if check.status == "fail":
@@ -84,7 +85,11 @@ def catch(fault: Fault, conditions: Conditions, *, every_scenario: bool = False)
 def healthy_checks(conditions: Conditions, ids: Collection[str] | None = None) -> list[Check]:
     """The checks with these ids, or all of every scenario, on the stack with no fault."""
     with Runner() as runner:
-        return [] if ids == set() else list(runner.started(conditions.plan("all", ids=ids or ())))
+        return (
+            []
+            if ids == set()
+            else list(runner.started(conditions.plan("all", ids=ids or ()).units))
+        )
 
 
 def alarms(checks: Sequence[Check]) -> list[Check]:

@@ -4,7 +4,8 @@ import pytest
 
 from harness import load_run
 from harness.engines.registry import find_setup
-from harness.jobs.run.plan import Choices, Matrix, make_plan
+from harness.jobs.run.plan import Matrix, make_plan
+from harness.jobs.run.units import Choices
 
 
 def run(command, *words):

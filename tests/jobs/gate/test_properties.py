@@ -47,7 +47,7 @@ def worsenings(check):
 
 
 def run_of(checks):
-    return Run(checks=[check for check in checks if check], whole=True, has_codes=True)
+    return Run(checks=[check for check in checks if check], whole=True)
 
 
 @settings(max_examples=1500, deadline=None, database=None)

@@ -97,7 +97,6 @@ def test_an_accepted_failure_that_becomes_another(serve, settle, accept, run, wo
 
 def forget_codes(path):
     stored = json.loads(path.read_text())
-    del stored["has_codes"]
     for check in stored["checks"]:
         for key in ("code", "severity", "evidence"):
             check.pop(key, None)

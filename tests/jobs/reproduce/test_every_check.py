@@ -114,5 +114,5 @@ def test_checks_on_logits_and_other_values(check_id, fault, stage, keep, command
     assert command("replay", "kept", "--engine", "mlx")[0] == 0
     file = Path("kept/reproduce.py")
     file.write_text(re.sub(rf"'fault': '{fault}'", "", file.read_text()))
-    healthy = ("--set", "plugin=harness.workers.bundled:Bundled")
+    healthy = ("--set", "plugin=harness.engines.mlx.worker:Bundled")
     assert script("kept", *healthy, python=PYTHON)[0] == 0

@@ -17,6 +17,7 @@ from harness.core.request import prompt
 from harness.core.text import quoted
 from harness.engines.driver import Driver
 from harness.engines.registry import find_recipe, find_setup
+from harness.engines.trust import chooses_code
 from harness.jobs.reproduce.pasted import pasted_scenario
 from harness.jobs.reproduce.replay import reproduction_scenario
 from harness.jobs.reproduce.save import save_reproduction
@@ -24,7 +25,6 @@ from harness.jobs.run.store import load_run
 from harness.judge.claims.sameness import SameText
 from harness.results import run as record
 from harness.results.reproduction import Reproduction
-from harness.results.trust import chooses_code
 from tests.broken import reporting
 from tests.broken_modes import CRASHING
 from tests.toy import Toy, subject_of

@@ -15,7 +15,8 @@ from harness.core.settings import Matrix
 from harness.jobs.run import store
 from harness.jobs.run.executors import run_on_cluster
 from harness.jobs.run.merge import merge
-from harness.jobs.run.plan import Choices, Plan, Target, Unit, make_plan
+from harness.jobs.run.plan import Plan, make_plan
+from harness.jobs.run.units import Choices, Target, Unit
 from harness.results.run import Result, Run, Verdict
 from tests.jobs.run.conftest import TOY
 

@@ -1,1 +1,0 @@
-from harness.engines.mlx.worker import *  # noqa: F403

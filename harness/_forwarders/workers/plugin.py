@@ -1,1 +1,0 @@
-from harness.engines.workers.plugin import *  # noqa: F403

@@ -1,1 +1,0 @@
-from harness.engines.workers.protocol import *  # noqa: F403

@@ -1,6 +1,6 @@
 """As `broken.py`, for the checks of `modes` and for those on scripted twins."""
 
-from harness.checks.modes import ways
+from harness.checks.modes import same_answer
 from tests import broken
 from tests.broken import altering, raise_, reading, reporting
 from tests.toy import Toy, fail
@@ -60,9 +60,9 @@ CACHES = {
 
 BROKEN = broken.BROKEN | {
     **{
-        f"modes/{name}": (in_mode(way.mode, WRONG), f"{way.what} changes the")
-        for name, way in ways.CHECKS.items()
-        if isinstance(way, ways.Way)
+        f"modes/{name}": (in_mode(check.mode, WRONG), f"{check.what} changes the")
+        for name, check in same_answer.CHECKS.items()
+        if isinstance(check, same_answer.ModeCheck)
     },
     "modes/declared-dependencies": (in_mode("declared-dependencies", CRASHING), "no kernel"),
     "modes/kv-rotating": (in_mode("kv-rotating", WRONG), "A rotating KV cache changes the answer"),

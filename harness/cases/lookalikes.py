@@ -37,19 +37,19 @@ def turned_by_tag() -> PIL.Image.Exif:
 
 
 @lru_cache(maxsize=512)
-def lookalike(change: str, salt: int) -> Image:
+def lookalike(change: str, copy: int) -> Image:
     """The base image, or one of `VISIBLE` or `SUBTLE`.
 
-    Each `salt` gives the same pixels in another file, and each `TINT_STEP` of it tints them a
+    Each `copy` gives the same pixels in another file, and each `TINT_STEP` of it tints them a
     little all over. So to a cache it is new, and to a model the same or much the same.
     """
-    rng = np.random.default_rng(salt // TINT_STEP)
+    rng = np.random.default_rng(copy // TINT_STEP)
     tint = rng.integers(-12, 13, (6, 6, 3)).repeat(SIDE // 6, 0).repeat(SIDE // 6, 1)
     picture = PIL.Image.fromarray((tint + np.array((200, 150, 90))).astype(np.uint8))
     for cell, letter in enumerate(random.Random(0).sample("ABCDEFGHKMNPRSTW", 16)):
         _write(picture, cell, letter, "#000")
     picture = (VISIBLE | SUBTLE)[change](picture) if change else picture
-    padding, filler = PngInfo(), f"{salt:>{32 + salt % 997}}"[::-1].encode()
+    padding, filler = PngInfo(), f"{copy:>{32 + copy % 997}}"[::-1].encode()
     for after_pixels in (False, True):
         padding.add(b"saLt", filler, after_idat=after_pixels)
     # Uncompressed, so that files of one size share their length and most of their bytes.

@@ -64,24 +64,24 @@ def crosscheck(subject: Subject, request: Request, *, chunked: bool = True) -> F
         return skipped(subject.no_reference, "no-reference")
     ours, theirs = driver.setup.engine, reference.setup.engine
     try:
-        judge = reference_side(reference, SAME_ENGINE if theirs == ours else theirs)
+        scorer = reference_side(reference, SAME_ENGINE if theirs == ours else theirs)
     except StartError as error:
         reason = f"The reference, {theirs}, is unusable: {first_line(str(error))}"
         facts = {"conclusion": "the reference is unusable"}
         return Finding("error", reason, Evidence(facts=facts, log=error.log), code="reference")
-    judge = replace(judge, counts_tokens=partial(trusted, replace(subject, driver=reference)))
+    scorer = replace(scorer, counts_tokens=partial(trusted, replace(subject, driver=reference)))
     if not (_sizes_images(driver) and _sizes_images(reference)):
         request = request.replace(longest_edge=None)
     # A process of its own, so that state left by another case is not mistaken for a stage.
     with driver.history() as history:
         side = Side(ours, driver.info, history.ask, counts_tokens=partial(trusted, subject))
-        found = compare(side, judge, request, subject.card, in_chunks=chunked)
+        found = compare(side, scorer, request, subject.card, in_chunks=chunked)
     status, code = _UNJUDGED.get(found.conclusion, ("pass", ""))
     finding = Finding(status, found.reason, found.evidence, code=code)
     if found.claim:
-        ruled = judged(subject, "", found.claim, context=found.evidence.exchanges)
-        finding = replace(finding, status=ruled.status, code=ruled.code, severity=ruled.severity)
-        finding = finding.showing(focus=0, claims=ruled.evidence.claims)
+        broken = judged(subject, "", found.claim, context=found.evidence.exchanges)
+        finding = replace(finding, status=broken.status, code=broken.code, severity=broken.severity)
+        finding = finding.showing(focus=0, claims=broken.evidence.claims)
     return replace(finding, inputs=request.fingerprint())
 
 

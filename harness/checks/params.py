@@ -37,16 +37,7 @@ Test = Callable[[Subject, Ask, Request], Finding]
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
-    tests: dict[str, Test] = {
-        "max_tokens": _max_tokens,
-        "temperature": _temperature,
-        "seed": _seed,
-        **{name: partial(_filter, name) for name in FILTERS},
-        **{name: partial(_penalty, name) for name in PENALTIES},
-        "penalty_window": _window,
-        "logit_bias": _logit_bias,
-    }
-    for name, test in tests.items():
+    for name, test in TESTS.items():
         yield name, partial(isolated, subject, partial(_with_and_without_image, subject, test))
 
 
@@ -214,4 +205,13 @@ def _repeats(generation: Generation) -> bool:
     return len(set(tokens)) < len(tokens)
 
 
+TESTS: dict[str, Test] = {
+    "max_tokens": _max_tokens,
+    "temperature": _temperature,
+    "seed": _seed,
+    **{name: partial(_filter, name) for name in FILTERS},
+    **{name: partial(_penalty, name) for name in PENALTIES},
+    "penalty_window": _window,
+    "logit_bias": _logit_bias,
+}
 SCENARIO = Scenario("params", plan)

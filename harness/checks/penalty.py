@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from harness.checks.common.comparing import different
 from harness.checks.common.requests import past_thinking
-from harness.checks.decoding import response
+from harness.checks.decoding import effect
 from harness.checks.decoding.case_requests import case_request
-from harness.checks.decoding.response import EXTREME, UTMOST, unchanged
+from harness.checks.decoding.effect import EXTREME, UTMOST, unchanged
 from harness.checks.decoding.tokens import find_tokens
 from harness.checks.ocr import inputs_digest, score_answer
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged, skipped
-from harness.checks.stages.witness import avoids_token
+from harness.checks.stages.claims import avoids_token
 from harness.core.case import Case
 from harness.core.check import Table
 from harness.core.generation import Exchange
@@ -55,7 +55,7 @@ def _sweep(subject: Subject, case: Case) -> Finding:
 def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float, Score]) -> Finding:
     control, everything = answers[1.0], tuple(answers.values())
     wrong = _misapplied(subject, answers)
-    found = response.try_extremes(
+    found = effect.try_extremes(
         subject.driver.info,
         "repetition_penalty",
         control,
@@ -86,15 +86,13 @@ def _judge(subject: Subject, answers: dict[float, Exchange], scores: dict[float,
 
 def _misapplied(subject: Subject, exchanges: dict[float, Exchange]) -> Finding | None:
     answers = {
-        v: answer
-        for v, one in exchanges.items()
-        if v != 1 and (answer := response.with_logits(one))
+        v: answer for v, one in exchanges.items() if v != 1 and (answer := effect.with_logits(one))
     }
     slack = arithmetic(subject.driver.info.precision).rounding
     for value, answer in answers.items():
-        if (step := response.misapplied_at(answer, value, slack)) is not None:
+        if (step := effect.misapplied_at(answer, value, slack)) is not None:
             says = (
-                f"repetition_penalty is applied, but {response.misreading(answers, slack)}: "
+                f"repetition_penalty is applied, but {effect.misreading(answers, slack)}: "
                 f"by the engine's own logits, token {step + 1} is not the best one at {value:g}"
             )
             tokens = find_tokens(subject.card)
@@ -106,7 +104,7 @@ def _misapplied(subject: Subject, exchanges: dict[float, Exchange]) -> Finding |
 def _penalised(subject: Subject, control: Exchange, value: float) -> Exchange:
     request = control.request.sampled(repetition_penalty=value)
     return subject.driver.ask(
-        request, f"repetition_penalty {value:g}", response.logits_probe(subject.driver.info)
+        request, f"repetition_penalty {value:g}", effect.logits_probe(subject.driver.info)
     )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 from harness.checks.common.consistency import consistent, run_history
-from harness.checks.common.near import near_settings
 from harness.checks.common.requests import corrupt, image_request, in_depth, text_only
+from harness.checks.common.variants import near_settings
 from harness.checks.scenario import (
     Finding,
     Planned,

@@ -7,8 +7,8 @@ import PIL.Image
 
 from harness.cases.images import open_upright, png
 from harness.checks.common.consistency import consistent, run_history
-from harness.checks.common.near import near_images, near_prompts
 from harness.checks.common.requests import code_image, image_request, in_depth
+from harness.checks.common.variants import near_images, near_prompts
 from harness.checks.scenario import Finding, Planned, Scenario, Subject
 from harness.core.request import Request
 

@@ -39,7 +39,7 @@ def split_engine(engine: str) -> tuple[str, str | None]:
 
 
 class Mode(Record):
-    """How an engine is switched to another way of use. `checks/modes/ways.py` has the names."""
+    """How an engine is switched to another way of use. `checks/modes/` has the names."""
 
     options: dict[str, JsonValue] = {}  # over the user's own
     generation: dict[str, JsonValue] | None = None  # for the card's field of that name

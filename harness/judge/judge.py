@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from string import Template
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
+from harness.core.plain import Json
 from harness.core.text import first_line, sentence
 
 # Importing a module of claims makes their kinds known.
@@ -36,7 +37,7 @@ def judge(claims: Sequence[Claim], context: Context) -> tuple[Judgement, Claim |
     return worst._replace(reason=sentence(worst.reason)), claim
 
 
-def load_claim(stored: Mapping[str, Any], exchanges: Sequence[Exchange]) -> Claim:
+def load_claim(stored: Json, exchanges: Sequence[Exchange]) -> Claim:
     """From the JSON of a `StoredClaim`, which has indexes in place of exchanges."""
     kind, values = KINDS[stored["kind"]], {**stored, **stored.get("details", {})}
     if kind is reading.ObeysRule and "value" in values:  # older files hold the dataset's record
@@ -50,7 +51,7 @@ def load_claim(stored: Mapping[str, Any], exchanges: Sequence[Exchange]) -> Clai
 def _judge_one(claim: Claim, context: Context) -> Judgement:
     # The margin and further tries only help an engine, so their failure is no fault.
     if tries := getattr(claim, "tries", ()):
-        answered: dict[str, Any] = {"tries": [one for one in tries if not one.failure]}
+        answered: Json = {"tries": [one for one in tries if not one.failure]}
         claim = replace(claim, **answered)
     for exchange in claim.exchanges:
         if exchange.failure and exchange is not getattr(claim, "margin", None):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.checks.modes import ways
+from harness.checks.modes import same_answer
 from harness.core.engine import Mode, StartError
 from harness.engines.driver import Driver
 from harness.jobs.run.store import load_run
@@ -49,7 +49,7 @@ def test_rounding_that_the_reference_shows_too_is_the_models():
     magnifying = in_mode("bfloat16", varying(Toy, 1.0))
     subject = subject_of(magnifying)
     subject = replace(subject, reference=Driver(subject.reference.setup, starter=magnifying))
-    assert ways.CHECKS["bfloat16"](subject).status == "pass"
+    assert same_answer.CHECKS["bfloat16"](subject).status == "pass"
 
 
 def test_quantised_weights_are_held_to_their_dequantised_copy():

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from harness.checks.decoding.penalties import NEUTRAL, Answer, Reach, threshold
+from harness.checks.decoding.penalties import NEUTRAL, Answer, Window, threshold
 from harness.core.request import Sampling
 from harness.engines.registry import start_engine
 from harness.stack.sampler import Sampler
@@ -48,19 +48,19 @@ def test_an_answer_with_nothing_to_penalise_proves_nothing():
 @given(
     st.integers(0, 2**32 - 1),
     st.sampled_from(list(NEUTRAL)),
-    st.builds(Reach, st.sampled_from([0, 2, 5]), st.booleans()),
+    st.builds(Window, st.sampled_from([0, 2, 5]), st.booleans()),
     st.sampled_from([-6.0, 0.0, 6.0]),
 )
-def test_the_threshold_is_where_a_real_sampler_first_changes(seed, parameter, reach, offset):
+def test_the_threshold_is_where_a_real_sampler_first_changes(seed, parameter, window, offset):
     logits = (np.random.default_rng(seed).normal(size=(10, 7)) + offset).astype(np.float32)
     answer = Answer([0, 1, 1], logits.argmax(axis=1).tolist(), logits)
-    value, step = threshold(answer, parameter, reach)
+    value, step = threshold(answer, parameter, window)
     assume(NEUTRAL[parameter] + 0.01 < value < 1000)
 
     def changed_steps(strength):
-        told = {"penalty_window": reach.window, "penalize_prompt": reach.prompt_counts}
+        told = {"penalty_window": window.size, "penalize_prompt": window.prompt_counts}
         sampler = Sampler(Sampling(**told, **{parameter: strength}), answer.prompt)
-        histories = (reach.history(answer.prompt, answer.ids[:n]) for n in range(len(logits)))
+        histories = (window.history(answer.prompt, answer.ids[:n]) for n in range(len(logits)))
         scores = (
             sampler.penalised(row.copy(), h) for row, h in zip(logits, histories, strict=True)
         )

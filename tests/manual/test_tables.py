@@ -61,7 +61,14 @@ def test_every_card_mode_server_option_and_dialect_is_described():
     options = {name.partition("=")[0] for name in listed("servers", "Servers that it starts")}
     assert options == {*CLIENT_OPTIONS, "env.NAME", "body.NAME"}
     assert all(f"`{name}`" in section("servers", "Dialects") for name in dialects())
-    groups = (modes.ways, modes.batches, modes.caches, modes.drafts, modes.fields, modes.video)
+    groups = (
+        modes.same_answer,
+        modes.batches,
+        modes.caches,
+        modes.drafts,
+        modes.fields,
+        modes.video,
+    )
     patterns = listed("checks", "Modes")
     for name in (name for group in groups for name in group.CHECKS):
         assert any(fnmatch(name, pattern) for pattern in patterns), name

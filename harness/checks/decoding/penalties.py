@@ -13,14 +13,14 @@ NEUTRAL = {"repetition_penalty": 1.0, "frequency_penalty": 0.0, "presence_penalt
 
 
 @dataclass(frozen=True)
-class Reach:
+class Window:
     """Which earlier tokens a penalty acts on."""
 
-    window: int  # 0 is all of them
+    size: int  # 0 is all of them
     prompt_counts: bool
 
     def history(self, prompt: Sequence[int], answer: Sequence[int]) -> list[int]:
-        return [*(prompt if self.prompt_counts else ()), *answer][-self.window :]
+        return [*(prompt if self.prompt_counts else ()), *answer][-self.size :]
 
 
 @dataclass(frozen=True)
@@ -32,21 +32,21 @@ class Answer:
     logits: Logits
 
 
-def plausible_reaches(window: int | None = None, prompt_counts: bool | None = None) -> list[Reach]:
+def plausible_windows(window: int | None = None, prompt_counts: bool | None = None) -> list[Window]:
     """What engines are known to do with whatever a request leaves open."""
     windows = (20, 64, 0) if window is None else (window,)
     prompts = (False, True) if prompt_counts is None else (prompt_counts,)
-    return [Reach(size, counts) for size in windows for counts in prompts]
+    return [Window(size, counts) for size in windows for counts in prompts]
 
 
-def threshold(answer: Answer, parameter: str, reach: Reach) -> tuple[float, int]:
+def threshold(answer: Answer, parameter: str, window: Window) -> tuple[float, int]:
     """The smallest penalty that changes a token of an unpenalised answer, and that token's step.
 
     It is infinite if no penalty would.
     """
     best = (math.inf, 0)
     for step, (chosen, row) in enumerate(zip(answer.ids, answer.logits, strict=False)):
-        counts = _counts(reach.history(answer.prompt, answer.ids[:step]), len(row))
+        counts = _counts(window.history(answer.prompt, answer.ids[:step]), len(row))
         if parameter != "frequency_penalty":
             counts = np.minimum(counts, 1)
         rivals = counts < counts[chosen]
@@ -61,10 +61,10 @@ def threshold(answer: Answer, parameter: str, reach: Reach) -> tuple[float, int]
     return best
 
 
-def first_wrong_choice(answer: Answer, penalty: float, reach: Reach, slack: float) -> int | None:
+def first_wrong_choice(answer: Answer, penalty: float, window: Window, slack: float) -> int | None:
     """The first step whose token is not the best one under this repetition penalty."""
     for step, (chosen, row) in enumerate(zip(answer.ids, answer.logits, strict=False)):
-        seen = _counts(reach.history(answer.prompt, answer.ids[:step]), len(row)) > 0
+        seen = _counts(window.history(answer.prompt, answer.ids[:step]), len(row)) > 0
         scores = np.where(seen, np.where(row > 0, row / penalty, row * penalty), row)
         if scores.max() - scores[chosen] > slack:
             return step

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from harness.checks.modes import batches, caches, drafts, fields, video, ways
+from harness.checks.modes import batches, caches, drafts, fields, same_answer, video
 from harness.checks.scenario import Planned, Scenario, Subject, if_offered
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
     if subject.card.twin:  # it reads nothing, and the time goes with the image tokens
         subject = replace(subject, image_scale=0.5)
-    for group in (ways, batches, caches, drafts, fields, video):
+    for group in (same_answer, batches, caches, drafts, fields, video):
         for name, find in group.CHECKS.items():
             yield name, partial(if_offered, partial(find, subject), subject)
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from harness.checks.common.consistency import consistent, run_history
 from harness.checks.common.requests import answer_length, code_image, filler
-from harness.checks.modes.compare import Checks, Way, answered, need_mode, supported
+from harness.checks.modes.compare import Checks, ModeCheck, answered, need_mode, supported
 from harness.checks.scenario import Finding, Subject, judged
 from harness.core.generation import Exchange
 from harness.core.request import Request, assistant, prompt, user
@@ -52,7 +52,7 @@ def _history(subject: Subject, mode: str, *, with_image: bool) -> list[Exchange]
 def _unchanged(mode: str, subject: Subject, *, with_image: bool) -> Finding:
     history = _history(subject, mode, with_image=with_image)
     plain = subject.driver.fresh(history[0].request.replace(mode=None), "the plain way")
-    if (first := Way(mode, "The cache").equal(subject, history[0], plain)).failed:
+    if (first := ModeCheck(mode, "The cache").equal(subject, history[0], plain)).failed:
         return first
     return consistent(
         subject, history, "Requests that share their start get a cold process's answers"

@@ -43,7 +43,7 @@ def usual_requests(subject: Subject) -> list[Request]:
 
 
 @dataclass(frozen=True)
-class Way:
+class ModeCheck:
     """A check that a mode changes no answer."""
 
     mode: str | None

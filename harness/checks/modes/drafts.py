@@ -3,7 +3,7 @@
 from functools import partial
 
 from harness.checks.common.requests import image_request, text_only
-from harness.checks.modes.compare import Checks, Way
+from harness.checks.modes.compare import Checks, ModeCheck
 from harness.checks.params import FILTERS
 from harness.checks.scenario import Finding, Subject, judged
 from harness.core.request import Request
@@ -20,7 +20,7 @@ def _greedy(subject: Subject) -> list[Request]:
 
 def _sampled(mode: str, subject: Subject) -> Finding:
     greedy = image_request(subject, "A")
-    finding = Way(mode, "Speculative decoding", requests=lambda _: [greedy])(subject)
+    finding = ModeCheck(mode, "Speculative decoding", requests=lambda _: [greedy])(subject)
     if finding.status == "skip":
         return finding
     # Held to greedy speculation, so that a fault of that is not reported twice.
@@ -29,11 +29,11 @@ def _sampled(mode: str, subject: Subject) -> Finding:
         plain = subject.driver.fresh(greedy.sampled(**values))
         if plain.failure or plain.said != subject.driver.fresh(greedy).said:
             continue  # `params` reports that
-        way = Way(mode, f"Sampled speculation with {name}={values[name]}")
+        check = ModeCheck(mode, f"Sampled speculation with {name}={values[name]}")
         got = subject.driver.fresh(
             control.request.sampled(**values), f"sampled speculation with {name}={values[name]}"
         )
-        if not (finding := way.equal(subject, got, control)).passed:
+        if not (finding := check.equal(subject, got, control)).passed:
             return finding
     hot = [control.request.sampled(temperature=1.0, top_p=0.9, seed=seed) for seed in (1, 2, 3)]
     first, *more = (subject.driver.ask(request, "a sample") for request in hot)
@@ -48,5 +48,5 @@ def _sampled(mode: str, subject: Subject) -> Finding:
 CHECKS: Checks = {}
 for _quality in ("good", "bad"):
     _mode = f"{_quality}-draft"
-    CHECKS[_mode] = Way(_mode, f"Speculating with a {_quality} draft", requests=_greedy)
+    CHECKS[_mode] = ModeCheck(_mode, f"Speculating with a {_quality} draft", requests=_greedy)
     CHECKS[f"{_mode}-sampled"] = partial(_sampled, _mode)

@@ -2,7 +2,7 @@
 
 from harness.checks.common.requests import answer_length, code_image
 from harness.checks.crosscheck import crosscheck
-from harness.checks.modes.compare import Checks, Way, answered, need_mode
+from harness.checks.modes.compare import Checks, ModeCheck, answered, need_mode
 from harness.checks.scenario import Finding, Subject, skipped
 from harness.core.request import Request, prompt
 from harness.core.text import first_line
@@ -29,7 +29,7 @@ def _file(subject: Subject) -> Finding:
     need_mode(subject, "video")
     frames = answered(subject.driver.fresh(_clip(subject), "its frames"))
     file = subject.driver.fresh(frames.request.replace(mode="video"), "the video file")
-    finding = Way("video", "Reading a video file").equal(subject, file, frames)
+    finding = ModeCheck("video", "Reading a video file").equal(subject, file, frames)
     return finding.reworded("A video file is answered as its frames are")
 
 

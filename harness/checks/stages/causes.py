@@ -107,9 +107,9 @@ class Causes:
 
     def _next(self, stage: str, ours: Exchange, theirs: Exchange) -> Difference | None:
         inputs = replace(self._inputs, ours=ours, theirs=theirs)
-        outcomes = list(compare_inputs(inputs).items())[list(_INJECTED).index(stage) + 1 :]
+        results = list(compare_inputs(inputs).items())[list(_INJECTED).index(stage) + 1 :]
         skipped = ("pixels",) if "features" in self._given else ()  # they are no longer used
-        if found := next((d for name, (_, d) in outcomes if d and name not in skipped), None):
+        if found := next((d for name, (_, d) in results if d and name not in skipped), None):
             return found
         count = len(self._ids)
         scored = Scored(theirs, self._ids, theirs.answer.trace.logits[:count])

@@ -6,10 +6,10 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from harness.checks.decoding.response import with_logits
+from harness.checks.decoding.effect import with_logits
 from harness.checks.decoding.tokens import find_tokens
 from harness.checks.stages.causes import Causes
-from harness.checks.stages.input_stages import Inputs, Outcome, compare_inputs
+from harness.checks.stages.input_stages import Inputs, StageResult, compare_inputs
 from harness.checks.stages.logit_stages import Steps, compare_logits, margin_at_parting, parting
 from harness.checks.stages.output_stages import (
     compare_detokenising,
@@ -124,7 +124,7 @@ class _Walk:
         self.plain = ours.request.replace(prefill_step=None)
         self.swapped = not reference.can_score
         self.theirs, self.steps = self._score()
-        self.outcomes: dict[str, Outcome] = {}
+        self.results: dict[str, StageResult] = {}
         self.excuse = ""  # why texts that part are no fault, where there are no logits
 
     def conclude(self) -> Comparison:
@@ -135,11 +135,11 @@ class _Walk:
         inputs = Inputs(
             self.ours, self.theirs, self.names, self.tokens, limit, cache(counts_tokens)
         )
-        self.outcomes = compare_inputs(inputs)
+        self.results = compare_inputs(inputs)
         kl = self.steps.kl if self.steps else None
         if self.card.twin and kl is not None and kl.max() < SAME_INPUT_KL:
             # A twin responds to every token, so these differ only in how the engine shows them.
-            self.outcomes |= {s: (False, None) for s in STAGES[:3] if self.outcomes[s][1]}
+            self.results |= {s: (False, None) for s in STAGES[:3] if self.results[s][1]}
         if not self._differences():
             self._logits()
         explained = self._differences()[:1]
@@ -181,20 +181,20 @@ class _Walk:
         return exchange
 
     def _differences(self) -> list[Difference]:
-        found = (self.outcomes.get(stage, (False, None))[1] for stage in STAGES)
+        found = (self.results.get(stage, (False, None))[1] for stage in STAGES)
         return [difference for difference in found if difference]
 
     def _logits(self) -> None:
         if self.steps:
-            judge = self.names[0 if self.swapped else 1]
+            scorer = self.names[0 if self.swapped else 1]
             ours = None if self.swapped else self.ours
-            difference = compare_logits(self.steps, ours, self.limit, judge, self.tokens)
+            difference = compare_logits(self.steps, ours, self.limit, scorer, self.tokens)
         else:
             difference = self._by_text()
         shown = self.steps is not None and self.steps.kl is not None
-        self.outcomes |= {"first logits": (shown, None), "decoding": (True, None)}
+        self.results |= {"first logits": (shown, None), "decoding": (True, None)}
         if difference:
-            self.outcomes[difference.stage] = (True, difference)
+            self.results[difference.stage] = (True, difference)
 
     def _by_text(self) -> Difference | None:
         """With no logits on either side: by log-probabilities, or else by a repeated control."""
@@ -215,18 +215,18 @@ class _Walk:
     def _sampler(self) -> None:
         strong = min(side.info.penalty_up_to(3.0) for side in (self.subject, self.reference))
         penalties = (strong, 1.3) if self.card.twin else (strong,)
-        self.outcomes["sampler"] = compare_sampler(
+        self.results["sampler"] = compare_sampler(
             self.subject, self.reference, self.ours, self.tokens, penalties, self.limit.gap
         )
 
     def _stopping(self) -> None:
-        self.outcomes["stopping"] = compare_stopping(self.subject, self.ours, self.tokens)
+        self.results["stopping"] = compare_stopping(self.subject, self.ours, self.tokens)
 
     def _detokenising(self) -> None:
-        outcome: Outcome = (same_text(self.ours.text, self.theirs.text), None)
+        result: StageResult = (same_text(self.ours.text, self.theirs.text), None)
         if self.steps and not self.swapped and self.ours.answer.token_ids:
-            outcome = compare_detokenising(self.ours, self.steps.scored, self.names, self.tokens)
-        self.outcomes["detokenising"] = outcome
+            result = compare_detokenising(self.ours, self.steps.scored, self.names, self.tokens)
+        self.results["detokenising"] = result
 
     def _agrees(self) -> Comparison:
         steps, both = self.steps, " and ".join(self.names)
@@ -257,7 +257,7 @@ class _Walk:
             if later.stage == "image tokens"
         ]
         clauses += [f"the {one.stage} stage differs by itself: {one.detail}" for one in others]
-        self.outcomes |= {one.stage: (True, one) for one in differences}
+        self.results |= {one.stage: (True, one) for one in differences}
         if first.is_own or _is_authority(self.reference):
             opening = f"{ours} differs from {theirs}"
         elif _is_authority(self.subject) and theirs != SAME_ENGINE:
@@ -287,13 +287,13 @@ class _Walk:
         return Comparison("differs", reason, evidence, replace(claim, stage=first.stage))
 
     def _unseen(self, stages: tuple[str, ...]) -> str:
-        hidden = [stage for stage in stages if not self.outcomes.get(stage, (False,))[0]]
+        hidden = [stage for stage in stages if not self.results.get(stage, (False,))[0]]
         return f" (not seen: {', '.join(hidden)})" if hidden else ""
 
     def _evidence(self, conclusion: Conclusion) -> Evidence:
         rows = []
         for stage in STAGES:
-            seen, difference = self.outcomes.get(stage, (None, None))
+            seen, difference = self.results.get(stage, (None, None))
             state = {True: "same", False: "not seen", None: "not reached"}[seen]
             rows.append((stage, "differs", difference.detail) if difference else (stage, state, ""))
         precisions = (side.info.precision or "unknown" for side in (self.subject, self.reference))

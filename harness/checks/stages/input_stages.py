@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.checks.decoding.tokens import Tokens, piece
+from harness.checks.stages.claims import close_array, same_value
 from harness.checks.stages.sides import Difference
-from harness.checks.stages.witness import close_array, same_value
 from harness.core.generation import Exchange, Observable, Trace
 from harness.core.text import quoted, shared_start
 from harness.judge.claims.claim import Claim
@@ -52,11 +52,11 @@ class Inputs:
 
 
 # Whether the stage could be seen, and how it differs if it does.
-Outcome = tuple[bool, Difference | None]
+StageResult = tuple[bool, Difference | None]
 
 
-def compare_inputs(inputs: Inputs) -> dict[str, Outcome]:
-    stages: dict[str, Callable[[Inputs], Outcome]] = {
+def compare_inputs(inputs: Inputs) -> dict[str, StageResult]:
+    stages: dict[str, Callable[[Inputs], StageResult]] = {
         "prompt": _prompt,
         "token ids": _token_ids,
         "image tokens": _image_tokens,
@@ -72,7 +72,7 @@ def relative_error(got: Array, wanted: Array) -> float:
     return math.inf if math.isnan(error) else error
 
 
-def _prompt(inputs: Inputs) -> Outcome:
+def _prompt(inputs: Inputs) -> StageResult:
     ours, theirs = inputs.traces
     if ours.prompt is None or theirs.prompt is None:
         return False, None
@@ -87,7 +87,7 @@ def _prompt(inputs: Inputs) -> Outcome:
     return True, Difference("prompt", f"{place} comes {follows}", claim, theirs.prompt, ours.prompt)
 
 
-def _token_ids(inputs: Inputs) -> Outcome:
+def _token_ids(inputs: Inputs) -> StageResult:
     ours, theirs = (trace.prompt_ids for trace in inputs.traces)
     if _image_tokens(inputs)[1]:
         return True, None  # that difference moves the ids too, and is the cause
@@ -108,7 +108,7 @@ def _token_ids(inputs: Inputs) -> Outcome:
     return True, Difference("token ids", detail, inputs.same("prompt_ids"), expected, actual)
 
 
-def _image_tokens(inputs: Inputs) -> Outcome:
+def _image_tokens(inputs: Inputs) -> StageResult:
     ours, theirs = (trace.image_tokens for trace in inputs.traces)
     if ours is not None and theirs is not None:
         detail, claim = f"there are {inputs.both(ours, theirs)}", inputs.same("image_tokens")
@@ -134,7 +134,7 @@ def _unequal_counts(inputs: Inputs) -> tuple[int, int] | None:
     return counts if ours and theirs and ours != theirs and inputs.counts_tokens() else None
 
 
-def _pixels(inputs: Inputs) -> Outcome:
+def _pixels(inputs: Inputs) -> StageResult:
     ours, theirs = (trace.pixels for trace in inputs.traces)
     if ours is None or theirs is None:
         return False, None
@@ -179,7 +179,7 @@ def _channels(pixels: Array) -> NDArray[np.float64]:
     return pixels.reshape(1, -1).astype(np.float64)
 
 
-def _features(inputs: Inputs) -> Outcome:
+def _features(inputs: Inputs) -> StageResult:
     ours, theirs = (trace.features for trace in inputs.traces)
     if ours is None or theirs is None:
         return False, None

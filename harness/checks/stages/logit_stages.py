@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.checks.decoding.tokens import Tokens, piece
+from harness.checks.stages.claims import avoids_token, close_logits
 from harness.checks.stages.sides import Difference, Scored, Side
-from harness.checks.stages.witness import avoids_token, close_logits
 from harness.core.check import TokenGap
 from harness.core.generation import Exchange, Probe
 from harness.core.text import quoted, shared_start
@@ -17,7 +17,7 @@ from harness.judge.precision import Noise
 
 @dataclass(frozen=True)
 class Steps:
-    """An answer step by step: the judge's logits, and the speaker's own where it shows them."""
+    """An answer step by step: the scorer's logits, and its own engine's where that shows them."""
 
     scored: Scored
     own: Logits | None
@@ -42,7 +42,7 @@ class Steps:
         return choices if self.kl is None else f"{choices}, with mean KL {self.kl.mean():.2g}"
 
     def token_gaps(self, tokens: Tokens | None, *, swapped: bool) -> tuple[TokenGap, ...]:
-        """With `swapped`, it was the reference that spoke and the subject that judged."""
+        """With `swapped`, the answer is the reference's, and the subject scored it."""
         listed = []
         for step, (token, gap) in enumerate(zip(self.scored.ids, self.gaps, strict=False)):
             text, best = piece(tokens, token), piece(tokens, int(self.scored.logits[step].argmax()))
@@ -62,7 +62,7 @@ class Steps:
 
 
 def compare_logits(
-    steps: Steps, ours: Exchange | None, limit: Noise, judge: str, tokens: Tokens | None
+    steps: Steps, ours: Exchange | None, limit: Noise, scorer: str, tokens: Tokens | None
 ) -> Difference | None:
     """`ours` is None where the steps are those of the reference's answer."""
     if ours and steps.own is not None and steps.kl is not None and steps.kl.mean() > limit.kl:
@@ -76,7 +76,7 @@ def compare_logits(
             return Difference("first logits", detail, claim)
         step = int(beyond.argmax())
         return Difference("decoding", f"{detail}, from token {step + 1} on", claim, step=step)
-    # The speaker's own logits have been judged, and what it made of them is the sampler's matter.
+    # An engine's own logits have been judged, and what it made of them is the sampler's matter.
     judged = 0 if steps.kl is None else len(steps.kl)
     beyond = steps.gaps > limit.gap
     beyond[:judged] = False
@@ -86,7 +86,7 @@ def compare_logits(
     token, best = steps.scored.ids[step], int(steps.scored.logits[step].argmax())
     detail = (
         f"token {step + 1}, {quoted(piece(tokens, token))}, lies {steps.gaps[step]:.2g} below "
-        f"{judge}'s best, {quoted(piece(tokens, best))}, where {limit.gap:.2g} is allowed"
+        f"{scorer}'s best, {quoted(piece(tokens, best))}, where {limit.gap:.2g} is allowed"
     )
     about_ending = tokens and (token in tokens.ends or best in tokens.ends)
     stage = "stopping" if about_ending else "decoding" if step else "first logits"

@@ -1,11 +1,11 @@
 """The stages after the logits: sampler, stopping and detokenising."""
 
+from harness.checks.decoding.effect import misapplied_at, with_logits
 from harness.checks.decoding.penalties import Answer
-from harness.checks.decoding.response import misapplied_at, with_logits
 from harness.checks.decoding.tokens import Tokens, piece
-from harness.checks.stages.input_stages import Outcome
+from harness.checks.stages.claims import avoids_token
+from harness.checks.stages.input_stages import StageResult
 from harness.checks.stages.sides import Difference, Scored, Side, same_text, score_under
-from harness.checks.stages.witness import avoids_token
 from harness.core.generation import Exchange, Probe
 from harness.core.request import Request, user
 from harness.core.text import quoted, shared_start
@@ -29,7 +29,7 @@ def compare_sampler(
     tokens: Tokens | None,
     penalties: tuple[float, ...],
     slack: float,
-) -> Outcome:
+) -> StageResult:
     """Whether the subject picks the best token, with no penalty and with these."""
     logits, ids = ours.answer.trace.logits, ours.answer.token_ids
     shows_choices = with_logits(ours) is not None
@@ -60,7 +60,7 @@ def compare_sampler(
     return seen, None
 
 
-def compare_stopping(subject: Side, ours: Exchange, tokens: Tokens | None) -> Outcome:
+def compare_stopping(subject: Side, ours: Exchange, tokens: Tokens | None) -> StageResult:
     """Whether the end-of-sequence token ends the answer. Bias brings it on where it never came."""
     if tokens is None or not tokens.ends:
         return False, None
@@ -84,7 +84,7 @@ def compare_stopping(subject: Side, ours: Exchange, tokens: Tokens | None) -> Ou
 
 def compare_detokenising(
     ours: Exchange, scored: Scored, names: tuple[str, str], tokens: Tokens | None
-) -> Outcome:
+) -> StageResult:
     """Whether the same ids become the same text. Special tokens may be written out or not."""
     readings = [scored.exchange.text]
     if tokens:

@@ -45,9 +45,9 @@ class Difference:
 
 @dataclass(frozen=True)
 class Scored:
-    """An answer's tokens, and the judge's logits for each of them."""
+    """An answer's tokens, and the logits that another engine, the scorer, has for each."""
 
-    exchange: Exchange  # the judge's
+    exchange: Exchange  # the scorer's
     ids: tuple[int, ...]
     logits: Logits
 
@@ -57,21 +57,21 @@ def reference_side(driver: Driver, name: str) -> Side:
 
 
 def score_under(
-    judge: Side, spoken: Exchange, tokens: Tokens | None, observe: tuple[Observable, ...] = ()
+    scorer: Side, given: Exchange, tokens: Tokens | None, observe: tuple[Observable, ...] = ()
 ) -> Scored | None:
     """Teacher-force another engine's answer. None if its tokens cannot be found."""
-    request, answer = spoken.request.replace(prefill_step=None), spoken.answer
+    request, answer = given.request.replace(prefill_step=None), given.answer
     observe = tuple(
-        name for name in dict.fromkeys((*observe, "logits")) if name in judge.info.shows
+        name for name in dict.fromkeys((*observe, "logits")) if name in scorer.info.shows
     )
     # Some servers say "stop" at the token limit too, which is a fault of another stage.
     is_cut = (answer.completion_tokens or 0) >= request.sampling.max_tokens
     stopped = answer.finish_reason == "stop" and not is_cut
     if answer.token_ids:
         ids = _ended(answer.token_ids, tokens) if stopped else answer.token_ids
-        return _force(judge, request, ids, observe)
+        return _force(scorer, request, ids, observe)
 
-    free = judge.answer(request, f"{judge.name}'s own answer", observe)
+    free = scorer.answer(request, f"{scorer.name}'s own answer", observe)
     guide = free.answer.token_ids or ()
     if guide and same_text(free.text, answer.text):
         return Scored(free, guide, free.answer.trace.logits)
@@ -82,7 +82,7 @@ def score_under(
         ids = _ended(ids, tokens)
     if not ids:
         return None
-    scored = _force(judge, request, ids, observe)
+    scored = _force(scorer, request, ids, observe)
     sure = _surely_spelled(scored, answer.text, tokens)
     return Scored(scored.exchange, ids[:sure], scored.logits[:sure]) if sure else None
 
@@ -98,16 +98,16 @@ def _ended(ids: tuple[int, ...], tokens: Tokens | None) -> tuple[int, ...]:
 
 
 def _force(
-    judge: Side, request: Request, ids: tuple[int, ...], observe: tuple[Observable, ...]
+    scorer: Side, request: Request, ids: tuple[int, ...], observe: tuple[Observable, ...]
 ) -> Scored:
-    probe = Probe(observe=observe, force=ids, one_pass=judge.one_pass)
+    probe = Probe(observe=observe, force=ids, one_pass=scorer.one_pass)
     longer = request.sampled(max_tokens=max(len(ids), request.sampling.max_tokens))
-    exchange = judge.ask(longer, f"{judge.name}, given the same tokens", probe)
+    exchange = scorer.ask(longer, f"{scorer.name}, given the same tokens", probe)
     return Scored(exchange, ids, exchange.answer.trace.logits)
 
 
 def _surely_spelled(scored: Scored, text: str, tokens: Tokens) -> int:
-    """The steps before the judge's best token fits the text as well as the one that we guessed."""
+    """The steps before the scorer's best token fits the text as well as the one that we guessed."""
     for step, (token, row) in enumerate(zip(scored.ids, scored.logits, strict=False)):
         best = int(row.argmax())
         if best == token:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from harness.checks.crosscheck import crosscheck
-from harness.checks.modes.ways import ROUNDING
+from harness.checks.modes.same_answer import ROUNDING
 from harness.checks.scenario import Finding, Subject, attempt, judged
 from harness.checks.stages.comparison import ASK_THE_AUTHORITY, compare
 from harness.checks.stages.logit_stages import margin_at_parting

@@ -4,33 +4,27 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.checks.decoding.penalties import NEUTRAL, plausible_reaches, threshold
-from harness.checks.decoding.response import (
+from harness.checks import params
+from harness.checks.decoding.effect import (
     logits_probe,
-    repeats_itself,
     try_extremes,
     unchanged,
     with_logits,
 )
+from harness.checks.decoding.penalties import NEUTRAL, plausible_windows, threshold
 from harness.checks.decoding.tokens import Tokens, find_tokens
+from harness.checks.scenario import Subject
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.request import Request
 from harness.core.text import counted, first_line
 from harness.engines.driver import Driver
 from harness.jobs.sweep.parameters import Values, apply
-from harness.jobs.sweep.reach import Measured, measure_reach
+from harness.jobs.sweep.window import MeasuredWindow, measure_window
 from harness.judge.precision import arithmetic
 from harness.results.sweep import Effect, EffectKind, Output, Threshold, Value, shown
 
-# A control, and a change from it that no engine can obey without showing it.
-_HOT: Values = {"temperature": 2.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
-_EXTREMES: dict[str, tuple[Values, Value]] = {
-    "temperature": (_HOT | {"temperature": 0.0}, 2.0),
-    "top_k": (_HOT, 1),
-    "top_p": (_HOT, 0.01),
-    "min_p": (_HOT, 1.0),
-    "penalty_window": ({"temperature": 0.0, "repetition_penalty": 5.0, "penalty_window": 1}, 64),
-}
+_GREEDY: Values = {"temperature": 0.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
+_VARIES = "The engine answers one greedy request in two ways."
 _STUDY_TOKENS = 512  # each step holds a whole vocabulary of logits
 
 
@@ -62,7 +56,7 @@ def find_effect(study: Study) -> Effect | None:
             return _penalty(study)
         if study.parameter == "penalize_prompt":
             return _prompt_counting(study)
-        return _by_extreme(study) if study.parameter in _EXTREMES else None
+        return _as_params_does(study) if study.parameter in params.TESTS else None
     except NoAnswerError as error:
         why = first_line(error).rstrip(".")
         return study.effect("unknown", f"{study.parameter} could not be studied: {why}.")
@@ -79,7 +73,7 @@ def _penalty(study: Study) -> Effect:
     extreme, responds = tried.value, tried.acts
     measured = None
     if responds and name == "repetition_penalty":
-        measured = measure_reach(study.ask, request, study.tokens)
+        measured = measure_window(study.ask, request, study.tokens)
     found = _threshold(study, control, measured)
 
     if found and not (found.unchanged_under and found.changed_over) and responds:
@@ -90,7 +84,7 @@ def _penalty(study: Study) -> Effect:
             f"answer should first change at {found.value:.4g}, and it {wrong}.",
         )
     elif responds and found is None and not unchanged(control, study.ask(request)):
-        effect = study.effect("unknown", "The engine answers one greedy request in two ways.")
+        effect = study.effect("unknown", _VARIES)
     elif responds:
         effect = _applied(study, found, extreme)
     elif (found and found.value < extreme) or tried.must_act:
@@ -103,17 +97,19 @@ def _penalty(study: Study) -> Effect:
     return _with_details(study, effect.replace(threshold=found), measured)
 
 
-def _threshold(study: Study, control: Exchange, measured: Measured | None) -> Threshold | None:
+def _threshold(
+    study: Study, control: Exchange, measured: MeasuredWindow | None
+) -> Threshold | None:
     answer, name, sampling = with_logits(control), study.parameter, control.request.sampling
     if answer is None:
         return None
-    reaches = plausible_reaches(sampling.penalty_window, sampling.penalize_prompt)
+    windows = plausible_windows(sampling.penalty_window, sampling.penalize_prompt)
     if measured:
-        window = measured.most or sampling.penalty_window or 0
+        size = measured.most or sampling.penalty_window or 0
         counts = measured.prompt_counts
-        reaches = plausible_reaches(window, sampling.penalize_prompt if counts is None else counts)
-    # Where the reach is not known, "under" is under every reading of it, and "over" over all.
-    found = [threshold(answer, name, reach) for reach in reaches]
+        windows = plausible_windows(size, sampling.penalize_prompt if counts is None else counts)
+    # Where the window is not known, "under" is under every reading of it, and "over" over all.
+    found = [threshold(answer, name, window) for window in windows]
     (lowest, _), (value, step) = min(found), max(found)
     if math.isinf(value):
         return None
@@ -147,39 +143,27 @@ def _applied(study: Study, found: Threshold | None, extreme: float) -> Effect:
     return study.effect("applied", f"{name} is applied: {proof}.")
 
 
-def _by_extreme(study: Study) -> Effect:
-    name = study.parameter
-    base, extreme = _EXTREMES[name]
-    request = apply(
-        study.request, base | {"max_tokens": min(study.request.sampling.max_tokens, 96)}
-    )
-    control, again = study.ask(request), study.ask(request)
-    changed = study.ask(apply(request, {name: extreme}))
-    trial = f"{name}={shown(extreme)}"
-    if name in ("top_k", "top_p", "min_p"):
-        # Each of these extremes leaves one token, so the proof does not rest on the seed.
-        greedy = study.ask(apply(request, {"temperature": 0.0}))
-        if unchanged(greedy, control):
-            return study.effect("unknown", "The answer is the greedy one even at temperature 2.")
-        if unchanged(greedy, changed):
-            return study.effect("applied", f"{name} is applied: {trial} gives the greedy answer.")
-        return study.effect("ignored", f"{name} is ignored: {trial} should leave only one token.")
-    if not unchanged(control, again):
-        return study.effect("unknown", "The engine answers one greedy request in two ways.")
-    if not unchanged(control, changed):
-        effect = study.effect("applied", f"{name} is applied: {trial} changes the answer.")
-    elif name == "temperature" or repeats_itself(control.text):
-        effect = study.effect("ignored", f"{name} is ignored: {trial} changes nothing.")
+def _as_params_does(study: Study) -> Effect:
+    name, limit = study.parameter, min(study.request.sampling.max_tokens, 96)
+    request = apply(study.request, _GREEDY | {"max_tokens": limit})
+    found = params.TESTS[name](Subject(study.driver), study.driver.ask, request)
+    reason = found.reason.rstrip(".") + "."
+    # A filter must give one known answer. For the others any change would count.
+    if name not in params.FILTERS and not unchanged(study.ask(request), study.ask(request)):
+        return study.effect("unknown", _VARIES)
+    if found.passed:
+        effect = study.effect("applied", f"{name} is applied. {reason}")
     else:
-        effect = study.effect("unknown", f"This answer gives {name} little to act on.")
+        is_ignored = found.failed and all(one.generation for one in found.evidence.exchanges)
+        effect = study.effect("ignored" if is_ignored else "unknown", reason)
     if name != "penalty_window":
         return effect
-    return _with_details(study, effect, measure_reach(study.ask, study.request, study.tokens))
+    return _with_details(study, effect, measure_window(study.ask, study.request, study.tokens))
 
 
 def _prompt_counting(study: Study) -> Effect:
     off, on = (
-        measure_reach(study.ask, apply(study.request, {"penalize_prompt": value}), study.tokens)
+        measure_window(study.ask, apply(study.request, {"penalize_prompt": value}), study.tokens)
         for value in (False, True)
     )
     if off is None or on is None or on.prompt_counts is None:
@@ -194,7 +178,7 @@ def _prompt_counting(study: Study) -> Effect:
     return study.effect("ignored", f"penalize_prompt is ignored: the prompt {always} either way.")
 
 
-def _with_details(study: Study, effect: Effect, measured: Measured | None) -> Effect:
+def _with_details(study: Study, effect: Effect, measured: MeasuredWindow | None) -> Effect:
     details = []
     if found := effect.threshold:
         results = {True: "is unchanged", False: "changes"}

@@ -8,11 +8,15 @@ from harness.core.case import Case
 from harness.core.engine import unsupported
 from harness.core.errors import UsageError
 from harness.core.generation import Generation
+from harness.core.request import Sampling
 from harness.core.stored import read_json
+from harness.engines.driver import Driver
 from harness.jobs.sweep.execute import Plan, run_sweep
 from harness.jobs.sweep.parameters import make_grid
 from harness.results.sweep import Sweep
+from tests.broken import altering, raise_
 from tests.pairs import TWIN, bundled, driver, planted, scripted, text_only
+from tests.toy import Toy, fail, subject_of
 
 CASES = [bundled("dense", max_tokens=32)]
 
@@ -63,6 +67,22 @@ def test_the_window_and_the_prompts_part_are_measured_from_text_alone(window, co
 )
 def test_a_planted_fault_in_a_parameter_is_named(fault, param, outcome):
     assert sweep([param], planted(fault))[0].effects[0].outcome == outcome
+
+
+@pytest.mark.parametrize("param", ["temperature=0.5", "min_p=0.1", "penalty_window=4,20"])
+def test_another_parameter_is_applied_or_ignored_as_in_params(param):
+    def outcome(engine):
+        setup = subject_of(engine).driver.setup
+        page = [Case(name="page", max_tokens=24)]
+        return sweep([param], Driver(setup, starter=engine), cases=page)[0].effects[0].outcome
+
+    name = param.partition("=")[0]
+    deaf = altering(lambda _, request: request.sampled(**{name: getattr(Sampling(), name)}))
+    crashing = altering(
+        lambda _, r: raise_(fail("crashed", "boom")) if r.sampling.temperature > 1 else r
+    )
+    assert (outcome(Toy), outcome(deaf)) == ("applied", "ignored")
+    assert outcome(crashing) == ("applied" if name == "penalty_window" else "unknown")
 
 
 def test_a_value_under_the_threshold_is_too_weak_and_not_ignored():

@@ -1,4 +1,4 @@
-"""Requests that differ in one respect, sent in turn with the request that they are near to.
+"""Requests that differ in one respect, sent in turn with the plain request.
 
 This finds a cache whose key leaves that respect out, and a value that outlives its request.
 """
@@ -17,7 +17,8 @@ from harness.core.generation import Exchange
 from harness.core.request import Request, Sampling, assistant, system, user
 from harness.judge.claims.sameness import DifferentText
 
-Salted = Callable[[int], Request]  # one request, made new to a cache by each number
+# Each number gives a copy of one request that means the same to a model and is new to a cache.
+Copies = Callable[[int], Request]
 _TRIALS = 7  # with no cache, all come out as a cache would make them less than once in 16,000
 _LONG = "Look at all of the picture, from its top to its foot, before you answer. " * 4
 _TEXTS = {
@@ -33,28 +34,28 @@ _OTHER_TEXT = "Reply in Spanish, and say what colours this has."
 
 
 class Variant(NamedTuple):
-    request: Salted
-    must_show: bool  # a model that notices the salt has to notice this too
+    request: Copies
+    must_show: bool  # a model that tells the copies apart has to notice this too
 
 
 def near_images(subject: Subject) -> Finding:
-    def request(change: str, salt: int) -> Request:
-        return with_logprobs(subject, image_request(subject, lookalike(change, salt)))
+    def request(change: str, copy: int) -> Request:
+        return with_logprobs(subject, image_request(subject, lookalike(change, copy)))
 
     changes = [*VISIBLE, *SUBTLE] if in_depth(subject) else ["another right"]
     variants = {name: Variant(partial(request, name), name in VISIBLE) for name in changes}
-    finding = near(subject, partial(request, ""), variants)
+    finding = _kept_apart(subject, partial(request, ""), variants)
     return finding.reworded("An image is not taken for one that differs in a region or a property")
 
 
 def near_prompts(subject: Subject) -> Finding:
-    def request(part: str, salt: int) -> Request:
+    def request(part: str, copy: int) -> Request:
         texts = (
             _OTHER_TEXT[: len(text)] if name == part else text for name, text in _TEXTS.items()
         )
         instruction, question, reply, *pieces = texts
         last = (_LONG if in_depth(subject) else " ").join(pieces)
-        turns = (user(question), assistant(reply), user(lookalike("", salt), last))
+        turns = (user(question), assistant(reply), user(lookalike("", copy), last))
         sampling = Sampling(max_tokens=answer_length(subject))
         return with_logprobs(
             subject, Request(messages=(system(instruction), *turns), sampling=sampling)
@@ -62,7 +63,7 @@ def near_prompts(subject: Subject) -> Finding:
 
     parts = list(_TEXTS) if in_depth(subject) else ["system prompt"]
     variants = {f"another {part}": Variant(partial(request, part), True) for part in parts}
-    finding = near(subject, partial(request, ""), variants)
+    finding = _kept_apart(subject, partial(request, ""), variants)
     return finding.reworded("A conversation is not taken for one that differs in one part")
 
 
@@ -72,8 +73,8 @@ def near_settings(subject: Subject) -> Finding:
     examples = {name: field.examples[0] for name, field in fields.items() if field.examples}
     pending = {f"{name}={value}": {name: value} for name, value in examples.items()}
 
-    def request(values: Mapping[str, Any], salt: int) -> Request:
-        asked = image_request(subject, lookalike("", salt))
+    def request(values: Mapping[str, Any], copy: int) -> Request:
+        asked = image_request(subject, lookalike("", copy))
         own = {name: value for name, value in values.items() if name in Request.model_fields}
         return asked.replace(**own).sampled(**{n: v for n, v in values.items() if n not in own})
 
@@ -83,10 +84,12 @@ def near_settings(subject: Subject) -> Finding:
         bases, pending = bases[:1], {"every sampling value set": offered}
     finding = Finding("pass", "")
     for base in bases:
-        if base.get("temperature") and not _is_seeded(subject, request(base, _salt(subject, 0))):
+        if base.get("temperature") and not _is_seeded(
+            subject, request(base, _copy_number(subject, 0))
+        ):
             break
         variants = {n: Variant(partial(request, base | v), False) for n, v in pending.items()}
-        found = near(subject, partial(request, base), variants)
+        found = _kept_apart(subject, partial(request, base), variants)
         if base and found.status == "skip":
             continue
         if not (finding := found).passed:
@@ -97,7 +100,7 @@ def near_settings(subject: Subject) -> Finding:
     return finding.reworded("A request's values count in that request, and end with it")
 
 
-def _salt(subject: Subject, offset: int) -> int:
+def _copy_number(subject: Subject, offset: int) -> int:
     return 100 * TINT_STEP * subject.seed + offset
 
 
@@ -107,7 +110,7 @@ def _is_seeded(subject: Subject, request: Request) -> bool:
     return all(one.generation and one.said == samples[0].said for one in samples)
 
 
-def near(subject: Subject, base: Salted, variants: Mapping[str, Variant]) -> Finding:
+def _kept_apart(subject: Subject, base: Copies, variants: Mapping[str, Variant]) -> Finding:
     """A fault can move an answer where a tie could too, so that is tried on other images."""
     first = finding = _in_turn(subject, base, variants, 0)
     for trial in range(1, _TRIALS if in_depth(subject) else 1):
@@ -123,14 +126,14 @@ def near(subject: Subject, base: Salted, variants: Mapping[str, Variant]) -> Fin
 
 
 def _in_turn(
-    subject: Subject, base: Salted, variants: Mapping[str, Variant], trial: int
+    subject: Subject, base: Copies, variants: Mapping[str, Variant], trial: int
 ) -> Finding:
-    salt, restartable = _salt(subject, trial * TINT_STEP), subject.driver.info.restartable
-    if (first := subject.driver.fresh(base(salt), "a first call")).failure:
+    copy, restartable = _copy_number(subject, trial * TINT_STEP), subject.driver.info.restartable
+    if (first := subject.driver.fresh(base(copy), "a first call")).failure:
         return unanswered(subject, [first])
-    requests, details = [base(salt)], ["the plain request"]
+    requests, details = [base(copy)], ["the plain request"]
     for name, variant in variants.items():
-        requests += [variant.request(salt), base(salt)]
+        requests += [variant.request(copy), base(copy)]
         details += [f"with {name}", f"the plain request again, after one with {name}"]
     history = run_history(subject, requests, details)
     # A variant that gets an answer of its own was not taken for the plain request.
@@ -150,7 +153,7 @@ def _in_turn(
         if restartable:
             found = _in_probabilities(subject, first, history[: index + 2], says)
         else:
-            trials = partial(_in_salted_trials, subject, base, variant, says)
+            trials = partial(_in_unseen_copies, subject, base, variant, says)
             found = trials(1) or trials(TINT_STEP)
         if found and found.failed:
             return found
@@ -169,22 +172,22 @@ def _in_probabilities(
     return judged(subject, "", claim, context=history)
 
 
-def _in_salted_trials(
-    subject: Subject, base: Salted, variant: Variant, says: str, step: int
+def _in_unseen_copies(
+    subject: Subject, base: Copies, variant: Variant, says: str, step: int
 ) -> Finding | None:
-    """With no fresh process, a variant is seen cold by giving it a salt that nothing else had."""
+    """With no fresh process, a variant is seen cold in a copy that no request has used."""
     if not in_depth(subject):
         return None
     plain, cold = [], []
     for trial in range(1, _TRIALS + 1):
-        salt = _salt(subject, step * (_TRIALS + 2 * trial))
-        requests = [variant.request(salt + step), base(salt), variant.request(salt)]
+        copy = _copy_number(subject, step * (_TRIALS + 2 * trial))
+        requests = [variant.request(copy + step), base(copy), variant.request(copy)]
         trio = run_history(subject, requests, ["the variant, cold", "plain", "the variant"])
         if any(one.failure for one in trio) or not trio[0].said != trio[1].said == trio[2].said:
             return None
         cold.append(trio[0].said)
         plain.append(trio[1].said)
-    # Otherwise it may be the salt alone that sets the cold answers apart.
+    # Otherwise the cold answers may differ only because they are other copies.
     is_shorter = 2 * max(map(len, cold)) < min(map(len, plain))
     if not (variant.must_show or len(set(plain)) == 1 or is_shorter):
         return None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import starmap
 
-from harness.checks.decoding.penalties import Answer, Reach, first_wrong_choice, plausible_reaches
+from harness.checks.decoding.penalties import Answer, Window, first_wrong_choice, plausible_windows
 from harness.core.engine import EngineInfo
 from harness.core.generation import Exchange, Probe
 from harness.core.text import counted
@@ -57,23 +57,23 @@ def with_logits(exchange: Exchange) -> Answer | None:
 
 def misapplied_at(answer: Answer, penalty: float, slack: float) -> int | None:
     """The step by which every usual reading of the penalty has been contradicted, if any."""
-    steps = [first_wrong_choice(answer, penalty, reach, slack) for reach in plausible_reaches()]
+    steps = [first_wrong_choice(answer, penalty, window, slack) for window in plausible_windows()]
     return None if None in steps else max(step for step in steps if step is not None)
 
 
 def misreading(answers: dict[float, Answer], slack: float) -> str:
     """What an engine made of these penalties, where one change explains every token."""
 
-    def explains(penalty: float, answer: Answer, reach: Reach) -> bool:
-        return first_wrong_choice(answer, penalty, reach, slack) is None
+    def explains(penalty: float, answer: Answer, window: Window) -> bool:
+        return first_wrong_choice(answer, penalty, window, slack) is None
 
     def is_weaker(penalty: float, answer: Answer) -> bool:
         fits = [misapplied_at(answer, penalty ** (n / 50), slack) is None for n in range(51)]
         return any(fits) and not fits[-1]
 
-    for reach in (r for window in range(1, _WIDEST_WINDOW) for r in plausible_reaches(window)):
-        if all(explains(*pair, reach) for pair in answers.items()):
-            return f"over a window of about {counted(reach.window, 'token')}"
+    for window in (w for size in range(1, _WIDEST_WINDOW) for w in plausible_windows(size)):
+        if all(explains(*pair, window) for pair in answers.items()):
+            return f"over a window of about {counted(window.size, 'token')}"
     return "more weakly than asked" if any(starmap(is_weaker, answers.items())) else "not as asked"
 
 

@@ -9,7 +9,7 @@ from harness.checks.common.requests import (
     image_request,
     text_only,
 )
-from harness.checks.modes.compare import Checks, Way, answered, need_mode, usual_requests
+from harness.checks.modes.compare import Checks, ModeCheck, answered, need_mode, usual_requests
 from harness.checks.scenario import Finding, Subject, judged
 from harness.core.request import Request, prompt
 from harness.core.routes import ROUTES
@@ -32,7 +32,7 @@ def _prefill(subject: Subject) -> Finding:
     by_request = "prefill" not in subject.driver.info.modes and subject.offers("prefill_step")
     mode, changes = (None, {"prefill_step": PREFILL_STEP}) if by_request else ("prefill", {})
     what = f"Prefill in steps of {PREFILL_STEP}"
-    return Way(mode, what, logprobs=True, requests=_around_images, changes=changes)(subject)
+    return ModeCheck(mode, what, logprobs=True, requests=_around_images, changes=changes)(subject)
 
 
 def _rotating(subject: Subject) -> Finding:
@@ -43,15 +43,17 @@ def _rotating(subject: Subject) -> Finding:
     room = max(ROTATING_TOKENS - (first.answer.prompt_tokens or ROTATING_TOKENS) - 2, 1)
     longer = {"sampling": short.sampling.replace(max_tokens=2 * ROTATING_TOKENS)}
     asked = [short.sampled(max_tokens=room)]
-    way = Way(
+    check = ModeCheck(
         "kv-rotating", "A rotating KV cache", requests=lambda _: asked, changes=longer, within=True
     )
-    if not (finding := way(subject)).passed:
+    if not (finding := check(subject)).passed:
         return finding
     beyond = _around_images(subject)[0]
     if subject.driver.fresh(beyond).failure:
         return finding
-    answer = subject.driver.fresh(beyond.replace(mode=way.mode), "a prompt longer than the window")
+    answer = subject.driver.fresh(
+        beyond.replace(mode=check.mode), "a prompt longer than the window"
+    )
     passed = "A rotating KV cache changes nothing until it is full, and answers beyond that"
     return judged(subject, passed, Answers(answer))
 
@@ -86,37 +88,41 @@ def _with_images(subject: Subject) -> list[Request]:
     return [request for request in usual_requests(subject) if request.images]
 
 
-_WAYS = (
-    Way("converted", "Converting the checkpoint", logprobs=True),
-    Way("converted-twice", "Converting a converted checkpoint", logprobs=True),
+_TABLE = (
+    ModeCheck("converted", "Converting the checkpoint", logprobs=True),
+    ModeCheck("converted-twice", "Converting a converted checkpoint", logprobs=True),
     *(
-        Way(f"{n}bit", f"Computing with {n}-bit weights", f"{n}bit-dequantised", logprobs=True)
+        ModeCheck(
+            f"{n}bit", f"Computing with {n}-bit weights", f"{n}bit-dequantised", logprobs=True
+        )
         for n in (8, 4)
     ),
     *(
-        Way(name, f"Computing in {name}", noise=name, logprobs=True, requests=_two)
+        ModeCheck(name, f"Computing in {name}", noise=name, logprobs=True, requests=_two)
         for name in ("float16", "bfloat16")
     ),
-    Way("kv-8bit", "An 8-bit KV cache", noise="8bit", logprobs=True),
-    Way("kv-bounded", "A bound on the KV cache that is not reached", logprobs=True),
-    Way("batch-cached", "The batch call with a prefix cache", requests=lambda s: _two(s) * 2),
-    Way("thread", "Calling from a second thread"),
-    Way("command-line", "The command line", requests=_one_image, within=True),
+    ModeCheck("kv-8bit", "An 8-bit KV cache", noise="8bit", logprobs=True),
+    ModeCheck("kv-bounded", "A bound on the KV cache that is not reached", logprobs=True),
+    ModeCheck("batch-cached", "The batch call with a prefix cache", requests=lambda s: _two(s) * 2),
+    ModeCheck("thread", "Calling from a second thread"),
+    ModeCheck("command-line", "The command line", requests=_one_image, within=True),
     *(
-        Way(f"image-{form}", f"An image given as {words}", requests=_with_images)
+        ModeCheck(f"image-{form}", f"An image given as {words}", requests=_with_images)
         for form, words in _IMAGE_FORMS.items()
     ),
-    Way("declared-dependencies", "An install of only the declared packages", requests=_one_image),
-    Way("chat-route", "OpenAI's chat route", requests=_for_route),
+    ModeCheck(
+        "declared-dependencies", "An install of only the declared packages", requests=_one_image
+    ),
+    ModeCheck("chat-route", "OpenAI's chat route", requests=_for_route),
 )
-ROUNDING = {way.mode for way in _WAYS if way.noise}  # there, any reordering turns a text
+ROUNDING = {check.mode for check in _TABLE if check.noise}  # there, any reordering turns a text
 CHECKS: Checks = {
-    **{str(way.mode): way for way in _WAYS},
+    **{str(check.mode): check for check in _TABLE},
     "kv-rotating": _rotating,
     "prefill": _prefill,
 }
 for _route in ROUTES:
-    _way = partial(Way, _route, requests=_for_route)
-    CHECKS[_route] = _way(f"The {_route} route")
-    CHECKS[f"{_route}-stream"] = _way(f"The {_route} route's stream", changes={"stream": True})
+    _check = partial(ModeCheck, _route, requests=_for_route)
+    CHECKS[_route] = _check(f"The {_route} route")
+    CHECKS[f"{_route}-stream"] = _check(f"The {_route} route's stream", changes={"stream": True})
     CHECKS[f"{_route}-ending"] = partial(_route_ending, _route)

@@ -2,7 +2,7 @@
 
 Logit bias confines the answer to three words. The filler wins even when penalised, and each of
 the others wins only when it is not. So the timer returns exactly when it leaves the window, and
-the witness, with which the prompt ends, comes at once only if the prompt does not count.
+the marker, with which the prompt ends, comes at once only if the prompt does not count.
 """
 
 import re
@@ -16,20 +16,20 @@ from harness.core.request import DEFAULT_PENALTY_WINDOW, Request, Sampling
 _WORDS = ("moon", "salt", "rain", "wind", "iron", "door", "hill", "stone", "river", "glass")
 # Divided by the penalty, the filler still leads a model's own logits, which stay under about 30.
 _BIASES, _PENALTY = (100.0, 75.0, 70.0), 2.5
-_TEMPLATE_END = 19  # tokens that a template may put between the witness and the answer
+_TEMPLATE_END = 19  # tokens that a template may put between the marker and the answer
 _LONGEST = 256  # tokens; a longer window is reported as at least this
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredWindow:
     least: int
     most: int | None  # None if the window outlasts the probe
     prompt_counts: bool | None  # None if the window is too short to tell
 
 
-def measure_reach(
+def measure_window(
     ask: Callable[[Request], Exchange], request: Request, tokens: Tokens | None
-) -> Measured | None:
+) -> MeasuredWindow | None:
     """With the request's own prompt, since a long one may be treated differently.
 
     None where the engine takes no logit bias, or applies it after the penalty.
@@ -39,13 +39,13 @@ def measure_reach(
     words = [word for word, ids in coded.items() if len(ids) == 1 and word not in said][:3]
     if len(words) < 3:
         return None
-    filler, timer, witness = words
+    filler, timer, marker = words
     *earlier, last = request.messages
     final = last.parts[-1] if last.parts else None
-    parts = (*last.parts[:-1], f"{final} {witness}") if isinstance(final, str) else None
+    parts = (*last.parts[:-1], f"{final} {marker}") if isinstance(final, str) else None
     window = request.sampling.penalty_window
     probe = request.replace(
-        messages=(*earlier, last.replace(parts=parts or (*last.parts, f"Say {witness}"))),
+        messages=(*earlier, last.replace(parts=parts or (*last.parts, f"Say {marker}"))),
         sampling=Sampling(
             max_tokens=min(max(window or 0, DEFAULT_PENALTY_WINDOW), _LONGEST) + 8,
             repetition_penalty=_PENALTY,
@@ -61,8 +61,10 @@ def measure_reach(
     times = [step for step, word in enumerate(spoken) if word == timer]
     if not times or times[0] > 2 or spoken.count(filler) < len(spoken) // 2:
         return None
-    prompt_counts = witness not in spoken[:3]
+    prompt_counts = marker not in spoken[:3]
     if len(times) == 1:
-        return Measured(len(spoken) - 1 - times[0], None, prompt_counts)
+        return MeasuredWindow(len(spoken) - 1 - times[0], None, prompt_counts)
     size = times[1] - times[0] - 1
-    return Measured(size, size, prompt_counts if prompt_counts or size > _TEMPLATE_END else None)
+    return MeasuredWindow(
+        size, size, prompt_counts if prompt_counts or size > _TEMPLATE_END else None
+    )

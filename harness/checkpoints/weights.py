@@ -6,6 +6,7 @@ from pathlib import Path
 from harness.checkpoints.twins import Layout, twin
 from harness.checkpoints.twins.generic import generic_twin
 from harness.checkpoints.twins.generic.source import find_source
+from harness.checkpoints.untrusted import without_code
 from harness.core.cards import TWIN, Card, card_names
 from harness.core.checkpoint import Checkpoint, find_checkpoint
 from harness.core.errors import HarnessError, UsageError
@@ -20,6 +21,7 @@ GENERATION = "generation_config.json"
 def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
     """The card's weights, with its longest edge written into the preprocessor's settings.
 
+    Unless the card trusts it, the checkpoint's own Python is not among the files.
     `layout` matters only for the twins of architectures that were published in two.
     """
     if card.twin and card.twin.startswith(TWIN):
@@ -35,6 +37,8 @@ def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
         code = card.trust_remote_code
         found = find_checkpoint(card.weights, revision=card.revision, trust_remote_code=code)
         folder = found.folder.resolve()
+    if not card.trust_remote_code and (harmless := without_code(folder, is_twin=bool(card.twin))):
+        folder = _linked(folder, harmless)
     edited = _longest_edge_files(folder, card) if card.longest_edge else {}
     if card.generation is not None:
         own = Checkpoint(folder).read(GENERATION)
@@ -78,13 +82,16 @@ def _longest_edge_files(folder: Path, card: Card) -> dict[str, str]:
 
 def _linked(folder: Path, edited: dict[str, str]) -> Path:
     """A folder of links to the files of `folder`, but for the edited ones."""
-    files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    opened = {parent for name in edited for parent in Path(name).parents}
+    files = sorted(path for part in opened for path in (folder / part).glob("[!.]*"))
 
     def link(target: Path) -> None:
-        for path in files:
-            if path.name not in edited:
-                (target / path.name).symlink_to(path)
+        for part in opened:
+            (target / part).mkdir(parents=True, exist_ok=True)
         for name, text in edited.items():
             (target / name).write_text(text)
+        for path in files:
+            if not (copy := target / path.relative_to(folder)).exists():
+                copy.symlink_to(path)
 
     return cached("checkpoints", f"edited-{digest((files, edited))}", link)

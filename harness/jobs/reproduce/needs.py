@@ -58,6 +58,7 @@ def needs_of(tested: Tested, model: Json, edges: list[int]) -> list[str]:
     elif card.weights and not Path(card.weights).is_absolute():
         revision = ["--revision", card.revision] if card.revision else []
         download = ["hf", "download", card.weights, *revision, "--local-dir", MODEL_FOLDER]
+        download += [] if card.trust_remote_code else ["--exclude", "*.py"]
         steps = [f"run: {shlex.join(download)}"]
     else:
         steps = [f"copy the folder of {card.name}"]

@@ -21,6 +21,7 @@ class GgufSource(Record):
     """Where llama.cpp's files come from. With nothing set they are exported from the weights."""
 
     repo: str | None = None  # a hub id that holds `model` and `mmproj`; else they are paths
+    revision: str | None = None  # of `repo`, where it is not the card's own
     model: str | None = None
     mmproj: str | None = None
     converter: str | None = None  # a llama.cpp checkout
@@ -62,6 +63,13 @@ class Card(Record):
             twin = "tiny-llava" if script.tokenizer == "sentencepiece" else "tiny-idefics3"
             return find_card(twin).replace(script=script)
         return self.replace(longest_edge=request.longest_edge) if request.longest_edge else self
+
+    @property
+    def gguf_revision(self) -> str | None:
+        """A commit's hash is that of one repository, and with two it is the weights'."""
+        is_hash = re.fullmatch("[0-9a-f]{40}", self.revision or "")
+        is_shared = not is_hash or self.weights in (None, self.gguf.repo)
+        return self.gguf.revision or (self.revision if is_shared else None)
 
     def stripped(self, answer: str) -> str:
         for pattern in self.strip:
@@ -108,7 +116,7 @@ def read_card(path: Path) -> Card:
 
     def beside(value: str | None) -> str | None:
         local = path.parent / Path(value).expanduser() if value else None
-        return str(local.resolve()) if local and local.exists() else value
+        return str(_placed(local)) if local and local.exists() else value
 
     gguf = card.gguf.replace(converter=beside(card.gguf.converter))
     if not gguf.repo:
@@ -140,6 +148,11 @@ def anchored_twin(model: str, base: Path) -> str:
     return TWIN + "+".join([source, *variants])
 
 
+def _placed(path: Path) -> Path:
+    """In full. A part of a split GGUF file may be a link, and the others lie beside the link."""
+    return path.parent.resolve() / path.name if path.match("*-of-*.gguf") else path.resolve()
+
+
 def _is_source(model: str) -> bool:
     return Path(model).is_dir() or bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model))
 
@@ -150,5 +163,5 @@ def _gguf_card(model: Path, mmproj: Path | None) -> Card:
     for path in (model, mmproj):
         if not path.is_file():
             raise UsageError(f"The GGUF file {path} does not exist. Check the path.")
-    files = GgufSource(model=str(model.resolve()), mmproj=str(mmproj.resolve()))
+    files = GgufSource(model=str(_placed(model)), mmproj=str(_placed(mmproj)))
     return Card(name=model.stem, gguf=files)

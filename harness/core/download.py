@@ -36,6 +36,23 @@ def download_settings(repo: str, *, revision: str | None = None) -> Path:
     return _download(repo, revision, list(SETTINGS), has_settings)
 
 
+def download_files(repo: str, names: list[str], *, revision: str | None = None) -> list[Path]:
+    """These files of one snapshot, with no network call if the hub's cache has them all."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        held = [try_to_load_from_cache(repo, name, revision=revision) for name in names]
+        if all(isinstance(path, str) for path in held):
+            return [Path(str(path)) for path in held]
+        return [Path(hf_hub_download(repo, name, revision=revision)) for name in names]
+    except Exception as error:  # the hub lets its HTTP client's own errors through
+        source = f"{repo} at the revision {revision}" if revision else repo
+        raise UnavailableError(
+            f"Cannot download {names[0]} from {source}: {first_line(error).rstrip('.')}. Check the "
+            "card's [gguf] table and the network, or give local files with --model and --mmproj."
+        ) from error
+
+
 def _download(
     repo: str, revision: str | None, patterns: list[str], is_whole: Callable[[Path], bool]
 ) -> Path:

@@ -91,3 +91,14 @@ def test_an_engine_waits_its_turn_only_where_the_cpus_are_free(monkeypatch, free
     process = Process(Launch(asking), 60)
     assert (process.exit_status(60), process.log_tail()) == (0, str(getattr(os, policy)))
     process.close()
+
+
+def test_the_reference_turns_tf32_off_before_it_loads(monkeypatch):
+    import torch
+
+    from harness.engines.transformers.worker import Worker
+
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    with pytest.raises(KeyError):
+        Worker({})
+    assert not torch.backends.cudnn.allow_tf32

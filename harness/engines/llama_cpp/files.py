@@ -1,5 +1,6 @@
 """From a card to llama.cpp's two files: exported from its weights, converted, or ready-made."""
 
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -8,10 +9,10 @@ from typing import NamedTuple
 from harness.checkpoints.weights import PREPROCESSOR, PROCESSOR, architecture, checkpoint
 from harness.core.cards import Card
 from harness.core.checkpoint import Checkpoint
-from harness.core.errors import UnavailableError, UsageError, unknown_name
+from harness.core.download import download_files
+from harness.core.errors import UsageError, unknown_name
 from harness.core.files import cached, stamps
 from harness.core.record import digest
-from harness.core.text import first_line
 from harness.engines.environments.environments import Environment, installed_version
 from harness.engines.llama_cpp import tools
 
@@ -106,19 +107,22 @@ def _quantised(model: Path, precision: str, found: Environment | None) -> Path:
 
 
 def _ready_made(card: Card, name: str) -> Path:
-    path = Path(name)
-    if card.gguf.repo:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    """llama.cpp is given the first part of a split file, and finds the others beside it."""
+    first, *_ = map(_checked, _parts(card, name))
+    return first
 
-        held = try_to_load_from_cache(card.gguf.repo, name)
-        try:
-            path = Path(held if isinstance(held, str) else hf_hub_download(card.gguf.repo, name))
-        except Exception as error:  # the hub lets its HTTP client's own errors through
-            reason = first_line(error).rstrip(".")
-            raise UnavailableError(
-                f"Cannot download {name} from {card.gguf.repo}: {reason}. Check the names and the "
-                "network, or give local files with --model and --mmproj."
-            ) from error
+
+def _parts(card: Card, name: str) -> list[Path]:
+    names = [name]
+    if split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", name):
+        parts = range(1, max(int(split[2]), 1) + 1)
+        names = [f"{split[1]}-{part:05}-of-{split[2]}.gguf" for part in parts]
+    if card.gguf.repo:
+        return download_files(card.gguf.repo, names, revision=card.gguf_revision)
+    return [Path(one) for one in names]
+
+
+def _checked(path: Path) -> Path:
     try:
         with path.open("rb") as file:
             magic = file.read(4)

@@ -42,6 +42,8 @@ _TRANSLATED = (
 class Worker(protocol.Worker):
     def __init__(self, setup: Json) -> None:
         transformers.logging.disable_progress_bar()
+        # By default cuDNN rounds a float32 convolution, such as a patch embedding, to 10 bits.
+        torch.backends.cudnn.allow_tf32 = False
         folder, dtype = Path(setup["weights"]), setup["dtype"]
         trust = {"trust_remote_code": setup["trust_remote_code"]}
         whole = _model_class(folder, trust).from_pretrained(

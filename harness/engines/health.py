@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from harness.core.errors import HarnessError, missing_extra
 from harness.core.releases import releases
+from harness.engines.environments.backend import installed_cuda
 from harness.engines.environments.environments import installed_version
 from harness.engines.registry import plugins
 from harness.engines.spec import specs
@@ -28,6 +29,10 @@ def examine() -> Iterator[Finding]:
         fix = "MLX is slow. Install gcc or clang, and run: pip install scipy-openblas32"
         library = blas.library()
         yield Finding("fast BLAS", library is not None, str(library or fix))
+        if (cuda := installed_cuda()) and installed_version("mlx-cpu"):
+            again = f"pip install --force-reinstall --no-deps {cuda}=={installed_version(cuda)}"
+            fix = f"pip uninstall mlx-cpu && {again}"
+            yield Finding("MLX on CUDA", False, f"mlx-cpu writes over its library. Run: {fix}")
     index = _index()
     for spec in specs().values():
         if spec.how_to_install:

@@ -20,6 +20,7 @@ from harness.core.files import cache_root
 from harness.core.record import digest
 from harness.core.releases import find_release, releases
 from harness.engines.environments import builds, checkouts, installer
+from harness.engines.environments.backend import mlx_requirement
 
 RELEASE = re.compile(r"v?\d[\w.+!]*")
 _AS_OF = "as-of"  # a file in an environment, holding the date of its dependencies
@@ -90,6 +91,11 @@ def environment(
     """
     path, added = named_path(setup), [name for name in setup.packages if name not in _TORCH]
     torch = torch or len(added) < len(setup.packages)
+    declared = checkouts.requirements(path, package.extras) if path and path.is_dir() else ()
+    mlx = mlx_requirement((*setup.packages, *declared))
+    package = replace(
+        package, undeclared=tuple(mlx if n == "mlx" else n for n in package.undeclared)
+    )
     if path and path.is_dir():
         found = _checkout(package, path, torch, setup.as_of)
     elif path:
@@ -99,7 +105,7 @@ def environment(
     else:
         found = _release(package, setup.version or _newest(package.name), torch)
     if setup.pins:
-        overlay = installer.pinned(found.python, setup.pins)
+        overlay = installer.pinned(found.python, setup.pins, mlx)
         pinned = ", ".join(f"{name} {version}" for name, version in setup.pins.items())
         found = _with_path(found.noting(f"Held at {pinned}."), overlay)
     if added:
@@ -212,6 +218,7 @@ def _built(
         if torch:
             installer.share_torch(python)
 
+    name += "".join(f"-{installer.safe(n)}" for n in package.undeclared if "[cuda" in n)
     if not (cache_root() / installer.SECTION / f"{name}-{installer.PYTHON}").exists():
         as_of()  # before any folder is made for a mistyped release
     python = installer.virtual_environment(name, fill, expires=expires)

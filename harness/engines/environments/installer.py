@@ -83,13 +83,13 @@ def install_foreign(python: Path, arguments: list[str]) -> None:
     install(python, [*arguments, *map(str, flags)], {"MACOSX_DEPLOYMENT_TARGET": "15.0"})
 
 
-def pin(name: str, version: str) -> str:
-    backend = "[cpu]" if name == "mlx" and sys.platform == "linux" else ""
-    return f"{name}{backend}=={version}"
+def pin(name: str, version: str, mlx: str) -> str:
+    """`mlx` is MLX's name with its backend."""
+    return f"{mlx if name == 'mlx' else name}=={version}"
 
 
-def pinned(python: Path, pins: dict[str, str]) -> Path:
-    wanted = [pin(*one) for one in sorted(pins.items())]
+def pinned(python: Path, pins: dict[str, str], mlx: str) -> Path:
+    wanted = [pin(*one, mlx) for one in sorted(pins.items())]
 
     def as_of() -> datetime | None:
         dates = [find_release(name, version).date for name, version in pins.items()]

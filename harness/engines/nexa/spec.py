@@ -22,7 +22,7 @@ PACKAGE = Package(
     # Its wheels are for macOS and Python 3.10 alone, but the MLX backend in them is pure Python.
     foreign=("--python-platform", "x86_64-apple-darwin", "--python-version", "3.10"),
     undeclared=(
-        "mlx[cpu]" if sys.platform == "linux" else "mlx",
+        "mlx",
         *("mlx-lm", "transformers", "pillow", "scipy", "soundfile", "requests", "httpx"),
         *("opencv-python-headless", "jinja2"),
     ),

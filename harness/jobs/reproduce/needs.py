@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from harness.core.plain import Json
+from harness.engines.environments.backend import mlx_requirement
 from harness.engines.environments.installer import pin
 from harness.engines.registry import packages
 from harness.results.run import Tested
@@ -24,11 +25,14 @@ def install_command(tested: Tested) -> str | None:
     if package.foreign and sys.platform != "darwin":  # pip would find no wheel
         return None
     wanted = {Requirement(one).name: one for one in package.undeclared}
+    mlx = mlx_requirement(tested.setup.packages)
     for name in (package.name, *package.recorded):
         version = versions.get(name, "").partition("+")[0]
         # A commit's hash is no release.
         if re.fullmatch(r"\d+\.[\w.]+", version):
-            wanted[name] = pin(package.requirement() if name == package.name else name, version)
+            wanted[name] = pin(
+                package.requirement() if name == package.name else name, version, mlx
+            )
         elif name == package.name:
             wanted[name] = "./CHECKOUT"
     return shlex.join(["pip", "install", wanted.pop(package.name), *wanted.values()])

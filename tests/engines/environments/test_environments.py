@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import zipfile
+from dataclasses import replace
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -17,7 +18,9 @@ from harness.core.cards import Card
 from harness.core.engine import Setup
 from harness.core.errors import UnavailableError, UsageError
 from harness.engines.base import StartError
+from harness.engines.environments import installer
 from harness.engines.environments.environments import Package, environment
+from harness.engines.mlx_vlm.spec import PACKAGE
 
 # By package: version, upload day, requirement, yanked.
 INDEX = {
@@ -218,3 +221,30 @@ def test_an_index_s_password_appears_in_no_error(server, monkeypatch):
     with pytest.raises(UnavailableError, match="Cannot list the releases") as raised:
         toy("0.9")
     assert "made-up" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("installed", "asked", "wanted"),
+    [
+        ("", (), "mlx[cpu]"),
+        ("mlx_cuda_13", (), "mlx[cuda13]"),
+        ("", ("mlx[cuda12]>=0.30",), "mlx[cuda12]"),
+        ("mlx_cuda_12", ("mlx[cpu]",), "mlx[cpu]"),
+    ],
+)
+def test_mlx_gets_the_backend_that_the_user_chose(tmp_path, monkeypatch, installed, asked, wanted):
+    def install(python, required, *_):
+        raise StartError(f"{python.parents[1].name} needs {required}")
+
+    (info := tmp_path / f"{installed or 'other'}-1.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Name: {installed}\nVersion: 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(installer, "install_as_of", install)
+    with pytest.raises(StartError) as raised:
+        environment(
+            replace(PACKAGE, name="toy"), Setup(engine="toy@0.9", card=Card(), packages=asked)
+        )
+    name, required = str(raised.value).split(" needs ")
+    assert required == str(["toy==0.9", wanted])
+    assert ("cuda" in name) == ("cuda" in wanted)

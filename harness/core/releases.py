@@ -1,6 +1,5 @@
 """A package's releases and their dates, from the package index that the user has configured."""
 
-import configparser
 import contextlib
 import io
 import os
@@ -91,25 +90,20 @@ def configured_index() -> str | None:
     for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"):
         if value := os.environ.get(name):
             return re.sub(r"^[\w-]+=", "", value)  # uv allows NAME=URL
-    return _uv_index() or _pip_index()
+    return _uv_index() or _pip_index(tuple(os.environ.items()))
 
 
 def without_credentials(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
-def _config_home() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-
-
-def _config_dirs() -> list[Path]:
-    return [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
-
-
 def _uv_index() -> str | None:
+    # uv has no command for this. Its --show-settings prints a debugging dump, without passwords.
     here = Path.cwd()
     files = [f / name for f in (here, *here.parents) for name in ("uv.toml", "pyproject.toml")]
-    files += [f / "uv" / "uv.toml" for f in (_config_home(), *_config_dirs(), Path("/etc"))]
+    homes = [os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"]
+    homes += [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
+    files += [Path(home, "uv", "uv.toml") for home in homes]
     chosen = os.environ.get("UV_CONFIG_FILE")
     for path in [Path(chosen)] if chosen else files:
         with contextlib.suppress(OSError, ValueError):
@@ -125,23 +119,12 @@ def _uv_index() -> str | None:
     return None
 
 
-def _pip_index() -> str | None:
-    # In pip's order: a later file overrides an earlier one.
-    folders = [folder / "pip" for folder in _config_dirs()]
-    folders += [Path("/etc"), Path.home() / ".pip", _config_home() / "pip"]
-    folders += [Path.home() / "Library/Application Support/pip", Path(sys.prefix)]
-    files = [folder / "pip.conf" for folder in folders]
-    chosen = os.environ.get("PIP_CONFIG_FILE")
-    if chosen == os.devnull:
-        return None
-    parser = configparser.RawConfigParser()
-    with contextlib.suppress(configparser.Error):
-        parser.read([*files, Path(chosen)] if chosen else files)
-    for section in ("install", "global"):
-        for key in ("index-url", "index_url"):
-            if url := parser.get(section, key, fallback=None):
-                return url
-    return None
+@cache
+def _pip_index(variables: tuple[tuple[str, str], ...]) -> str | None:
+    command = [sys.executable, "-P", "-m", "pip", "config", "list"]
+    listed = subprocess.run(command, capture_output=True, text=True, env=dict(variables)).stdout
+    urls = dict(re.findall(r"^(\w+)\.index-url='(.+)'$", listed, re.MULTILINE))
+    return urls.get("install") or urls.get("global")
 
 
 @cache

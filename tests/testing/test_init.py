@@ -49,7 +49,7 @@ def test_the_settings_plan_a_run_and_every_commented_key_is_real(tmp_path):
     settings, _ = read_settings(path)
     assert settings.model_fields_set == set(Settings.model_fields)
     assert settings.matrix[0].model_fields_set >= set(Matrix.model_fields) - {
-        *("mmproj", "dpi", "against_options")
+        *("mmproj", "dpi", "against_options", "encoding")
     }
 
 

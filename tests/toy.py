@@ -165,8 +165,8 @@ class Toy(Engine):
 
 def slow(driver):
     """Make the driver's engine count as one whose requests are costly."""
-    share = driver.share_fresh
-    driver.share_fresh = lambda exchange: share(exchange.replace(seconds=60))
+    share = driver.keep_first_answer
+    driver.keep_first_answer = lambda exchange: share(exchange.replace(seconds=60))
     return driver
 
 
@@ -175,7 +175,9 @@ def subject_of(engine, *, thorough=True):
     reference = Driver(setup.replace(engine="healthy toy", role="reference"), starter=Toy)
     subject = Subject(slow(Driver(setup, starter=engine)), reference, thorough=thorough)
     if not thorough:
-        subject.driver.fresh(prompt(code_image(subject, "A"), setup.card.prompt, max_tokens=24))
+        subject.driver.first_answer(
+            prompt(code_image(subject, "A"), setup.card.prompt, max_tokens=24)
+        )
     return subject
 
 

@@ -86,7 +86,7 @@ def plan(subject: Subject) -> Iterator[Planned]:
 
 def _ask(subject: Subject, conversation: Conversation, label: str) -> Exchange:
     # In fresh processes, since some engines count only the tokens that missed their cache.
-    return subject.driver.fresh(with_logprobs(subject, conversation.request(subject)), label)
+    return subject.driver.first_answer(with_logprobs(subject, conversation.request(subject)), label)
 
 
 def _counts(subject: Subject, part: str, less: Conversation, more: Conversation) -> Finding:
@@ -118,7 +118,9 @@ def _parts_count(subject: Subject, field: str) -> Finding:
 def _image_place(subject: Subject) -> Finding:
     def find(one: Subject) -> Finding:
         before, after = (
-            one.driver.fresh(with_logprobs(one, image_request(one, "A", text_first=first)), label)
+            one.driver.first_answer(
+                with_logprobs(one, image_request(one, "A", text_first=first)), label
+            )
             for first, label in (
                 (False, "the image, then the text"),
                 (True, "the text, then the image"),
@@ -150,7 +152,7 @@ def _told_apart(subject: Subject, what: str, one: Exchange, other: Exchange) -> 
 
 def _followed_up(subject: Subject, opening: Conversation) -> Conversation:
     """With the engine's own reply, as a chat client sends it back."""
-    reply = subject.driver.fresh(opening.request(subject), "the first turn").content.strip()
+    reply = subject.driver.first_answer(opening.request(subject), "the first turn").content.strip()
     return replace(opening, reply=reply or Conversation.reply)
 
 

@@ -12,9 +12,9 @@ from harness.checks.stages.comparison import PREFILL_STEP, SAME_ENGINE, Conclusi
 from harness.checks.stages.sides import Side, reference_side
 from harness.core.case import Case
 from harness.core.check import Evidence, Status
+from harness.core.engine import StartError
 from harness.core.request import Request, Sampling, assistant, user
 from harness.core.text import first_line
-from harness.engines.base import StartError
 from harness.engines.driver import Driver
 
 BUNDLED_TOKENS, USER_TOKENS = 96, 256

@@ -97,7 +97,7 @@ def _exif_rotation(subject: Subject) -> Finding:
 
     def ask(picture: Picture, name: str, label: str, **options: object) -> Exchange:
         request = image_request(subject, saved(picture, f"{name}.jpeg", quality=95, **options))
-        return subject.driver.fresh(with_logprobs(subject, request), label)
+        return subject.driver.first_answer(with_logprobs(subject, request), label)
 
     sideways = _picture(subject).transpose(PIL.Image.Transpose.ROTATE_90)
     without = ask(sideways, "sideways", "a sideways JPEG")

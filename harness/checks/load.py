@@ -18,7 +18,9 @@ def plan(subject: Subject) -> Iterator[Planned]:
 
 
 def _first_call(subject: Subject, label: str) -> Exchange:
-    return subject.driver.fresh(image_request(subject, label), f"a first call (image {label})")
+    return subject.driver.first_answer(
+        image_request(subject, label), f"a first call (image {label})"
+    )
 
 
 def _answers(subject: Subject) -> Finding:
@@ -32,7 +34,7 @@ def _answers(subject: Subject) -> Finding:
 def _image_adds_tokens(subject: Subject) -> Finding:
     seeing = _first_call(subject, "A")
     bare = prompt(subject.card.prompt, max_tokens=1)
-    blind = subject.driver.fresh(bare, "a first call (text only)")
+    blind = subject.driver.first_answer(bare, "a first call (text only)")
     counts = f"from {blind.answer.prompt_tokens} to {seeing.answer.prompt_tokens}"
     says = "The image is ignored: $got prompt tokens with it, and $wanted without"
     claim = MorePromptTokens(seeing, blind, says=says)

@@ -35,9 +35,11 @@ def _request(
 
 def _small_steps(subject: Subject) -> Finding:
     request = _request(subject, SAMPLE_WORDS)
-    whole = subject.driver.fresh(request.replace(prefill_step=4 * USUAL_STEP), "one chunk")
+    whole = subject.driver.first_answer(request.replace(prefill_step=4 * USUAL_STEP), "one chunk")
     for step in SMALL_STEPS if in_depth(subject) else SMALL_STEPS[1:]:
-        chunked = subject.driver.fresh(request.replace(prefill_step=step), f"chunks of {step}")
+        chunked = subject.driver.first_answer(
+            request.replace(prefill_step=step), f"chunks of {step}"
+        )
         says = f"Prefill in chunks of {step} tokens changes the answer"
         if not (finding := same(subject, chunked, whole, says)).passed:
             break
@@ -51,7 +53,9 @@ def _around_step(
     driver = subject.driver
     step = driver.info.prefill_step or USUAL_STEP
     bare, sample = (
-        driver.fresh(_request(subject, words).sampled(max_tokens=1), f"{words} words of filler")
+        driver.first_answer(
+            _request(subject, words).sampled(max_tokens=1), f"{words} words of filler"
+        )
         for words in (1, SAMPLE_WORDS + 1)
     )
     fixed, counted = bare.answer.prompt_tokens, sample.answer.prompt_tokens
@@ -66,7 +70,7 @@ def _around_step(
     def ask(label: str, what: str, prefill_step: int | None = None) -> Exchange:
         request = _request(subject, words, label, image_last=image_last)
         request = with_logprobs(subject, request.replace(prefill_step=prefill_step))
-        return driver.fresh(request, f"a prompt of about {target} tokens ({what})")
+        return driver.first_answer(request, f"a prompt of about {target} tokens ({what})")
 
     long = ask("A", "image A")
     read = long.answer.prompt_tokens or 0

@@ -22,13 +22,12 @@ from harness.checks.stages.logit_stages import Steps
 from harness.checks.stages.sides import reference_side, score_under
 from harness.core.case import Case, TextRule
 from harness.core.check import Status
-from harness.core.engine import split_engine
+from harness.core.engine import StartError, split_engine
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.record import digest
 from harness.core.request import Request, Sampling
 from harness.core.score import Score
 from harness.core.text import first_line
-from harness.engines.base import StartError
 from harness.engines.registry import AUTHORITY
 from harness.judge import scores as scoring
 from harness.judge.claims.claim import Claim
@@ -75,7 +74,7 @@ class _Page:
         exchange = past_thinking(shared.ask, self.request, f"page {self.case.name}")
         broke = exchange.failure and exchange.failure.kind in ("crashed", "malformed")
         if broke and len(shared.exchanges) > 1:
-            alone = self.subject.driver.fresh(self.request, exchange.label)
+            alone = self.subject.driver.first_answer(self.request, exchange.label)
             return [alone] if alone.failure else list(shared.exchanges)
         return [exchange]
 

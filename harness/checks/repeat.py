@@ -70,7 +70,8 @@ def _unchanged(subject: Subject, names: tuple[str, ...], history: list[Exchange]
     unjudged = [
         index
         for index in range(1, len(history), 2)
-        if history[index].request.images or subject.driver.fresh(history[index].request).failure
+        if history[index].request.images
+        or subject.driver.first_answer(history[index].request).failure
     ]
     passed = f"Answers are unchanged after a {' and a '.join(names)} call"
     finding = consistent(subject, history, passed, unjudged=unjudged)

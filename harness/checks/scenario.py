@@ -7,11 +7,11 @@ from typing import Any, Self
 from harness.core.cards import Card
 from harness.core.case import Case
 from harness.core.check import Check, Evidence, Status
+from harness.core.engine import StartError
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.score import Score
 from harness.core.settings import Thresholds
 from harness.core.text import first_line
-from harness.engines.base import StartError
 from harness.engines.driver import Driver
 from harness.judge.claims.claim import Claim
 from harness.judge.claims.contract import Answers

@@ -76,7 +76,7 @@ def _if_scripted(subject: Subject, test: Callable[[Subject, Ask], Finding], ask:
 def runs_scripts(subject: Subject) -> Finding | None:
     """A skip, if the engine does not load the model that it is given, or cannot run that one."""
     request = prompt("Go on.", max_tokens=len(PLAIN.pieces)).replace(script=PLAIN)
-    answer = subject.driver.fresh(request, "a scripted twin")
+    answer = subject.driver.first_answer(request, "a scripted twin")
     if answer.generation and any(piece.strip() in answer.said for piece in PLAIN.pieces[1:4]):
         return None
     why = answer.failure.message if answer.failure else "It answers with another model"

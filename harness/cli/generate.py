@@ -11,7 +11,8 @@ from harness.cli import stack_options
 from harness.cli.options import pairs
 from harness.core.cards import DEFAULT_MODEL
 from harness.core.errors import UsageError, describe_invalid
-from harness.core.request import DEFAULT_PENALTY_WINDOW, Request, Sampling, system, user
+from harness.core.plain import DEFAULT_PENALTY_WINDOW
+from harness.core.request import Request, Sampling, system, user
 from harness.core.text import printable
 
 

@@ -10,9 +10,9 @@ from harness.api import prepare, prepare_against
 from harness.cli import options
 from harness.cli.running import run_plan
 from harness.core.cpus import most_jobs
+from harness.core.engine import StartError
 from harness.core.errors import HarnessError, UsageError
 from harness.core.settings import Matrix, requirement_problem
-from harness.engines.base import StartError
 from harness.jobs.run.units import Choices
 
 DEFAULT_OUT = Path("reports/run")

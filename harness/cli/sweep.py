@@ -9,7 +9,7 @@ from harness.cases.datasets import bundled_cases, load_dataset
 from harness.cli import options
 from harness.core.cards import DEFAULT_MODEL
 from harness.core.files import write_atomically
-from harness.core.request import MAX_OUTPUT_TOKENS
+from harness.core.plain import MAX_OUTPUT_TOKENS
 from harness.engines.driver import Driver
 from harness.engines.registry import DEFAULT_ENGINE
 from harness.jobs.run.store import new_run

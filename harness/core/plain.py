@@ -10,6 +10,9 @@ from typing import Any, Literal, TypedDict, Union
 
 Json = dict[str, Any]
 
+DEFAULT_PENALTY_WINDOW = 64
+MAX_OUTPUT_TOKENS = 131_072
+
 
 class PlainImage(TypedDict):
     kind: Literal["image"]

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, assert_never
 from pydantic import Field, JsonValue, ValidationInfo, model_validator
 
 from harness.core.errors import UnavailableError
+from harness.core.plain import DEFAULT_PENALTY_WINDOW, MAX_OUTPUT_TOKENS
 from harness.core.record import Record
 from harness.core.script import Script
 from harness.core.tools import (
@@ -20,9 +21,6 @@ from harness.core.tools import (
     ToolChoice,
 )
 from harness.core.written import Written
-
-DEFAULT_PENALTY_WINDOW = 64
-MAX_OUTPUT_TOKENS = 131_072
 
 # What a request may hold beyond text and images. An engine lists those that it takes.
 Capability = Literal[

@@ -8,9 +8,6 @@ from typing import Literal, assert_never, cast
 from pydantic import ValidationError
 
 from harness.core.engine import EngineInfo, RequestError
-from harness.core.engine import StartError as StartError
-from harness.core.engine import StartRefusedError as StartRefusedError
-from harness.core.engine import UnsupportedModelError as UnsupportedModelError
 from harness.core.errors import describe_invalid
 from harness.core.generation import Failure, Generation, Probe, Trace
 from harness.core.plain import Json, PlainImage, PlainPart, PlainProbe, PlainRequest

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from harness.core.engine import EngineInfo, Feature, Setup
+from harness.core.engine import EngineInfo, Feature, Setup, StartError, StartRefusedError
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.generation import Exchange, Failure, Probe
 from harness.core.request import Request
-from harness.engines.base import Engine, Outcome, StartError, StartRefusedError, Unstarted
+from harness.engines.base import Engine, Outcome, Unstarted
 from harness.engines.process import lines_folder
 from harness.engines.registry import start_engine
 
@@ -40,7 +40,7 @@ class History:
         """A failure comes back in the exchange. Only a failed start raises."""
         [exchange] = self._send([request], [label], lambda e: [e.attempt(request, probe)], probe)
         if len(self.exchanges) == 1 and probe == _NO_PROBE:
-            self._driver.share_fresh(exchange)
+            self._driver.keep_first_answer(exchange)
         return exchange
 
     def overlap(self, requests: Sequence[Request], labels: Sequence[str]) -> list[Exchange]:
@@ -139,7 +139,7 @@ class Driver:
         self._lines_in = lines_in
         self._starter = starter or partial(start_engine, recipes={})
         self._on_exchange = on_exchange
-        self._fresh: dict[str, Exchange] = {}
+        self._first_answers: dict[str, Exchange] = {}
         self._failed_starts: dict[str, StartError] = {}
         self._unused: Engine | None = None  # started for its info, and asked nothing yet
         self._shared: History | None = None
@@ -160,9 +160,9 @@ class Driver:
     def history(self) -> History:
         return History(self)
 
-    def fresh(self, request: Request, label: str = "") -> Exchange:
-        """What a new process answers. Scenarios share these."""
-        known = self._fresh.get(request.fingerprint())
+    def first_answer(self, request: Request, label: str = "") -> Exchange:
+        """What a new process answers. It is asked once, and scenarios share the exchange."""
+        known = self._first_answers.get(request.fingerprint())
         if known is None:
             return self.control(request, label)
         self.consulted.append(known)
@@ -251,8 +251,8 @@ class Driver:
             lines_folder.reset(token)
             self.seconds += time.perf_counter() - began
 
-    def share_fresh(self, exchange: Exchange) -> None:
-        self._fresh.setdefault(exchange.request.fingerprint(), exchange)
+    def keep_first_answer(self, exchange: Exchange) -> None:
+        self._first_answers.setdefault(exchange.request.fingerprint(), exchange)
 
     def record(self, exchange: Exchange) -> None:
         self.seconds += exchange.seconds

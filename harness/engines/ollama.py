@@ -3,7 +3,7 @@
 from typing import Any
 
 from harness.core.engine import Mode
-from harness.core.request import MAX_OUTPUT_TOKENS
+from harness.core.plain import MAX_OUTPUT_TOKENS
 from harness.engines.http.dialects import FILTERS, STANDARD, TOOLS_AND_JSON, Dialect, Pages
 
 

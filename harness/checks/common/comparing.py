@@ -24,7 +24,7 @@ def longer(subject: Subject, exchange: Exchange) -> Exchange:
     """The same request in a new process, with more room for a difference to show."""
     limit = max(_LONGER_TOKENS, exchange.request.sampling.max_tokens)
     request = with_logprobs(subject, exchange.request.sampled(max_tokens=limit))
-    return subject.driver.fresh(request, exchange.label)
+    return subject.driver.first_answer(request, exchange.label)
 
 
 def same(
@@ -46,7 +46,7 @@ def judged_same(subject: Subject, claim: SameText, context: Sequence[Exchange] =
         return finding
     if subject.offers("logprobs") and not subject.driver.info.samples(expected.request):
         asked = with_logprobs(subject, expected.request.replace(stream=False))
-        margin = subject.driver.fresh(asked, "measuring the margin")
+        margin = subject.driver.first_answer(asked, "measuring the margin")
         if (lead := lead_at_parting(margin, actual.said)) is not None:
             tie = claim.tie or arithmetic(subject.driver.info.precision).tie
             finding = judged(subject, "", replace(claim, margin=margin, tie=tie), context=context)

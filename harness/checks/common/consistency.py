@@ -104,7 +104,7 @@ def _against_fresh(subject: Subject, history: Sequence[Exchange], index: int) ->
     exchange, what = history[index], describe(history[index].request)
     # What overlaps a request can affect it even if it was sent later.
     context = history if exchange.overlapped else history[: index + 1]
-    fresh = subject.driver.fresh(_alone(exchange.request), f"a fresh process ({what})")
+    fresh = subject.driver.first_answer(_alone(exchange.request), f"a fresh process ({what})")
     in_batch = fresh.request.mode != exchange.request.mode
     if fresh.failure:
         return unanswered(subject, [fresh.replace(label=f"a first call ({what})")])
@@ -140,7 +140,7 @@ def _source(
         [image] = other.images
         # Its own request, or this one with its image.
         suspects = [other, *([exchange.request.with_images([image])] if len(own) == 1 else [])]
-        answers = (subject.driver.fresh(_alone(one), "a fresh process") for one in suspects)
+        answers = (subject.driver.first_answer(_alone(one), "a fresh process") for one in suspects)
         if any(answer.generation and answer.said == exchange.said for answer in answers):
             return describe(other)
         if image.label in SIZES:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from harness.cases.codes import draw_code
 from harness.checks.scenario import Subject
 from harness.core.generation import Exchange
-from harness.core.request import MAX_OUTPUT_TOKENS, Image, Request, prompt
+from harness.core.plain import MAX_OUTPUT_TOKENS
+from harness.core.request import Image, Request, prompt
 
 Ask = Callable[[Request, str], Exchange]
 
@@ -57,7 +58,7 @@ def past_thinking(ask: Ask, request: Request, label: str) -> Exchange:
 
 def _opening(subject: Subject, label: str) -> Exchange:
     request = prompt(code_image(subject, label), subject.card.prompt, max_tokens=ANSWER_TOKENS)
-    return subject.driver.fresh(request, f"a first call (image {label})")
+    return subject.driver.first_answer(request, f"a first call (image {label})")
 
 
 def code_image(subject: Subject, label: str) -> Image:

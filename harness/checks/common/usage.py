@@ -25,7 +25,7 @@ def distrust(subject: Subject, count: Count) -> str | None:
     """Why the count cannot be trusted, as a sentence."""
 
     def ask(request: Request) -> Exchange:
-        return subject.driver.fresh(request, "testing the token counts")
+        return subject.driver.first_answer(request, "testing the token counts")
 
     if count == "text":
         less = ask(text_only(subject))

@@ -129,7 +129,7 @@ def _in_turn(
     subject: Subject, base: Copies, variants: Mapping[str, Variant], trial: int
 ) -> Finding:
     copy, restartable = _copy_number(subject, trial * TINT_STEP), subject.driver.info.restartable
-    if (first := subject.driver.fresh(base(copy), "a first call")).failure:
+    if (first := subject.driver.first_answer(base(copy), "a first call")).failure:
         return unanswered(subject, [first])
     requests, details = [base(copy)], ["the plain request"]
     for name, variant in variants.items():
@@ -140,7 +140,7 @@ def _in_turn(
     varied = range(1, len(history), 2)
     suspects = [i for i in varied if history[i].failure or history[i].said == first.said]
     judgeable = {
-        i for i in suspects if restartable and subject.driver.fresh(requests[i]).generation
+        i for i in suspects if restartable and subject.driver.first_answer(requests[i]).generation
     }
     finding = consistent(subject, history, "", unjudged={*varied} - judgeable)
     if finding.passed and len(history) < len(requests):
@@ -165,7 +165,7 @@ def _in_probabilities(
 ) -> Finding | None:
     """The variant moves a fresh process's log-probabilities, so it has to move these too."""
     *_, variant, plain = history
-    fresh = subject.driver.fresh(variant.request, "a fresh process")
+    fresh = subject.driver.first_answer(variant.request, "a fresh process")
     if not first.answer.steps or not different(subject, fresh, first).passed:
         return None
     claim = DifferentText(variant, plain, says=says, may_agree=True)

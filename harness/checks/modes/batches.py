@@ -71,7 +71,7 @@ def _batch(make: Callable[[Subject], list[Request]], subject: Subject) -> Findin
     need_mode(subject, "batch")
     driver, requests = subject.driver, make(subject)
     for request in (one for one in requests if not one.cancel_after):
-        alone = answered(driver.fresh(request, "the request alone"))
+        alone = answered(driver.first_answer(request, "the request alone"))
         if request.sampling.temperature and driver.control(request).said != alone.said:
             return skipped("A sampled request does not repeat its answer even alone")
     members = [request.replace(mode="batch") for request in requests]

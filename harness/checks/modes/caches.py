@@ -29,7 +29,7 @@ def _history(subject: Subject, mode: str, *, with_image: bool) -> list[Exchange]
         )
 
     first = asking("Say it again.")
-    plain = answered(subject.driver.fresh(first, "the plain way"))
+    plain = answered(subject.driver.first_answer(first, "the plain way"))
     more = (assistant(plain.content.strip() or "No."), user("Go on."))
     requests = {
         "the first turn": first,
@@ -39,7 +39,7 @@ def _history(subject: Subject, mode: str, *, with_image: bool) -> list[Exchange]
     }
     # A cache that cannot be cut back hits only if a turn goes on from exactly what it holds.
     brief = asking("Say one word.").sampled(max_tokens=1)
-    word = subject.driver.fresh(brief)
+    word = subject.driver.first_answer(brief)
     for name, space in (("as it came", ""), ("after a space", " ")) if word.generation else ():
         more = (assistant(space + word.content.strip()), user("Go on."))
         requests[f"one word, to go on from {name}"] = brief
@@ -51,7 +51,7 @@ def _history(subject: Subject, mode: str, *, with_image: bool) -> list[Exchange]
 
 def _unchanged(mode: str, subject: Subject, *, with_image: bool) -> Finding:
     history = _history(subject, mode, with_image=with_image)
-    plain = subject.driver.fresh(history[0].request.replace(mode=None), "the plain way")
+    plain = subject.driver.first_answer(history[0].request.replace(mode=None), "the plain way")
     if (first := ModeCheck(mode, "The cache").equal(subject, history[0], plain)).failed:
         return first
     return consistent(

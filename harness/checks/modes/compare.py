@@ -70,7 +70,7 @@ class ModeCheck:
 
     def _one(self, subject: Subject, request: Request) -> Finding:
         driver, what = subject.driver, describe(request)
-        plain = answered(driver.fresh(request, f"the plain way ({what})"))
+        plain = answered(driver.first_answer(request, f"the plain way ({what})"))
         asked = request.replace(mode=self.mode, **self.changes)
         label = f"the mode {self.mode} ({what})" if self.mode else f"{self.what} ({what})"
         history = driver.shared(asked)
@@ -80,7 +80,7 @@ class ModeCheck:
             return skipped("The engine takes the draft model and does not use it", "unsupported")
         wanted = plain
         if self.control and not (got.failure and len(history.exchanges) == 1):
-            wanted = driver.fresh(
+            wanted = driver.first_answer(
                 request.replace(mode=self.control), f"the mode {self.control} ({what})"
             )
         finding = self.equal(subject, got, wanted, history.exchanges[:-1])
@@ -123,7 +123,7 @@ def _magnification(subject: Subject, request: Request) -> float:
         return 1.0
     try:
         fine, coarse = (
-            subject.reference.fresh(request.replace(mode=m)) for m in (None, "bfloat16")
+            subject.reference.first_answer(request.replace(mode=m)) for m in (None, "bfloat16")
         )
     except StartError:
         return 1.0

@@ -24,21 +24,23 @@ def _sampled(mode: str, subject: Subject) -> Finding:
     if finding.status == "skip":
         return finding
     # Held to greedy speculation, so that a fault of that is not reported twice.
-    control = subject.driver.fresh(greedy.replace(mode=mode), "greedy speculation")
+    control = subject.driver.first_answer(greedy.replace(mode=mode), "greedy speculation")
     for name, values in _CERTAIN.items():
-        plain = subject.driver.fresh(greedy.sampled(**values))
-        if plain.failure or plain.said != subject.driver.fresh(greedy).said:
+        plain = subject.driver.first_answer(greedy.sampled(**values))
+        if plain.failure or plain.said != subject.driver.first_answer(greedy).said:
             continue  # `params` reports that
         check = ModeCheck(mode, f"Sampled speculation with {name}={values[name]}")
-        got = subject.driver.fresh(
+        got = subject.driver.first_answer(
             control.request.sampled(**values), f"sampled speculation with {name}={values[name]}"
         )
         if not (finding := check.equal(subject, got, control)).passed:
             return finding
     hot = [control.request.sampled(temperature=1.0, top_p=0.9, seed=seed) for seed in (1, 2, 3)]
     first, *more = (subject.driver.ask(request, "a sample") for request in hot)
-    plain = subject.driver.fresh(hot[0].replace(mode=None))
-    if plain.failure or plain.said == subject.driver.fresh(greedy).said:  # too sure to leave it
+    plain = subject.driver.first_answer(hot[0].replace(mode=None))
+    if (
+        plain.failure or plain.said == subject.driver.first_answer(greedy).said
+    ):  # too sure to leave it
         return judged(subject, "Sampled speculation keeps to its filters", Answers(first))
     says = "Sampled speculation ignores the temperature"
     claim = DifferentText(first, control, tries=more, says=says)

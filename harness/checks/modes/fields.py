@@ -37,8 +37,10 @@ def _left_out(mode: str, source: str, subject: Subject) -> Finding:
     listed = ", ".join(f"{name}={value}" for name, value in defaults.items())
     for seed in (1, 2):
         request = image_request(subject, "A").sampled(**defaults, seed=seed).replace(mode=mode)
-        given = answered(driver.fresh(request, f"a request with {listed}"))
-        left = driver.fresh(request.replace(overrides=dict.fromkeys(defaults)), "one without them")
+        given = answered(driver.first_answer(request, f"a request with {listed}"))
+        left = driver.first_answer(
+            request.replace(overrides=dict.fromkeys(defaults)), "one without them"
+        )
         says = f"Fields that are left out do not get {source}: {listed} gives another answer"
         if (finding := judged_same(subject, SameText(left, given, says=says))).passed:
             continue
@@ -50,7 +52,7 @@ def _left_out(mode: str, source: str, subject: Subject) -> Finding:
 
 def _refused(values: dict[str, JsonValue], subject: Subject) -> Finding:
     need_mode(subject, "overrides")
-    plain = answered(subject.driver.fresh(text_only(subject)))
+    plain = answered(subject.driver.first_answer(text_only(subject)))
     request = plain.request.replace(mode="overrides", overrides=values)
     name, value = list(values.items())[-1]
     answer = subject.driver.ask(request, f"a request with {name}={value!r}")
@@ -59,7 +61,7 @@ def _refused(values: dict[str, JsonValue], subject: Subject) -> Finding:
 
 def _afterwards(subject: Subject) -> Finding:
     need_mode(subject, "overrides")
-    plain = answered(subject.driver.fresh(text_only(subject)))
+    plain = answered(subject.driver.first_answer(text_only(subject)))
     valid, requests, details = plain.request.replace(mode="overrides"), [], []
     for values in (*_INVALID.values(), *_ODD):
         requests += [valid.replace(overrides=values), valid]

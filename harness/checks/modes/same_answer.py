@@ -39,7 +39,7 @@ def _rotating(subject: Subject) -> Finding:
     """Nothing may change before the window is full, and the answer must go on after that."""
     need_mode(subject, "kv-rotating")
     short = prompt("Say a word.", max_tokens=1)
-    first = answered(subject.driver.fresh(short, "the plain way"))
+    first = answered(subject.driver.first_answer(short, "the plain way"))
     room = max(ROTATING_TOKENS - (first.answer.prompt_tokens or ROTATING_TOKENS) - 2, 1)
     longer = {"sampling": short.sampling.replace(max_tokens=2 * ROTATING_TOKENS)}
     asked = [short.sampled(max_tokens=room)]
@@ -49,9 +49,9 @@ def _rotating(subject: Subject) -> Finding:
     if not (finding := check(subject)).passed:
         return finding
     beyond = _around_images(subject)[0]
-    if subject.driver.fresh(beyond).failure:
+    if subject.driver.first_answer(beyond).failure:
         return finding
-    answer = subject.driver.fresh(
+    answer = subject.driver.first_answer(
         beyond.replace(mode=check.mode), "a prompt longer than the window"
     )
     passed = "A rotating KV cache changes nothing until it is full, and answers beyond that"
@@ -65,7 +65,7 @@ def _for_route(subject: Subject) -> list[Request]:
 def _route_ending(route: str, subject: Subject) -> Finding:
     need_mode(subject, route)
     request = text_only(subject).sampled(max_tokens=3)
-    plain = answered(subject.driver.fresh(request, "the chat route"))
+    plain = answered(subject.driver.first_answer(request, "the chat route"))
     says = "An answer cut by the token limit ends with $got on $of, and with $wanted on $other"
     labels = {False: f"the {route} route", True: f"the {route} route's stream"}
     answers = [

@@ -19,7 +19,7 @@ def _frames(subject: Subject) -> Finding:
     if subject.reference is None:
         return skipped(subject.no_reference, "unsupported")
     for driver in (subject.reference, subject.driver):
-        failure = driver.fresh(_clip(subject).sampled(max_tokens=1)).failure
+        failure = driver.first_answer(_clip(subject).sampled(max_tokens=1)).failure
         if failure and (failure.kind == "unsupported" or driver is subject.reference):
             return skipped(f"{driver.setup.engine}: {first_line(failure.message)}", "unsupported")
     return crosscheck(subject, _clip(subject), chunked=False)
@@ -27,8 +27,8 @@ def _frames(subject: Subject) -> Finding:
 
 def _file(subject: Subject) -> Finding:
     need_mode(subject, "video")
-    frames = answered(subject.driver.fresh(_clip(subject), "its frames"))
-    file = subject.driver.fresh(frames.request.replace(mode="video"), "the video file")
+    frames = answered(subject.driver.first_answer(_clip(subject), "its frames"))
+    file = subject.driver.first_answer(frames.request.replace(mode="video"), "the video file")
     finding = ModeCheck("video", "Reading a video file").equal(subject, file, frames)
     return finding.reworded("A video file is answered as its frames are")
 

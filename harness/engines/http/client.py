@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple, cast
 
 from harness.core.plain import (
+    MAX_OUTPUT_TOKENS,
     Json,
     PlainGeneration,
     PlainProbe,
@@ -34,7 +35,6 @@ _WANTS_NEW_LIMIT = re.compile(r"max_tokens\W+is not supported.*max_completion_to
 _IN_THE_PROMPT = ("model", "messages", "tools", "tool_choice", "chat_template_kwargs")
 # Several times what any server spends on one streamed token, or on one of its alternatives.
 _BYTES_A_TOKEN = 2048
-_MOST_TOKENS = 131_072
 _LACKS_ROUTE = re.compile(r"HTTP (40[45]|501)")
 
 
@@ -73,7 +73,7 @@ class Client(Worker):
             body, route = written_body(request, server, urls), written["route"]
             # Ollama streams unless it is told not to, and no limit on tokens need have been set.
             streams = bool(body.get("stream", route.startswith("ollama")))
-            way = _Way(server["routes"][route], route, streams, _MOST_TOKENS)
+            way = _Way(server["routes"][route], route, streams, MAX_OUTPUT_TOKENS)
             try:
                 return self._send(request, probe, body, way, settings_in(body))
             except FailedError as error:

@@ -281,7 +281,9 @@ def _from_messages(event: Json) -> Json:
     }
     used = (block for block in blocks if block.get("type") == "tool_use")
     said["tool_calls"] = [_call(block.get("id"), block, "input") for block in used]
-    usage = _get(event, "usage", dict) or _get(event, "message.usage", dict) or {}
+    # A stream's first event counts the prompt. Its count of the answer is only a start.
+    opening = (_get(event, "message.usage", dict) or {}) | {"output_tokens": None}
+    usage = _get(event, "usage", dict) or opening
     # Its `input_tokens` leaves out those that a cache gave or took.
     parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     usage["input_tokens"] = sum(_get(usage, part, int) or 0 for part in parts) or None

@@ -171,8 +171,8 @@ def given(fields: Mapping[str, object], *names: str) -> Json:
 
 def needs_placing(message: PlainMessage) -> bool:
     """Whether some text comes before an image."""
-    is_text = [isinstance(part, str) for part in message["parts"]]
-    return is_text != sorted(is_text)
+    images = images_in(message["parts"])
+    return message["parts"][: len(images)] != images
 
 
 def _content(message: PlainMessage, text: str, image: Callable[[], Json]) -> str | list[Json]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.core.engine import Setup
 from harness.core.errors import UnavailableError, UsageError, unknown_name
-from harness.core.request import DEFAULT_PENALTY_WINDOW, MAX_OUTPUT_TOKENS
+from harness.core.plain import DEFAULT_PENALTY_WINDOW, MAX_OUTPUT_TOKENS
 from harness.engines.environments import builds
 from harness.engines.environments.environments import environment, named_path
 from harness.engines.http.client import IMAGE_MARKER

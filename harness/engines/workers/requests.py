@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from harness.core.plain import (
+    DEFAULT_PENALTY_WINDOW,
     Json,
     PlainImage,
     PlainMessage,
@@ -17,7 +18,6 @@ from harness.core.plain import (
     PlainSampling,
 )
 
-DEFAULT_PENALTY_WINDOW = 64
 # How the files of each type start. A broken one, which scenarios send on purpose, goes as a PNG.
 _IMAGE_TYPES = {
     "jpeg": rb"\xff\xd8",

@@ -5,11 +5,10 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from harness.core.engine import Setup
+from harness.core.engine import Setup, StartError
 from harness.core.errors import UsageError
 from harness.core.files import cache_root, cached
 from harness.core.record import digest
-from harness.engines.base import StartError
 from harness.engines.environments.git import REPOSITORY_VARIABLES, clone, commit_of, git
 from harness.engines.process import Launch, Process
 from harness.jobs.bisect.revisions import RevisionRange

@@ -10,13 +10,12 @@ from harness.cases.datasets import bundled_cases
 from harness.checks.scenario import Scenario, Subject
 from harness.core.case import Case
 from harness.core.check import Check
-from harness.core.engine import EngineInfo, Setup
+from harness.core.engine import EngineInfo, Setup, StartError
 from harness.core.errors import UnavailableError
 from harness.core.record import digest
 from harness.core.request import prompt
 from harness.core.settings import Settings, Thresholds
 from harness.core.text import first_line
-from harness.engines.base import StartError
 from harness.jobs.bisect.revisions import RevisionRange
 from harness.jobs.reproduce.worse import as_failure
 from harness.jobs.run.gate import gate
@@ -111,4 +110,4 @@ def _answers(subject: Subject, checks: dict[str, Check]) -> bool:
     if not any(exchange.failure for check in failed for exchange in check.evidence.exchanges):
         return True
     plain = prompt(draw_code("A", seed=subject.seed), subject.card.prompt, max_tokens=4)
-    return subject.driver.fresh(plain).failure is None
+    return subject.driver.first_answer(plain).failure is None

@@ -70,7 +70,7 @@ class _Hunt:
 
     def run(self) -> Finding:
         driver = self._subject.driver
-        plain = driver.fresh(image_request(self._subject, "A"), "a first call (image A)")
+        plain = driver.first_answer(image_request(self._subject, "A"), "a first call (image A)")
         if plain.failure:
             return unanswered(self._subject, [plain])
         self._deadline = time.monotonic() + self._budget.seconds
@@ -102,7 +102,7 @@ class _Hunt:
     def _differs(self, move: Move, exchange: Exchange) -> bool:
         if not move.judged:
             return False
-        fresh = self._subject.driver.fresh(exchange.request, "a fresh process")
+        fresh = self._subject.driver.first_answer(exchange.request, "a fresh process")
         if fresh.failure:
             self._unanswerable[first_line(fresh.failure.message, 200)] = None
             return False

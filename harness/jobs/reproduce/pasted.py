@@ -35,7 +35,7 @@ def pasted_scenario(request: Request) -> Scenario:
 
 
 def _first(subject: Subject, request: Request) -> Exchange:
-    return subject.driver.fresh(request, "the request")
+    return subject.driver.first_answer(request, "the request")
 
 
 def _answers(subject: Subject, request: Request) -> Finding:
@@ -57,7 +57,7 @@ def _no_loop(subject: Subject, request: Request) -> Finding:
     finding = replace(finding, score=score(subject.card.stripped(first.content), None))
     if subject.reference is None:
         return replace(finding, reason=f"{finding.reason}; --against tells if the model does it")
-    control = subject.reference.fresh(request, "the request, on the reference")
+    control = subject.reference.first_answer(request, "the request, on the reference")
     if control.failure:
         return replace(finding, reason=f"{finding.reason}; the reference gave no answer")
     finding = finding.showing(exchanges=(first, control))

@@ -16,12 +16,11 @@ from harness.checks.scenario import Scenario
 from harness.core.cards import DEFAULT_MODEL, TWIN
 from harness.core.case import Case
 from harness.core.cpus import most_jobs
-from harness.core.engine import Setup
+from harness.core.engine import Setup, StartRefusedError
 from harness.core.errors import HarnessError, UsageError
 from harness.core.generation import Exchange
 from harness.core.record import digest
 from harness.core.settings import Matrix, Settings
-from harness.engines.base import StartRefusedError
 from harness.engines.registry import (
     AUTHORITY,
     DEFAULT_ENGINE,

@@ -8,11 +8,10 @@ from typing import Self
 from harness.checks.scenario import Finding, Planned, Subject, as_check, make_check
 from harness.core.cards import TWIN
 from harness.core.check import Check, Evidence, Status
-from harness.core.engine import LoadCrashedError, Setup
+from harness.core.engine import LoadCrashedError, Setup, StartError, UnsupportedModelError
 from harness.core.errors import HarnessError, UsageError
 from harness.core.generation import Exchange
 from harness.core.text import first_line
-from harness.engines.base import StartError, UnsupportedModelError
 from harness.engines.driver import Driver
 from harness.engines.registry import reference_defect
 from harness.jobs.run.units import NO_REFERENCE, Target, Unit

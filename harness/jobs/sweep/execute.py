@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from harness.checks.decoding.case_requests import transcription
 from harness.checks.decoding.penalties import NEUTRAL
 from harness.core.case import Case
+from harness.core.engine import StartError
 from harness.core.generation import Exchange
-from harness.core.request import DEFAULT_PENALTY_WINDOW, Request, prompt
+from harness.core.plain import DEFAULT_PENALTY_WINDOW
+from harness.core.request import Request, prompt
 from harness.core.text import first_line
-from harness.engines.base import StartError
 from harness.engines.driver import Driver
 from harness.jobs.sweep.effect import Study, find_effect
 from harness.jobs.sweep.parameters import Grid, Values, apply

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from harness.checks.decoding.tokens import Tokens
 from harness.core.generation import Exchange
-from harness.core.request import DEFAULT_PENALTY_WINDOW, Request, Sampling
+from harness.core.plain import DEFAULT_PENALTY_WINDOW
+from harness.core.request import Request, Sampling
 
 _WORDS = ("moon", "salt", "rain", "wind", "iron", "door", "hill", "stone", "river", "glass")
 # Divided by the penalty, the filler still leads a model's own logits, which stay under about 30.

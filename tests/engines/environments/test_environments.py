@@ -15,9 +15,8 @@ import pytest
 
 from harness.core import releases
 from harness.core.cards import Card
-from harness.core.engine import Setup
+from harness.core.engine import Setup, StartError
 from harness.core.errors import UnavailableError, UsageError
-from harness.engines.base import StartError
 from harness.engines.environments import installer
 from harness.engines.environments.environments import Package, environment
 from harness.engines.mlx_vlm.spec import PACKAGE

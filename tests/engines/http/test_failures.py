@@ -4,9 +4,9 @@ import socket
 
 import pytest
 
+from harness.core.engine import StartError
 from harness.core.generation import Probe
 from harness.core.request import prompt
-from harness.engines.base import StartError
 from harness.engines.registry import find_setup, start_engine
 
 ASK = prompt("Hi")

@@ -9,10 +9,10 @@ import pytest
 
 import harness
 from harness.cases.codes import draw_code
+from harness.core.engine import StartError
 from harness.core.errors import UsageError
 from harness.core.generation import Probe
 from harness.core.request import prompt
-from harness.engines.base import StartError
 from harness.engines.driver import Driver
 from harness.engines.registry import find_setup, start_engine
 

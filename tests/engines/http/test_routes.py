@@ -23,6 +23,8 @@ REQUEST = Request(
     sampling=Sampling(max_tokens=3, stop=("x",)),
 )
 USAGE = {"input_tokens": 9, "output_tokens": 3}
+OPENING = {"input_tokens": 2, "cache_read_input_tokens": 7, "output_tokens": 1}
+ENDING = {"output_tokens": 3}
 RESPONSE = {
     "status": "incomplete",
     "usage": USAGE,
@@ -48,10 +50,10 @@ REPLIES = {
         }
     ],
     ("messages", True): [
-        {"type": "message_start", "message": {"content": []}},
+        {"type": "message_start", "message": {"content": [], "usage": OPENING}},
         {"type": "content_block_delta", "delta": {"type": "thinking_delta", "thinking": "Hm."}},
         *({"type": "content_block_delta", "delta": {"text": text}} for text in ("A", " b")),
-        {"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": USAGE},
+        {"type": "message_delta", "delta": {"stop_reason": "max_tokens"}, "usage": ENDING},
         {"type": "message_stop"},
     ],
 }
@@ -75,7 +77,7 @@ def test_a_route_is_spoken_as_it_is_read(route, stream, monkeypatch):
         )
         got = engine.generate(REQUEST.replace(stream=stream), Probe())
     assert (got.text, got.reasoning, got.finish_reason) == ("A b", "Hm.", "length")
-    assert got.completion_tokens == 3
+    assert (got.prompt_tokens, got.completion_tokens) == (9, 3)
     read = parse_pasted(sent[f"/v1/{route}"])
     assert read.sampling == REQUEST.sampling
     assert read.with_images(REQUEST.images).messages == REQUEST.messages

@@ -11,12 +11,11 @@ from harness.cases.datasets import bundled_cases
 from harness.cases.images import png
 from harness.checkpoints.weights import checkpoint
 from harness.core.cards import Card, find_card
-from harness.core.engine import Setup
+from harness.core.engine import Setup, StartError
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.generation import Observable, Probe, Trace
 from harness.core.request import Image, prompt, user
 from harness.engines import registry
-from harness.engines.base import StartError
 from harness.engines.driver import Driver
 
 EVERYTHING = get_args(Observable)

@@ -22,7 +22,7 @@ def test_the_engine_answers_alike_in_its_own_process():
         found = driver.ask(REQUEST, probe=Probe(observe=("logits",))).answer
         assert found.trace.logits == pytest.approx(expected.trace.logits, abs=1e-4)
         assert driver.ask(prompt(Image.of(b"broken"))).failure.kind == "refused"
-        assert driver.fresh(REQUEST).text == expected.text
+        assert driver.first_answer(REQUEST).text == expected.text
 
 
 def test_overlapped_requests_interleave_and_fail_alone(monkeypatch):

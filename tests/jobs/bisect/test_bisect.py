@@ -25,7 +25,7 @@ BUILD = "! grep -q unbuildable faults && cp source.py server.py"
 
 def plan(subject):
     def ending():
-        exchange = subject.driver.fresh(prompt("hello"))
+        exchange = subject.driver.first_answer(prompt("hello"))
         claim = FinishReason(exchange, value="length", says="It ends wrongly")
         return judged(subject, "It ends rightly", claim)
 

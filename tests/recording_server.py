@@ -41,7 +41,8 @@ def _reply(path, rule, streams):
         "/v1/messages": {"content": [{"type": "text", "text": text}], "stop_reason": "end_turn"},
         "/v1/responses": {"output": output, "status": "completed", "usage": usage},
         "/completion": {"content": text, "stop": True, "stop_type": "eos"},
-        "/api/chat": done | {"message": {"content": text, "thinking": thought}},
+        "/api/chat": done
+        | {"message": {"role": "assistant", "content": text, "thinking": thought}},
         "/api/generate": done | {"response": text, "thinking": thought},
     }.get(path)
 
@@ -72,7 +73,7 @@ class _Handler(BaseHTTPRequestHandler):
         rule = next(rule for rule in self.server.rules if holds(seen, rule.get("if", {})))
         is_ollamas = self.path.startswith("/api/")
         streams = body.get("stream", is_ollamas)
-        reply = _reply(self.path, rule, streams)
+        reply = _reply(self.path.partition("?")[0], rule, streams)
         if "status" in rule or reply is None:
             error = {"error": {"message": rule["content"]}}
             self._send(rule.get("status", 404), json.dumps(error))

@@ -2,24 +2,17 @@
 
 import base64
 import json
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from harness.cases.pasted.powershell_tokens import Token, Tokens, pieces
-from harness.cases.pasted.values import MAX_DEPTH, Budget, Call, Folder, Unknown
+from harness.cases.pasted.values import MAX_DEPTH, Budget, Call, Folder, Unknown, decoded
 from harness.core.errors import UsageError
 
 _REQUESTS = ("invoke-restmethod", "invoke-webrequest", "irm", "iwr")
 _SWITCHES = ("compress", "raw", "asbytestream", "usebasicparsing", "skipcertificatecheck")
-_HARMLESS_CASTS = (
-    "ordered",
-    "pscustomobject",
-    "hashtable",
-    "string",
-    "byte[]",
-    "array",
-    "object[]",
-)
+_HARMLESS_CASTS = ("ordered", "pscustomobject", "hashtable", "string", "byte[]", "int", "double")
 _ENDS = ("\n", ";", "|", ")", "}", "{", "")
 
 
@@ -34,7 +27,7 @@ def powershell_calls(text: str, folder: Folder, budget: Budget) -> list[Call]:
 class _Reader(Tokens):
     def __init__(self, text: str, folder: Folder, budget: Budget) -> None:
         super().__init__(text, budget)
-        self._folder, self._depth = folder, 0
+        self._folder, self._depth, self._may_not_run = folder, 0, False
         self._variables: dict[str, Any] = {"true": True, "false": False, "null": None}
         self._variables |= {"psscriptroot": ".", "pwd": "."}
         self.calls: list[Call] = []
@@ -48,22 +41,24 @@ class _Reader(Tokens):
         return found
 
     def _statement(self) -> Any:
-        first = self.next
-        if first.kind == "variable" and self.after.kind in ("=", "+="):
+        if (
+            self.next.kind == "type"
+            and self.next.name in _HARMLESS_CASTS
+            and self.after.kind == "variable"
+        ):
             self.take()
-            is_added = self.take().kind == "+="
-            value = self._pipeline()
-            self._variables[first.name] = (
-                self._added(self._variable(first), value, first.line) if is_added else value
-            )
-            return None
+        first = self.next
+        if first.kind != "variable" or self.after.kind not in ("=", "+="):
+            if first.kind == "variable" and self.after.kind == "change":
+                self._variables[first.name] = Unknown(first.text + self.after.text, first.line)
+            return self._pipeline()
+        self.take()
+        is_added = self.take().kind == "+="
         value = self._pipeline()
-        if self.skip("=", "+="):  # to a member, as in $body.stream = $false
-            self._pipeline()
-            self._variables[first.name] = Unknown("The change of a member", first.line)
-        elif first.kind == "variable" and isinstance(value, Unknown) and value.name.endswith("()"):
-            self._variables[first.name] = value  # such as $body.Add(...)
-        return value
+        if is_added:
+            value = self._added(self._variable(first), value, first.line)
+        self._variables[first.name] = value
+        return None
 
     def _pipeline(self) -> Any:
         self.skip_lines()
@@ -82,8 +77,10 @@ class _Reader(Tokens):
 
     def _sum(self) -> Any:
         value = self._value()
-        while self.next.kind in ("+", "parameter", "other"):
+        while self.next.kind in ("+", "parameter", "other", "type"):
             sign = self.take()
+            if sign.text[0] == "[":
+                _spoil(value, Unknown("The index", sign.line))
             self.skip_lines()
             more = None if self.next.kind in _ENDS else self._value()
             is_sum = sign.kind == "+"
@@ -105,7 +102,10 @@ class _Reader(Tokens):
         value = self._single(self.take())
         while self.next.kind == "member":
             member = self.take()
-            value = self._member(value, member.name, self._arguments(), member.line)
+            if isinstance(value, dict | list):
+                value = self._entry(value, member)
+            else:
+                value = self._member(value, member.name, self._arguments(), member.line)
         self._depth -= 1
         return value
 
@@ -160,12 +160,23 @@ class _Reader(Tokens):
         self.expect(")", opening)
         return found
 
+    def _entry(self, table: dict[str, Any] | list[Any], member: Token) -> Any:
+        """As in $body.options.seed = 1."""
+        if isinstance(table, list) or self.next.kind in ("(", "+=", "change") or self._may_not_run:
+            self._arguments()
+            return _spoil(table, Unknown(member.text[:80], member.line))
+        self.budget.spend(len(table))
+        key = next((one for one in table if one.lower() == member.name), member.text[1:])
+        if self.skip("="):
+            table[key] = self._pipeline()
+        return table.get(key)
+
     def _member(self, owner: Any, name: str, args: list[Any] | None, line: int) -> Any:
         match name, args:
             case "readallbytes", [str(path)]:
                 return self._folder.read(path, line)
             case "readalltext", [str(path)]:
-                return _decoded(self._folder.read(path, line))
+                return self._read_text(path, line)
             case "tobase64string", [bytes(data)]:
                 self.budget.spend(size=len(data))
                 return base64.b64encode(data).decode()
@@ -192,14 +203,16 @@ class _Reader(Tokens):
             else:
                 given.append(self._value())
         if self.next.kind == "{":
-            self._block(None if command.name in ("try", "finally") else command)
+            self._block(None if command.name == "try" else command)
         return self._result(command, given, named)
 
     def _block(self, keyword: Token | None) -> None:
         """After `if`, `foreach` and the like, what the block sets is unknown."""
         before = dict(self._variables)
         self.budget.spend(len(before))
+        outer, self._may_not_run = self._may_not_run, self._may_not_run or bool(keyword)
         self._value()
+        self._may_not_run = outer
         for name, value in self._variables.items():
             if keyword and value is not before.get(name):
                 self._variables[name] = Unknown(f"What {keyword.text[:20]} sets", keyword.line)
@@ -214,7 +227,7 @@ class _Reader(Tokens):
             url = named.get("uri", given[-1] if given else "")
             body = named.get("body", first if first is not url else None)
             if isinstance(named.get("infile"), str):
-                body = _decoded(self._folder.read(named["infile"], line))
+                body = self._read_text(named["infile"], line)
             self.calls.append(
                 Call(url if isinstance(url, str) else getattr(url, "ending", ""), body, line)
             )
@@ -223,14 +236,21 @@ class _Reader(Tokens):
         elif isinstance(first, Unknown):
             return first.onward()
         elif command.name in ("get-content", "gc") and isinstance(first, str):
-            data = self._folder.read(first, line)
-            is_bytes = "asbytestream" in named or named.get("encoding") in ("byte", "Byte")
-            return data if is_bytes else _decoded(data)
+            if "asbytestream" in named or named.get("encoding") in ("byte", "Byte"):
+                return self._folder.read(first, line)
+            text = self._read_text(first, line)
+            if "raw" in named or isinstance(text, Unknown):
+                return text
+            if "\n" not in (only_line := text.removesuffix("\n")):
+                return only_line
         elif command.name in ("resolve-path", "get-item", "convert-path"):
             return first
         elif command.name == "join-path" and len(given) == 2:
             return self.budget.joined([_text(given[0], line), "/", _text(given[1], line)])
         return Unknown(command.text[:80], line)
+
+    def _read_text(self, path: str, line: int) -> str | Unknown:
+        return decoded(self._folder.read(path, line), line, self.budget)
 
     def _json(self, value: Any, depth: Any, line: int) -> str | Unknown:
         if unknown := self.budget.unknown_in(value, line):
@@ -241,7 +261,9 @@ class _Reader(Tokens):
                 f"of types. Add -Depth {needed}."
             )
             return Unknown("", line, cause)
-        return unknown or json.dumps(value, default=list)
+        with suppress(TypeError):
+            return unknown or json.dumps(value)
+        return Unknown("The JSON of bytes", line)
 
 
 def _depth(value: Any) -> int:
@@ -257,5 +279,10 @@ def _text(value: Any, line: int) -> str | Unknown:
     return str(value) if isinstance(value, int | float) else Unknown("An object as text", line)
 
 
-def _decoded(data: bytes | Unknown) -> str | Unknown:
-    return data if isinstance(data, Unknown) else data.decode("utf-8-sig")
+def _spoil(value: Any, cause: Unknown) -> Unknown:
+    """A table or a list may have been changed in a way that is not known."""
+    if isinstance(value, dict):
+        value["**"] = cause
+    elif isinstance(value, list):
+        value.append(cause)
+    return cause

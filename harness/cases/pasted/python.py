@@ -5,6 +5,7 @@ Statements are followed over plain data. Whatever else a script does gives an `U
 
 import ast
 import re
+import uuid
 import warnings
 from collections import ChainMap
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from harness.cases.pasted.python_schemas import model_of
 from harness.cases.pasted.values import Budget, Call, Folder, Unknown
 from harness.core.errors import UsageError
 
+LEAST_DATA = 1000  # characters of base64 in a row, from which on they count as data
 _MOST_CALLS_DEEP = 12
 _Jump = ast.Return | ast.Break | ast.Continue | ast.Raise
 
@@ -24,21 +26,41 @@ def parse(text: str) -> ast.Module:
     """With the lines that only a notebook or a prompt takes left out."""
     if re.match(r"\s*>>> ", text):
         text = "\n".join(s[4:] if s[:3] in (">>>", "...") else "" for s in text.split("\n"))
+    runs: list[str] = []
+
+    def set_aside(found: re.Match[str]) -> str:
+        # The parser takes a kilobyte for each token, and base64 outside a string is all tokens.
+        if len(found[0]) < LEAST_DATA:
+            return found[0]
+        runs.append(found[0][10:])  # its start may be the end of an escape
+        return f"{found[0][:10]}_{mark}_{len(runs) - 1}_"
+
+    mark = uuid.uuid4().hex
+    text = re.sub(r"[A-Za-z0-9+/]++", set_aside, re.sub(r"(?m)^[!%]pip .*", "", text))
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(re.sub(r"(?m)^[!%]pip .*", "", text))
+            tree = ast.parse(text)
     except (SyntaxError, ValueError) as error:
         line, cause = getattr(error, "lineno", 1), getattr(error, "msg", error)
         raise UsageError(f"Line {line} is not valid Python: {cause}. Mend it.") from error
+    for node in ast.walk(tree) if runs else ():
+        if isinstance(node, ast.Constant) and isinstance(old := node.value, str | bytes):
+            short = old if isinstance(old, str) else old.decode("latin-1")
+            whole = re.sub(rf"_{mark}_(\d+)_", lambda found: runs[int(found[1])], short)
+            node.value = whole if isinstance(old, str) else whole.encode("latin-1")
+    return tree
 
 
 def python_calls(tree: ast.Module, folder: Folder, budget: Budget) -> list[Call]:
     reader = _Statements(folder, budget)
     scope: Scope = ChainMap({"__name__": "__main__", "__file__": "script.py"})
     reader.block(tree.body, scope)
-    if not reader.library.calls:  # as when a test, or a function without its caller, is pasted
-        for function in [one for one in scope.values() if isinstance(one, Function)]:
-            reader.enter(function, [], {})
+    # A test, or a function without its caller, may have been pasted.
+    functions = [one for one in scope.values() if isinstance(one, Function)]
+    for lacks_arguments in (False, True):
+        for one in [] if reader.library.calls else functions:
+            if (len(one.node.args.args) > len(one.defaults)) == lacks_arguments:
+                reader.enter(one, [], {})
     return reader.library.calls
 
 
@@ -71,8 +93,10 @@ class _Statements(Expressions):
         if isinstance(node, ast.Lambda):
             result = self.value(node.body, scope)
         else:
-            self.block(node.body, scope)
-            result = own.get("return")
+            jump = self.block(node.body, scope)
+            result = (
+                Unknown("raise", jump.lineno) if isinstance(jump, ast.Raise) else own.get("return")
+            )
         self._depth -= 1
         result = result if self.library.doubt is doubt else self.library.doubt
         self.library.doubt = doubt

@@ -6,7 +6,8 @@ from typing import Any
 
 from harness.cases.chat_messages import is_image_data
 from harness.cases.pasted.python_files import Files
-from harness.cases.pasted.values import Call, Unknown
+from harness.cases.pasted.python_schemas import Model
+from harness.cases.pasted.values import Budget, Call, Unknown
 
 # By the end of the method's name, since a report often leaves out how its client was made.
 _SDK = re.compile(
@@ -24,7 +25,9 @@ def request_of(
     name: str, args: list[Any], named: dict[str, Any], line: int, files: Files
 ) -> Call | None:
     if found := _SDK.search(name):
-        return Call("/v1/" + found[1].replace(".", "/"), _sdk_body(named, found[2]), line)
+        return Call(
+            "/v1/" + found[1].replace(".", "/"), _sdk_body(named, found[2], files.budget), line
+        )
     if found := _OLLAMA.search(name):
         places = ("model", "messages") if found[1] == "chat" else ("model", "prompt", "suffix")
         given = dict(zip(places, args, strict=False)) | named
@@ -40,13 +43,18 @@ def request_of(
     return None
 
 
-def _sdk_body(named: dict[str, Any], method: str) -> dict[str, Any]:
+def _sdk_body(named: dict[str, Any], method: str, budget: Budget) -> dict[str, Any]:
     body = {
         name: value
         for name, value in named.items()
         if name not in _NOT_SENT
         and not (isinstance(value, Unknown) and value.name.rpartition(".")[2] in _LEFT_OUT)
     }
+    if isinstance(model := body.get("response_format"), Model) and method != "create":
+        budget.spend(model.cost)
+        schema = {"schema": model.strict_schema(), "name": model.made.__name__, "strict": True}
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        body["stream"] = False
     extra = named.get("extra_body") or {}
     body |= {"stream": True} if method == "stream" else {}
     return body | (extra if isinstance(extra, dict) else {"extra_body": extra})

@@ -9,7 +9,7 @@ from typing import Any
 import PIL.Image
 
 from harness.cases import images
-from harness.cases.pasted.values import Budget, Folder, Unknown
+from harness.cases.pasted.values import Budget, Folder, Unknown, decoded
 from harness.core.errors import UsageError
 
 # What a function that is given the wrong plain data raises.
@@ -23,12 +23,13 @@ class Stateful:
 
     held: Any
     is_text: bool = False
+    is_at_end: bool = False
     spoiled: Unknown | None = None  # something that is not known here may have changed it
 
 
 class Files:
     def __init__(self, folder: Folder, budget: Budget) -> None:
-        self._folder, self._budget = folder, budget
+        self._folder, self.budget = folder, budget
 
     def content(self, source: Any, line: int) -> bytes | Unknown:
         """Of a path, an open file or a buffer."""
@@ -60,7 +61,7 @@ class Files:
                 parts = [str(one) if isinstance(one, PurePosixPath) else one for one in args]
                 if all(isinstance(part, str) and len(part) < 4096 for part in parts):
                     return PurePosixPath(*parts)
-                return self._budget.unknown_in(parts, line) or Unknown("The path", line)
+                return self.budget.unknown_in(parts, line) or Unknown("The path", line)
             case "open", [path, *rest]:
                 mode = rest[0] if rest else named.get("mode", "r")
                 is_utf8 = named.get("encoding") in (None, "utf-8", "utf8", "UTF-8")
@@ -100,17 +101,23 @@ class Files:
                 )
                 return self.method(file, "read", [], {}, line, doubt)
             case Stateful(spoiled=Unknown() as cause), _, _:
-                return cause
+                owner = cause
+            case Stateful(is_at_end=True), "read", []:
+                return "" if owner.is_text else b""
             case Stateful(), "read" | "getvalue" | "getbuffer", []:
+                owner.is_at_end |= name == "read"
                 data = self.content(owner, line)
-                return self._text(data, line) if owner.is_text and isinstance(data, bytes) else data
+                return decoded(data, line, self.budget) if owner.is_text else data
             case Stateful(), "seek" | "close" | "load" | "show", [] | [0]:
+                owner.is_at_end &= name != "seek"
                 return None
             case Stateful(held=PIL.Image.Image() as pixels), "convert" | "resize" | "copy", _:
-                self._budget.spend(size=4 * pixels.width * pixels.height)
+                self.budget.spend(size=4 * pixels.width * pixels.height)
                 return self._drawn(getattr(pixels, name), args, named, line)
             case Stateful(held=PIL.Image.Image() as pixels), "save", [Stateful() as buffer, *rest]:
-                buffer.held = doubt or self._saved(pixels, rest, named, line)
+                again = Unknown("The buffer", line) if buffer.held else None
+                buffer.held = doubt or again or self._saved(pixels, rest, named, line)
+                buffer.is_at_end = True
                 return None
         unknown = owner if isinstance(owner, Unknown) else Unknown(f".{name}()", line)
         for one in (owner, *args):
@@ -118,17 +125,10 @@ class Files:
                 one.spoiled = unknown
         return unknown
 
-    def _text(self, data: bytes, line: int) -> str | Unknown:
-        self._budget.spend(size=len(data))
-        try:
-            return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8").read()
-        except UnicodeDecodeError:
-            return Unknown("", line, f"The file on line {line} is not UTF-8. Save it as UTF-8.")
-
     def _json(self, data: bytes | Unknown, line: int) -> Any:
         if isinstance(data, Unknown):
             return data
-        self._budget.spend(size=len(data))
+        self.budget.spend(size=len(data))
         try:
             return json.loads(data)
         except ValueError:
@@ -137,7 +137,7 @@ class Files:
     def _opened(self, data: bytes, line: int) -> Stateful | Unknown:
         try:
             with images.opened(data) as pixels:
-                self._budget.spend(size=4 * pixels.width * pixels.height)
+                self.budget.spend(size=4 * pixels.width * pixels.height)
                 pixels.load()
         except UsageError as error:
             return Unknown("", line, f"Line {line} opens an image. {error}")
@@ -147,12 +147,12 @@ class Files:
         self, draw: Any, args: list[Any], named: dict[str, Any], line: int
     ) -> Stateful | Unknown:
         args, named = [*map(_filter, args)], {key: _filter(value) for key, value in named.items()}
-        if unknown := self._budget.unknown_in([args, named], line):
+        if unknown := self.budget.unknown_in([args, named], line):
             return unknown
         for given in (*args, *named.values()):
             match given:
                 case [int(width), int(height)]:
-                    self._budget.spend(size=4 * max(width, 64) * max(height, 64))
+                    self.budget.spend(size=4 * max(width, 64) * max(height, 64))
         try:
             return Stateful(draw(*args, **named))
         except FAILURES:
@@ -161,12 +161,12 @@ class Files:
     def _saved(
         self, pixels: PIL.Image.Image, args: list[Any], named: dict[str, Any], line: int
     ) -> bytes | Unknown:
-        if unknown := self._budget.unknown_in([args, named], line):
+        if unknown := self.budget.unknown_in([args, named], line):
             return unknown
         kind = str(args[0] if args else named.get("format")).upper()
         if kind not in _SAVED_AS or named.keys() - {"format", "quality", "optimize"}:
             return Unknown("The saved image", line)
-        self._budget.spend(1000 + pixels.width * pixels.height // 200)
+        self.budget.spend(1000 + pixels.width * pixels.height // 200)
         buffer = io.BytesIO()
         try:
             pixels.save(buffer, **named | {"format": kind})

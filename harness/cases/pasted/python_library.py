@@ -8,6 +8,7 @@ import mimetypes
 import operator
 import posixpath
 import re
+import string
 import textwrap
 from collections.abc import Callable, MappingView, Sized
 from dataclasses import replace
@@ -27,11 +28,12 @@ _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     **{ast.In: lambda a, b: a in b, ast.NotIn: lambda a, b: a not in b},
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{f.__name__: f for f in (str, repr, format, int, float, bool, len, min, max, sorted)},
+    **{f.__name__: f for f in (str, repr, format, int, float, bool, len)},
     **{f"base64.{n}": getattr(base64, n) for n in ("b64encode", "standard_b64encode", "b64decode")},
     **{f"os.path.{n}": getattr(posixpath, n) for n in ("join", "basename", "dirname", "splitext")},
     **dict.fromkeys(("os.path.abspath", "os.path.expanduser", "os.fspath"), str),
     **dict.fromkeys(("os.path.exists", "os.path.isfile"), bool),  # a missing one is named when read
+    **{"min": lambda a, b: min(a, b), "max": lambda a, b: max(a, b)},
     "json.loads": json.loads,
     "json.dumps": json.dumps,
     "mimetypes.guess_type": mimetypes.guess_type,
@@ -44,10 +46,6 @@ _TEXT_METHODS = (
 _CHANGES = ("append", "extend", "insert", "update", "setdefault", "pop", "clear")
 _LOOKS = ("get", "copy", "items", "keys", "values")
 _SHOWING = re.compile(r"print|pprint|display|\blog(ger|ging)?\b|json\.dump")
-# A width that is large or computed, or a field that looks inside its value.
-_ODD_FORMAT = re.compile(
-    r"\{\w*[.\[]|\{\w*(!\w)?:[^{}]{0,20}(\{|\d{4})|%(\(\w*\))?[-+ #.\d]{0,20}(\*|\d{4})"
-)
 
 
 class Library:
@@ -213,7 +211,8 @@ class Library:
     def _formatted(
         self, template: Any, sign: str, values: Any, line: int, made: Callable[[], Any]
     ) -> Any:
-        if not isinstance(template, str) or _ODD_FORMAT.search(template):
+        self._budget.spend(template.count(sign) if isinstance(template, str) else 0)
+        if not isinstance(template, str) or _is_odd_format(template, sign):
             return Unknown("The format", line)
         if unknown := self._budget.unknown_in(values, line):
             return replace(unknown, ending=re.split(r"\}|%\w", template)[-1])
@@ -262,6 +261,24 @@ class Library:
         last = value[-1] if isinstance(value, list) and value else None
         mark = value.get("**") if isinstance(value, dict) else last
         return mark if isinstance(mark, Unknown) and mark.name == DOUBT else None
+
+
+def _is_odd_format(template: str, sign: str) -> bool:
+    """Whether a width is large or computed, or a field looks inside its value."""
+    if sign == "%":
+        return bool(re.search(r"[%)][-+ #]*+(\d{0,3}+\.)?(\*|\d{4})", template))
+    try:
+        fields = (
+            f"{name}:{spec}"
+            for _, name, spec, _ in string.Formatter().parse(template)
+            if name is not None
+        )
+        return any(
+            not re.fullmatch(r"\w*:[^{]{0,8}", one) or re.search(r":.*\d{4}", one, re.DOTALL)
+            for one in fields
+        )
+    except ValueError:
+        return True
 
 
 def _is_usual_codec(name: Any) -> bool:

@@ -38,6 +38,25 @@ class Model:
         with warnings.catch_warnings(action="ignore"):
             return self.made.model_json_schema()
 
+    def strict_schema(self) -> dict[str, Any]:
+        """As OpenAI's client sends it: each field is required, and no other is allowed."""
+        whole = self.schema()
+
+        def strict(part: Any) -> Any:
+            if "$ref" in part and len(part) > 1:
+                named = whole["$defs"][part["$ref"].rpartition("/")[2]]
+                part = named | {key: value for key, value in part.items() if key != "$ref"}
+            part = {key: value for key, value in part.items() if (key, value) != ("default", None)}
+            if part.get("type") == "object":
+                part.setdefault("additionalProperties", False)
+            for key in part.keys() & {"$defs", "properties"}:
+                part[key] = {name: strict(one) for name, one in part[key].items()}
+            part |= {"required": list(part["properties"])} if "properties" in part else {}
+            part |= {"items": strict(part["items"])} if "items" in part else {}
+            return part | ({"anyOf": [*map(strict, part["anyOf"])]} if "anyOf" in part else {})
+
+        return dict(strict(whole))
+
 
 def model_of(
     node: ast.ClassDef, value: Callable[[ast.expr], Any], budget: Budget

@@ -4,7 +4,6 @@ import ast
 import json
 import re
 import textwrap
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,15 +20,16 @@ from harness.core.encoding import open_text
 from harness.core.errors import UsageError
 from harness.core.request import Request
 
-_FENCE = re.compile(r"[ \t]*+(```|~~~)")
+_FENCE = re.compile(r"[ \t>]*+(`{3,}+|~{3,}+)([^`]*+)$")
 _QUOTED = re.compile(r"^ *> ?", re.MULTILINE)
 _BODY = re.compile(r"""["'](messages|input|prompt)\\?["']\s*+:""")
-_POWERSHELL = re.compile(r"\b(Invoke-RestMethod|Invoke-WebRequest)\b|\b(irm|iwr) +[-\"'$h]", re.I)
+_POWERSHELL = re.compile(r"\b(Invoke-RestMethod|Invoke-WebRequest)\b|\b(irm|iwr) ++[-\"'$@h]", re.I)
 _PYTHON = re.compile(
     r"\.(create|stream|parse|post|request|Request|chat|generate)\(|\bollama import\b"
 )
+_MOST_BLOCKS = 100
 _CURL = re.compile(r"\bcurl\b")
-_IMAGE_DATA = re.compile(r"[A-Za-z0-9+/]{1000,}+|([A-Za-z0-9+/]++)")
+_RUN = re.compile(r"[A-Za-z0-9+/]++")
 
 
 def read_body(path: Path) -> tuple[Request, tuple[str, ...]]:
@@ -57,17 +57,17 @@ def _call(text: str, folder: Folder, budget: Budget) -> Call:
         return Call("", _parsed(text))
     _check_size(text)
     blocks = _blocks(text) or [text]
-    failure = None
-    # A report may show the same request in several ways. The first that can be read is taken.
-    for read in (_from_powershell, _from_python, _from_shell):
-        try:
-            if calls := read(blocks, folder, budget):
-                return _the_request(calls, budget)
-        except UsageError as error:
-            failure = failure or error
-    if failure:
-        raise failure
-    return Call("", _parsed(next(filter(_BODY.search, blocks), text)))
+    scripted = (_from_powershell, _from_python, _from_shell)
+    if calls := [call for read in scripted for call in read(blocks, folder, budget)]:
+        return _the_request(calls, budget)
+    if (block := next(filter(_BODY.search, blocks), None)) is None:
+        raise UsageError(
+            "It holds no request. Paste a JSON body, a curl or Invoke-RestMethod command, or a "
+            "Python call of the OpenAI, Anthropic or Ollama client, of requests or of httpx."
+        )
+    return Call(
+        next(filter(route_in, re.findall(r"https?://[^\s'\"`]++", text)), ""), _parsed(block)
+    )
 
 
 def _blocks(text: str) -> list[str]:
@@ -75,18 +75,31 @@ def _blocks(text: str) -> list[str]:
     if re.match(r"""[^`~]*?(?:'''|\"\"\")""", text) and _is_python(text):
         return []  # the fences are in a script's strings
     blocks: list[str] = []
-    opening, lines = None, text.split("\n")
-    for number, line in enumerate([*lines, "```"]):
-        if not _FENCE.match(_QUOTED.sub("", line)):
-            continue
-        if opening is None:
-            opening = number
-        elif len(blocks) < 100:
-            block = "\n".join(lines[opening + 1 : number])
-            block = _QUOTED.sub("", block) if _QUOTED.match(lines[opening]) else block
-            blocks.append("\n" * (opening + 1) + textwrap.dedent(block))
-            opening = None
+    start, fence, lines = 0, "", text.split("\n")
+    for number, line in enumerate(lines):
+        if (found := _FENCE.match(line)) and not fence:
+            start, fence = number, found[1]
+        is_closing = (
+            found and number > start and found[1].startswith(fence) and not found[2].strip()
+        )
+        if fence and (is_closing or number == len(lines) - 1):
+            if len(blocks) == _MOST_BLOCKS:
+                raise UsageError(f"It has over {_MOST_BLOCKS} blocks. Paste only the request.")
+            block = "\n".join(lines[start + 1 : number if is_closing else None])
+            block = _QUOTED.sub("", block) if _QUOTED.match(lines[start]) else block
+            blocks.append("\n" * (start + 1) + textwrap.dedent(block))
+            fence = ""
     return blocks
+
+
+def _script(blocks: list[str], belongs: re.Pattern[str], sets: str) -> str:
+    """The blocks with a command, and those that set its variables. Others hold logs or prose."""
+    script = ""
+    if any(map(belongs.search, blocks)):
+        for block in blocks:
+            if belongs.search(block) or re.search(sets, block, re.MULTILINE):
+                script += block[script.count("\n") :] + "\n"
+    return script
 
 
 def _is_python(text: str) -> bool:
@@ -106,32 +119,26 @@ def _from_python(blocks: list[str], folder: Folder, budget: Budget) -> list[Call
             is_script = _PYTHON.search(block) and not re.search(r"Traceback|\bcurl\b", block)
             failure = failure or (error if is_script else None)
     calls = _generating(python.python_calls(ast.Module(statements, []), folder, budget))
-    if failure and not calls:
+    if failure and not calls and not any(block.lstrip().startswith("{") for block in blocks):
         raise failure
     return calls
 
 
 def _from_powershell(blocks: list[str], folder: Folder, budget: Budget) -> list[Call]:
-    if not any(map(_POWERSHELL.search, blocks)):
-        return []
-    script = ""
-    for block in blocks:
-        if _POWERSHELL.search(block) or re.search(r"(?m)^\$\w+ *=", block):
-            script += block[script.count("\n") :] + "\n"
+    script = _script(blocks, _POWERSHELL, r"^\$\w++ *+=")
     return _generating(powershell_calls(script, folder, budget))
 
 
 def _from_shell(blocks: list[str], folder: Folder, budget: Budget) -> list[Call]:
-    if not any(map(_CURL.search, blocks)):
-        return []
-    url, text, name = shell_call("\n".join(blocks), _BODY, budget)
+    script = _script(blocks, _CURL, r"^(\$ )?(export )?\w++=|<<")
+    url, text, name = shell_call(script, _BODY, budget)
     if text is None and name is not None:
         if (file := folder.find(name)) is None:
             raise UsageError(
                 f"It sends the file {name!r:.200}. Put that beside it, or replay that file."
             )
         text = _text(file)
-    return [Call(url, text or next(filter(_BODY.search, blocks), blocks[0]))]
+    return [Call(url, text)] if text else []
 
 
 def _generating(calls: list[Call]) -> list[Call]:
@@ -160,16 +167,18 @@ def _the_request(calls: list[Call], budget: Budget) -> Call:
         if unknown := budget.unknown_in(body, call.line):
             raise UsageError(unknown.why)
         if known and (route_in(call.url), body) != (route_in(known[0].url), known[0].body):
-            lines = " and ".join(map(str, dict.fromkeys((known[0].line, call.line))))
-            raise UsageError(f"It makes several requests, on line {lines}. Keep one.")
+            lines = " and ".join(
+                f"line {n}" for n in dict.fromkeys((known[0].line, call.line)) if n
+            )
+            raise UsageError(f"It makes several requests (see {lines}). Keep one.")
         known.append(call._replace(body=body))
     return known[0]
 
 
 def _check_size(script: str) -> None:
     data = 0
-    for found in _IMAGE_DATA.finditer(script):
-        data += 0 if found[1] else len(found[0])
+    for found in _RUN.finditer(script):
+        data += len(found[0]) if len(found[0]) >= python.LEAST_DATA else 0
         if found.end() - data > MAX_CODE:
             break
     if len(script) - data > MAX_CODE:
@@ -190,8 +199,10 @@ def _parsed(text: str) -> Any:
         body, end = json.JSONDecoder(strict=False).raw_decode(text, start)
     except ValueError as error:
         _check_size(text)
-        with suppress(ValueError, SyntaxError, TypeError), warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(text[start : text.rfind("}") + 1])
+        with suppress(UsageError, ValueError, TypeError):
+            match python.parse(text[start : text.rfind("}") + 1]).body:
+                case [ast.Expr(value=literal)]:
+                    return ast.literal_eval(literal)
         if found := MARKED.match(text, getattr(error, "pos", 0)):
             cause = not_run(found[0], "a value")
             raise UsageError(f"{cause} Write the value in its place.") from error

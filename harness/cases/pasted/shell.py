@@ -9,9 +9,9 @@ from harness.core.errors import UsageError
 
 EXPANSION = r"\$\((?:[^()]++|\([^()]*+\))*+\)|`[^`\n]*+`|\$\{[^}\n]{0,200}+\}|\$[A-Za-z_]\w*+"
 MARKED = re.compile("\ue000((?:[0-9a-f]{2})*+)\ue001")
-_PIECE = (
-    rf"""'[^']*+'|"(?:{EXPANSION}|\\.|[^"\\$`]++|[$`])*+"|{EXPANSION}|\\.|[^\s'"\\|;&<>$`]++|[$`]"""
-)
+_QUOTED = rf"""'[^']*+'|\$'(?:[^'\\]++|\\.)*+'?|"(?:{EXPANSION}|\\.|[^"\\$`]++|[$`])*+\""""
+_PIECE = rf"""{_QUOTED}|{EXPANSION}|\\.|[^\s'"\\|;&<>$`]++|[$`]"""
+_ESCAPE = re.compile(r"""\\(?:[\\'"abfnrtv]|[0-3][0-7]{2}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})""")
 _WORD = re.compile(rf"#[^\n]*|((?:{_PIECE})++)", re.DOTALL)
 # One that is never closed runs to the end, so that nothing is scanned twice.
 _HEREDOC = re.compile(
@@ -78,9 +78,15 @@ class _Script:
     def _piece(self, piece: str) -> str:
         if piece[0] == "'":
             return piece[1:-1]
+        if piece[:2] == "$'":  # as a browser's "Copy as cURL" writes
+            return re.sub(_ESCAPE, _unescaped, piece[2:-1])
         if piece[0] == "\\":
             return piece[1].strip("\n")
         return self._expanded(piece[1:-1] if piece[0] == '"' else piece)
+
+
+def _unescaped(found: re.Match[str]) -> str:
+    return found[0].encode().decode("unicode_escape")
 
 
 def unmarked(text: str) -> str:

@@ -1,5 +1,6 @@
 """What the readers of scripts share: unknown values, the calls found, and what they may use."""
 
+import io
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
@@ -100,6 +101,16 @@ class Budget:
                 ending.append(part)
         self.spend(size=sum(map(len, ending)))
         return replace(unknown, ending="".join(ending)) if unknown else "".join(ending)
+
+
+def decoded(data: bytes | Unknown, line: int, budget: Budget) -> str | Unknown:
+    if isinstance(data, Unknown):
+        return data
+    budget.spend(size=len(data))
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+    except UnicodeDecodeError:
+        return Unknown("", line, f"The file on line {line} is not UTF-8. Save it as UTF-8.")
 
 
 class Folder:

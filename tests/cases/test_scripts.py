@@ -94,7 +94,9 @@ def test_the_ollama_and_anthropic_clients_are_read(paste):
     """The bodies are those that ollama 0.6.5 and anthropic 2.25.0 send."""
     images = "['sign.png', Path('sign.png'), open('sign.png', 'rb').read()]"
     turns = f"[{{'role': 'user', 'content': '', 'images': {images}}}]"
-    request = paste(f"from ollama import Client\nClient().chat('m', {turns}, think=False, format=None)")
+    request = paste(
+        f"from ollama import Client\nClient().chat('m', {turns}, think=False, format=None)"
+    )
     body = {"messages": [{"role": "user", "images": [DATA] * 3}], "think": False}
     assert request == parse_pasted(body | {"stream": False, "tools": []}, url="/api/chat")
     request = paste(

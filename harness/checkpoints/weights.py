@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from harness.checkpoints.twins import Layout, twin
+from harness.checkpoints.twins import Layout, dictated_twin, twin
 from harness.checkpoints.twins.generic import generic_twin
 from harness.checkpoints.twins.generic.source import find_source
 from harness.checkpoints.untrusted import without_code
@@ -12,6 +12,7 @@ from harness.core.checkpoint import Checkpoint, find_checkpoint
 from harness.core.errors import HarnessError, UsageError
 from harness.core.files import cached
 from harness.core.record import digest
+from harness.core.script import Dictation
 
 PREPROCESSOR = "preprocessor_config.json"
 PROCESSOR = "processor_config.json"  # transformers 5 nests the image settings in this one
@@ -24,7 +25,9 @@ def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
     Unless the card trusts it, the checkpoint's own Python is not among the files.
     `layout` matters only for the twins of architectures that were published in two.
     """
-    if card.twin and card.twin.startswith(TWIN):
+    if isinstance(card.script, Dictation):
+        folder = dictated_twin(card.script.template, layout)
+    elif card.twin and card.twin.startswith(TWIN):
         folder = generic_twin(card.twin, seed=card.seed, revision=card.revision)
     elif card.twin:
         folder = twin(card.twin, seed=card.seed, layout=layout, script=card.script)

@@ -96,7 +96,7 @@ def _answers(
 
 
 def _parts(answer: Exchange) -> tuple[Script, int]:
-    assert answer.request.script
+    assert isinstance(answer.request.script, Script)
     return answer.request.script, answer.request.sampling.max_tokens
 
 

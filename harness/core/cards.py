@@ -10,7 +10,7 @@ from harness.core.errors import UsageError, unknown_name
 from harness.core.files import bundled
 from harness.core.record import Record
 from harness.core.request import Request
-from harness.core.script import Script
+from harness.core.script import Dictation, Script
 from harness.core.stored import read_toml
 
 DEFAULT_MODEL = "smolvlm-500m"
@@ -36,7 +36,7 @@ class Card(Record):
     revision: str | None = None
     twin: str | None = None  # random weights in place of `weights`: a recipe, or twin:SOURCE
     seed: int = 0  # of the twin's weights
-    script: Script | None = None  # what the twin says, in place of noise
+    script: Script | Dictation | None = None  # what the twin says, in place of noise
     generation: dict[str, JsonValue] | None = None  # the sampling in its generation_config.json
     served: str | None = None  # the name that a server knows it by
     trust_remote_code: bool = False
@@ -60,8 +60,8 @@ class Card(Record):
     def for_request(self, request: Request) -> "Card":
         """The model that answers the request: this one at its image size, or its scripted twin."""
         if script := request.script:
-            twin = "tiny-llava" if script.tokenizer == "sentencepiece" else "tiny-idefics3"
-            return find_card(twin).replace(script=script)
+            is_llava = isinstance(script, Script) and script.tokenizer == "sentencepiece"
+            return find_card("tiny-llava" if is_llava else "tiny-idefics3").replace(script=script)
         return self.replace(longest_edge=request.longest_edge) if request.longest_edge else self
 
     @property

@@ -9,6 +9,8 @@ from harness.core.record import Record
 from harness.core.score import Score
 
 Status = Literal["pass", "fail", "error", "skip", "known"]
+# Among the facts of a failure: the simplest check that fails with it. Reports group by it.
+CAUSE = "Simplest failing case"
 
 
 class StoredClaim(Record):

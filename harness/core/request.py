@@ -11,7 +11,7 @@ from pydantic import Field, JsonValue, ValidationInfo, model_validator
 from harness.core.errors import UnavailableError
 from harness.core.plain import DEFAULT_PENALTY_WINDOW, MAX_OUTPUT_TOKENS
 from harness.core.record import Record
-from harness.core.script import Script
+from harness.core.script import Dictation, Script
 from harness.core.tools import (
     GrammarFormat,
     ResponseFormat,
@@ -156,7 +156,7 @@ class Request(Record):
     longest_edge: int | None = Field(default=None, ge=1)  # overrides the card's
     prefill_step: int | None = Field(default=None, ge=1, examples=[16])
     mode: str | None = None  # another way of using the engine: a key of `EngineInfo.modes`
-    script: Script | None = None  # ask a twin that says this, in place of the model
+    script: Script | Dictation | None = None  # ask a twin that says this, in place of the model
     # Sampling values that go as they are, valid or not. None leaves a field out.
     overrides: dict[str, JsonValue] = {}
     tools: tuple[Tool, ...] = ()

@@ -9,6 +9,7 @@ from harness.core.record import Record
 
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 PROMPT_ENDINGS = (b":", b" ")  # a piece that is also a prompt's last token would skip the start
+DICTATION_FILE = "dictation.json"  # in the folder of a dictated twin
 
 
 class Script(Record):
@@ -28,6 +29,12 @@ class Script(Record):
     def text(self, tokens: int | None = None) -> str:
         """After so many tokens. U+FFFD stands for bytes that are no character."""
         return b"".join(map(spelled, self.pieces[:tokens])).decode(errors="replace")
+
+
+class Dictation(Record):
+    """A twin that has this chat template, and says what each request's prompt dictates."""
+
+    template: str  # one of the standard set, or twin:SOURCE
 
 
 def spelled(piece: str) -> bytes:

@@ -11,7 +11,14 @@ from harness.core.plain import Json
 from harness.core.text import first_line, sentence
 
 # Importing a module of claims makes their kinds known.
-from harness.judge.claims import contract, probabilities, reading, sameness, scripts  # noqa: F401
+from harness.judge.claims import (  # noqa: F401
+    contract,
+    probabilities,
+    reading,
+    sameness,
+    scripts,
+    tools,
+)
 from harness.judge.claims.claim import KINDS, ROLES, Claim, Context, Judgement, Pair, said
 from harness.judge.loops.detect import find_loop
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from harness.core.check import Check
+from harness.core.check import CAUSE, Check
 from harness.core.generation import Exchange
 from harness.core.text import first_line, quoted
 from harness.results.failures import culprit, symptom
@@ -28,6 +28,7 @@ _HINTS = {
     "stream": "the detokenizer, and the handling of stop strings",
     "images": "image decoding and conversion to RGB",
     "long": "chunked prefill, positions and the cache's size",
+    "tools": "the parsers of calls and of reasoning, and how the route translates them",
 }
 # A kind of cause that also explains the wrong answers of these kinds and scenarios.
 EXPLAINS = {
@@ -53,6 +54,8 @@ def signature(check: Check) -> Signature:
         return Signature(check.code)
     if message := shared_message(check):
         return Signature("message", message)
+    if cause := check.evidence.facts.get(CAUSE):
+        return Signature(check.scenario, cause)
     if check.id == BLIND:
         return Signature("blind")
     if check.evidence.stage or check.scenario in _PER_CASE:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from harness.core.errors import unknown_name
 from harness.core.files import cached
+from harness.core.record import digest
 from harness.core.script import Script
 
 Layout = Literal["transformers", "original"]
@@ -56,6 +57,21 @@ def twin(
 
     name = f"{function}-{seed}-{_source_digest()}"
     return cached("twins", f"{name}-{script.fingerprint()}" if script else name, build)
+
+
+def dictated_twin(template: str, layout: Layout = "transformers") -> Path:
+    """In the original layout, the twin of a template that takes no images is a text model."""
+    from harness.checkpoints.templates import find_template
+    from harness.checkpoints.twins.dictated import dictated
+
+    found = find_template(template)
+    text_only = layout == "original" and not found.image_marker
+    key = digest([found, text_only, _source_digest()])
+    return cached(
+        "twins",
+        f"dictated-{key}",
+        lambda folder: dictated(found, text_only=text_only).save(folder),
+    )
 
 
 @cache

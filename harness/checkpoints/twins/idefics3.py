@@ -5,6 +5,8 @@ from harness.checkpoints.twins.vocabulary import byte_level
 
 TILE, PATCH, SHUFFLE = 512, 32, 4
 BOS, EOS, PAD = "<|im_start|>", "<end_of_utterance>", "<|im_end|>"
+_TILES = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
+MARKERS = ["<global-img>", *_TILES, "<fake_token_around_image>", "<image>"]
 
 # As in SmolVLM, no space follows the colon when an image comes first.
 TEMPLATE = (
@@ -16,9 +18,7 @@ TEMPLATE = (
 
 
 def idefics3(seed: int) -> parts.Twin:
-    tiles = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
-    markers = ["<global-img>", *tiles, "<fake_token_around_image>", "<image>"]
-    vocabulary = byte_level(["<|endoftext|>", BOS, PAD, *markers, EOS])
+    vocabulary = byte_level(["<|endoftext|>", BOS, PAD, *MARKERS, EOS])
     ids = {
         "bos_token_id": vocabulary[BOS],
         "eos_token_id": vocabulary[EOS],

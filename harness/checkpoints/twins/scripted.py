@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from harness.checkpoints.twins.parts import WIDTH, Twin
-from harness.checkpoints.twins.vocabulary import byte_level
+from harness.checkpoints.twins.vocabulary import ALPHABET
 from harness.core.script import Script, spelled
 
 SECOND_END = "<|second_end|>"
@@ -53,6 +53,4 @@ def _tokens(script: Script) -> list[str]:
     """The pieces as the vocabulary spells them."""
     if script.tokenizer == "sentencepiece":
         return [piece.replace(" ", "▁") for piece in script.pieces]
-    plain = byte_level([])
-    alphabet = [plain.tokenizer.id_to_token(token) for token in plain.byte_ids]
-    return ["".join(alphabet[byte] for byte in spelled(piece)) for piece in script.pieces]
+    return ["".join(ALPHABET[byte] for byte in spelled(piece)) for piece in script.pieces]

@@ -15,6 +15,11 @@ MARKS = b".,"
 # Characters that it spells one byte at a time: for each byte in turn, the choices.
 SPLIT_CHARACTERS = ((b"\xc3", b"\xa9\xbc\xb1\xa5"), (b"\xe2", b"\x82", b"\xac"))  # é ü ñ å, €
 
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
+# How a byte-level vocabulary spells each byte.
+ALPHABET = [chr(b) if b in _PRINTABLE else chr(256 + _OTHERS.index(b)) for b in range(256)]
+
 
 @dataclass(frozen=True)
 class Vocabulary:
@@ -43,13 +48,10 @@ class Vocabulary:
 
 def byte_level(special: list[str], *, bos: str | None = None, pad: str = "") -> Vocabulary:
     """GPT-2's kind. With `bos`, encoding puts that token first. `pad` gets the id 0."""
-    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    others = [byte for byte in range(256) if byte not in printable]
-    alphabet = [chr(b) if b in printable else chr(256 + others.index(b)) for b in range(256)]
-    space, newline = alphabet[ord(" ")], alphabet[ord("\n")]
+    space, newline = ALPHABET[ord(" ")], ALPHABET[ord("\n")]
     # llama.cpp looks up the blank line that follows an image's tiles as one token.
-    merges = [*_word_merges(space), (newline, newline)]
-    ids = _numbered([*pad.split(), *alphabet, *(left + right for left, right in merges)])
+    merges = [*word_merges(space, WORDS.split()), (newline, newline)]
+    ids = _numbered([*pad.split(), *ALPHABET, *(left + right for left, right in merges)])
     tokenizer = Tokenizer(models.BPE(ids, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -57,7 +59,7 @@ def byte_level(special: list[str], *, bos: str | None = None, pad: str = "") -> 
     if bos:
         tokenizer.post_processor = _starting_with(bos, tokenizer)
     return Vocabulary(
-        tokenizer, [ids[b] for b in alphabet], [ids[space + word] for word in WORDS.split()]
+        tokenizer, [ids[b] for b in ALPHABET], [ids[space + word] for word in WORDS.split()]
     )
 
 
@@ -66,7 +68,7 @@ def sentencepiece(special: list[str]) -> Vocabulary:
     space, control = "▁", ["<unk>", "<s>", "</s>"]
     fallback = [f"<0x{byte:02X}>" for byte in range(256)]
     characters = [chr(byte) for byte in range(33, 127)]
-    merges = _word_merges(space)
+    merges = word_merges(space, WORDS.split())
     ids = _numbered([*control, *fallback, *(a + b for a, b in merges), space, *characters])
     model = models.BPE(ids, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
     tokenizer = Tokenizer(model)
@@ -87,9 +89,9 @@ def sentencepiece(special: list[str]) -> Vocabulary:
     return Vocabulary(tokenizer, byte_ids, [ids[space + word] for word in WORDS.split()])
 
 
-def _word_merges(space: str) -> list[tuple[str, str]]:
+def word_merges(space: str, words: list[str]) -> list[tuple[str, str]]:
     """Each word grows from its space a letter at a time, so merge order cannot matter."""
-    merges = ((space + word[:n], word[n]) for word in WORDS.split() for n in range(len(word)))
+    merges = ((space + word[:n], word[n]) for word in words for n in range(len(word)))
     return sorted(set(merges), key=lambda merge: (len(merge[0]), merge))
 
 

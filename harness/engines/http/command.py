@@ -31,7 +31,7 @@ def recipe(setup: Setup) -> ServerRecipe:
         )
     files = gguf_files(card)._asdict() if used & {"gguf", "mmproj"} else {}
     if "model" in used and (card.weights or card.twin):
-        files["weights"] = checkpoint(card)
+        files["weights"] = checkpoint(card, layout="original" if card.script else "transformers")
     command = [_PLACEHOLDER.sub(lambda found: values[found[1]], word) for word in words]
     return ServerRecipe(command + spelled(flags(setup, {})), files=files)
 

@@ -75,6 +75,7 @@ class Dialect:
     whole_history: int = 0  # the penalty window that covers every token
     own_window: int | None = None  # what it uses when it cannot be told; None if not known
     penalizes_prompt: bool | None = None  # None if not known
+    thinks: bool | None = None  # its thinking switch by default; None leaves it to the template
     strongest_penalty: float | None = None
     seeds: int = 2**63  # how many seeds it takes
     penalty_note: str = ""

@@ -18,6 +18,7 @@ DIALECT = Dialect(
     STANDARD | FILTERS | same("repetition_penalty") | {"penalty_window": _WINDOWS},
     fields=USUAL_FIELDS | {"thinking": "enable_thinking", "thinking_budget": "thinking_budget"},
     not_crashes={"Failed to load model": "unreachable"},  # it loads a model when first asked
+    thinks=False,
     title="MLX-VLM",
     # It lists whatever is in the download cache, and loads any name that it is sent.
     loaded_model=lambda pages: pages.at("/health", "loaded_model", kind=str),

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from harness.checks import scripts
 from harness.checks.common.consistency import isolated
+from harness.checks.common.generating import OutOfBudget, shrunk_example
 from harness.checks.scenario import Finding, Scenario, Subject
 from harness.core.script import PROMPT_ENDINGS, Script, spelled
-from harness.jobs.hunt.search import Budget, OutOfBudget, shrunk_example
+from harness.jobs.hunt.search import Budget
 
 _FRAGMENTS = (
     *'ab .\n\t\r<>|/\\"é雨🙂\u2028',

@@ -1,26 +1,18 @@
 """Hunting for a history that changes an answer, and shrinking it."""
 
-import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
-
-import hypothesis
-from hypothesis.configuration import set_hypothesis_home_dir
-from hypothesis.errors import NoSuchExample
-from hypothesis.strategies import SearchStrategy
 
 from harness.checks.common.consistency import consistent, run_history
+from harness.checks.common.generating import OutOfBudget, shrunk_example
 from harness.checks.common.requests import image_request
 from harness.checks.scenario import Finding, Scenario, Subject, unanswered
 from harness.core.check import Evidence
-from harness.core.files import cache_root
 from harness.core.generation import Exchange
 from harness.core.text import first_line
 from harness.jobs.hunt.histories import Move, histories
 
-T = TypeVar("T")
 Moves = tuple[Move, ...]
 
 
@@ -28,29 +20,6 @@ Moves = tuple[Move, ...]
 class Budget:
     seconds: float  # to find a fault, and as many again to shrink it
     histories: int | None = None
-
-
-class OutOfBudget(BaseException):
-    """Ends the hunt. Hypothesis would take an `Exception` for a failing example."""
-
-
-def shrunk_example(strategy: SearchStrategy[T], fails: Callable[[T], bool], seed: int) -> bool:
-    """Call `fails` until it holds, then on simpler examples. False if the budget ends that."""
-    # Hypothesis keeps tables of its own even with no database, by default in the cwd.
-    set_hypothesis_home_dir(cache_root() / "hypothesis")
-    settings = hypothesis.settings(
-        database=None,
-        deadline=None,
-        derandomize=False,
-        max_examples=10**9,
-        phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
-        verbosity=hypothesis.Verbosity.quiet,
-    )
-    try:
-        hypothesis.find(strategy, fails, settings=settings, random=random.Random(seed))
-    except (OutOfBudget, NoSuchExample):
-        return False
-    return True
 
 
 def hunt_scenario(budget: Budget, say: Callable[[str], None] = lambda _: None) -> Scenario:
@@ -75,7 +44,8 @@ class _Hunt:
             return unanswered(self._subject, [plain])
         self._deadline = time.monotonic() + self._budget.seconds
         strategy = histories(streams="stream" in driver.info.features)
-        return self._conclude(shrunk=shrunk_example(strategy, self._fails, self._subject.seed))
+        found = shrunk_example(strategy, self._fails, self._subject.seed)
+        return self._conclude(shrunk=found is not None)
 
     def _fails(self, moves: Moves) -> bool:
         # A prefix of a clean history is clean, and a history with a failing prefix fails.

@@ -19,7 +19,12 @@ if TYPE_CHECKING:
     from harness.engines.workers.plugin import Plugin
     from harness.judge.scores import score
     from harness.results.run import Run
-    from harness.testing.assertions import assert_cer, assert_history_independent, assert_no_loop
+    from harness.testing.assertions import (
+        assert_cer,
+        assert_history_independent,
+        assert_no_loop,
+        assert_sound,
+    )
     from harness.testing.fixture import EngineFixture
 
 __all__ = [
@@ -37,6 +42,7 @@ __all__ = [
     "assert_cer",
     "assert_history_independent",
     "assert_no_loop",
+    "assert_sound",
     "image",
     "load_run",
     "prompt",
@@ -57,7 +63,12 @@ _HOMES = {
     "core.request": ("Request", "prompt"),
     "results.run": ("Run",),
     "judge.scores": ("score",),
-    "testing.assertions": ("assert_cer", "assert_history_independent", "assert_no_loop"),
+    "testing.assertions": (
+        "assert_cer",
+        "assert_history_independent",
+        "assert_no_loop",
+        "assert_sound",
+    ),
     "testing.fixture": ("EngineFixture",),
     "engines.workers.plugin": ("Plugin",),
 }

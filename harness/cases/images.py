@@ -21,6 +21,8 @@ SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".webp", ".bmp", ".gif"),
     *(".heic", ".heif", ".avif", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm"),
 )
+_INK_CONTRAST = 48  # of 255
+_PIXELS_PER_SPECK = 10_000  # one short word on an A4 page takes more
 # Pillow would also open EPS, by running Ghostscript on it.
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "AVIF", "JPEG2000", "PPM")
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error)
@@ -107,6 +109,17 @@ def open_upright(data: bytes) -> PIL.Image.Image:
     """An image file's first page as 8-bit RGB: turned by its EXIF tag, and laid on white."""
     with opened(data) as image:
         return upright(image)
+
+
+def is_blank(image: Image) -> bool:
+    """Whether next to no pixel stands out from the paper. A file that is no image is not blank."""
+    try:
+        levels = open_upright(image.read()).convert("L").histogram()
+    except (UsageError, UnavailableError):
+        return False
+    paper = levels.index(max(levels))
+    ink = sum(count for level, count in enumerate(levels) if abs(level - paper) > _INK_CONTRAST)
+    return ink * _PIXELS_PER_SPECK < sum(levels)
 
 
 def upright(image: PIL.Image.Image) -> PIL.Image.Image:

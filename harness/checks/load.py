@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from harness.checks.common.comparing import different, longer
 from harness.checks.common.requests import image_request
+from harness.checks.common.soundness import sound, unbroken
 from harness.checks.common.usage import distrust
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged, skipped
 from harness.core.generation import Exchange
@@ -28,7 +29,11 @@ def _answers(subject: Subject) -> Finding:
     # A model may have nothing to say about one image.
     tries = [] if first.failure or first.said.strip() else [_first_call(subject, "B")]
     speaks = NotEmpty(first, tries=tries, says="Two images both got an empty answer")
-    return judged(subject, "A first call is answered", Answers(first), speaks)
+    finding = judged(subject, "A first call is answered", Answers(first), speaks)
+    if not finding.passed:
+        return finding
+    spoken = next((one for one in tries if one.generation), first)
+    return unbroken(subject, sound(spoken, own_limit=True), finding.reason)
 
 
 def _image_adds_tokens(subject: Subject) -> Finding:

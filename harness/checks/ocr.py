@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 from harness.checks.common.consistency import consistent
 from harness.checks.common.requests import past_thinking
+from harness.checks.common.soundness import at_own_limit, in_format, sound, unbroken
 from harness.checks.common.usage import trusted
 from harness.checks.decoding.case_requests import transcription
 from harness.checks.decoding.tokens import find_tokens
@@ -31,8 +32,8 @@ from harness.core.text import first_line
 from harness.engines.registry import AUTHORITY
 from harness.judge import scores as scoring
 from harness.judge.claims.claim import Claim
-from harness.judge.claims.contract import NotEmpty
 from harness.judge.claims.reading import MaxErrorRate, NoLoop, ObeysRule
+from harness.judge.claims.soundness import Sound
 from harness.judge.precision import tolerance
 
 # Where no limit is set, a page read worse than this is worth the reference's time.
@@ -42,14 +43,14 @@ POOR_CER = 0.5
 def score_answer(subject: Subject, case: Case, exchange: Exchange) -> Score:
     truncated = exchange.answer.finish_reason == "length"
     return scoring.score(
-        subject.card.stripped(exchange.content), case.reference, truncated=truncated
+        subject.card.stripped(exchange.content), case.accepted, truncated=truncated
     )
 
 
 def inputs_digest(subject: Subject, case: Case, request: Request) -> str:
     edge = subject.driver.edge(request)
     sent = request if subject.driver.info.speaks(request) else request.replace(written=None)
-    inputs = (sent.fingerprint(), edge, case.reference, subject.card.strip)
+    inputs = (sent.fingerprint(), edge, case.reference, subject.card.strip, *case.alternatives)
     return digest(inputs)
 
 
@@ -94,6 +95,12 @@ class _Page:
             return f"the reference gave no answer ({first_line(exchange.failure.message)})"
         return exchange
 
+    @cached_property
+    def expected(self) -> str | None:
+        """Of the accepted answers, the one that is scored."""
+        text = self.subject.card.stripped(self.history[-1].content)
+        return scoring.closest(text, self.case.accepted)
+
     def read(self) -> Finding:
         subject, ours = self.subject, self.history[-1]
         if ours.failure:
@@ -107,7 +114,7 @@ class _Page:
             finding = consistent(subject, history, passed, unjudged=range(len(history) - 1))
             return finding.showing(exchanges=(ours,)) if finding.passed else finding
         score = score_answer(subject, self.case, ours)
-        shown = {"expected": self.case.reference, "actual": subject.card.stripped(ours.content)}
+        shown = {"expected": self.expected, "actual": subject.card.stripped(ours.content)}
         return replace(
             self._judge(score).showing(None, focus=0, **shown),
             score=None if samples else score,
@@ -137,29 +144,41 @@ class _Page:
         return replace(finding, inputs=rule.fingerprint())
 
     def _ruled(self, claim: Claim) -> Finding:
-        return judged(self.subject, "", claim, expected=self.case.reference)
+        return judged(self.subject, "", claim, expected=self.expected)
 
     def _judge(self, score: Score) -> Finding:
         ours, limit, cer = self.history[-1], self._limit(), score.cer or 0.0
         over = limit is not None and cer > limit
         figures = _figures(score)
+        if broken := self._broken():
+            return replace(broken, reason=f"{broken.reason} ({figures})")
         unlooped = NoLoop(ours, says=f"$detail ({figures})")
         if (finding := self._ruled(unlooped)).failed:
             return self._whose(finding, unlooped, demanded=over)
-        read: Claim
-        as_badly: Claim
-        if self.case.reference is None:
-            read = as_badly = NotEmpty(ours, says="The answer is empty")
-        else:
-            says = (
-                f"The page is read badly ({figures}{f'; the limit is {limit:g}' if over else ''})"
-            )
-            read = MaxErrorRate(ours, value=POOR_CER if limit is None else limit, says=says)
-            bar = max(cer - self.subject.thresholds.cer_jump, limit or 0.0)
-            as_badly = MaxErrorRate(ours, bar, says=says)
-        if (finding := self._ruled(read)).failed:
-            return self._whose(finding, as_badly, demanded=over)
+        if self.case.reference is not None:
+            limited = f"; the limit is {limit:g}" if over else ""
+            says = f"The page is read badly ({figures}{limited})"
+            accepted = self.case.accepted if self.case.alternatives else ()
+            read = MaxErrorRate(ours, POOR_CER if limit is None else limit, accepted, says=says)
+            if (finding := self._ruled(read)).failed:
+                bar = max(cer - self.subject.thresholds.cer_jump, limit or 0.0)
+                return self._whose(finding, replace(read, value=bar), demanded=over)
+        elif not (ours.content.strip() or ours.answer.tool_calls) and score.truncated:
+            reason = "Thinking took the whole token limit. Give the case a higher max_tokens"
+            return replace(finding, status="skip", reason=reason, code="empty")
         return finding.reworded(figures[0].upper() + figures[1:])
+
+    def _broken(self) -> Finding | None:
+        ours, case = self.history[-1], self.case
+        is_users = case.max_tokens and not case.scenarios
+        own_limit = not is_users and at_own_limit(self.subject, ours, case.body)
+        claim = sound(ours, own_limit=own_limit, expected=self.expected)
+        if (finding := self._ruled(claim)).code == "empty":  # which a tie may decide
+            return self._whose(finding, claim, demanded=True)
+        if (finding := unbroken(self.subject, claim, "", self.expected)).failed:
+            return finding
+        findings = map(self._ruled, in_format(ours, own_limit=own_limit))
+        return next((one for one in findings if not one.passed), None)
 
     def _limit(self) -> float | None:
         # The bundled page that is meant to loop is the one that `penalty` uses.
@@ -184,7 +203,8 @@ class _Page:
         else:
             failure = failure.showing(exchanges=(ours, theirs))
             counts = ours.answer.prompt_tokens, theirs.answer.prompt_tokens
-            if self._ruled(replace(claim, of=theirs)).failed:
+            also = self._ruled(replace(claim, of=theirs))
+            if also.failed and (also.code == failure.code or not isinstance(claim, Sound)):
                 return excused("pass", f"{theirs.engine} does so too, so it is the model's doing")
             is_authority = split_engine(theirs.engine)[0] == AUTHORITY
             if (

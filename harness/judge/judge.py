@@ -17,6 +17,7 @@ from harness.judge.claims import (  # noqa: F401
     reading,
     sameness,
     scripts,
+    soundness,
     tools,
 )
 from harness.judge.claims.claim import KINDS, ROLES, Claim, Context, Judgement, Pair, said

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 from harness.core.check import Evidence
 from harness.core.errors import UsageError
-from harness.core.generation import Generation
+from harness.core.generation import Exchange, Generation
 from harness.core.request import Request
 from harness.core.text import quoted
+from harness.judge.claims.claim import Context
+from harness.judge.claims.soundness import Sound
 from harness.judge.loops.detect import detect_loop
 from harness.judge.scores import align, score
 from harness.testing.explain import explain
@@ -57,6 +59,23 @@ def assert_no_loop(answer: Generation | str, reference: str | None = None) -> No
             "passage": quoted(loop.passage, 300),
         }
         raise AssertionError(explain(reason, Evidence(facts=facts)))
+    if isinstance(answer, Generation) and answer.reasoning:
+        loop, _ = detect_loop(answer.reasoning, reference)
+        if loop and loop.periodic:
+            raise AssertionError(explain(f"The reasoning loops, with {loop}.", Evidence()))
+
+
+def assert_sound(answer: Generation | str, reference: str | None = None) -> None:
+    """The answer is not empty or undecoded, has no special token, and its reasoning has no loop.
+
+    What the page's `reference` text shows is no fault, and an empty one means a blank page.
+    """
+    __tracebackhide__ = True
+    generation = Generation(text=answer) if isinstance(answer, str) else answer
+    exchange = Exchange(request=Request(messages=()), generation=generation)
+    found = Sound(exchange, may_be_empty=reference == "").test(Context(expected=reference))
+    if found.status == "fail":
+        raise AssertionError(explain(f"{found.reason}.", Evidence(actual=exchange.said)))
 
 
 def assert_history_independent(

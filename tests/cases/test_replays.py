@@ -15,6 +15,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from harness import load_run
 from harness.cases.codes import draw_code
 from tests.recording_server import described, holds, recording
 
@@ -29,7 +30,19 @@ WANTS = {
     "exit": lambda got, statuses: got.status in statuses,
     "flagged": lambda got, is_flagged: got.status == int(is_flagged),
     "wire": lambda got, fields: holds(described(*got.calls[0]), fields),
+    "cer": lambda got, most: max(error_rates(got)) <= most,
+    "texts": lambda got, texts: [[check.evidence.expected] for check in checks()] == texts,
 }
+
+
+def checks():
+    return load_run("report").checks
+
+
+def error_rates(got):
+    if Path("report").exists():
+        return [check.score.cer for check in checks()]
+    return [case["cer"] for case in json.loads(got.output)["cases"]]
 
 
 @pytest.mark.parametrize(("folder", "expected", "run"), RUNS)
@@ -44,6 +57,4 @@ def test_a_report_gets_the_right_result(folder, expected, run, command, tmp_path
         status, output = command(*run["args"], *(flags if run["args"][0] != "score" else ()))
     got = SimpleNamespace(status=status, output=output, calls=server.calls)
     for name, wanted in run["want"].items():
-        if name == "flagged" and run["replies"][0]["content"] == "" and status == 0:
-            pytest.xfail("No claim judges an empty answer yet")
         assert WANTS[name](got, wanted), f"{name}: {output}"

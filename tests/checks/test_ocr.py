@@ -1,11 +1,17 @@
 from functools import partial
 
+import PIL.Image
 import pytest
 
+from harness import to_frame
+from harness.cases.images import png
+from harness.checks import load
+from harness.checks.scenario import Subject
 from harness.core.case import Case, TextRule
 from harness.core.engine import RequestError
 from harness.core.generation import Failure, Generation
 from harness.core.settings import Thresholds
+from harness.jobs.run.store import new_run
 from tests.pairs import bundled, check, checks, driver, scripted
 
 PAGE = "The ferry leaves at nine and returns before dark."
@@ -69,6 +75,46 @@ def test_the_cards_limit_holds_only_on_the_bundled_readable_pages():
 
 def test_an_empty_answer_fails_where_the_reference_reads_the_page():
     assert ocr(CASE, saying(""), saying(PAGE, "other")).status == "fail"
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [("", "empty"), (f"{PAGE}<|im_end|>", "special-token"), (PAGE.replace(" ", "Ġ"), "undecoded")],
+)
+def test_a_broken_answer_fails_unless_the_reference_breaks_it_alike(text, code):
+    found = ocr(CASE, saying(text))
+    assert (found.status, found.code) == ("fail", code)
+    assert ocr(CASE, saying(text), saying("<pad>" if not text else "", "other")).status == "fail"
+    assert ocr(CASE, saying(text), saying(text, "other")).status == "pass"
+
+
+def test_only_a_blank_page_may_get_an_empty_answer():
+    blank = png(PIL.Image.effect_noise((200, 200), 5))
+    assert ocr(Case(name="page", images=(blank,)), saying("")).status == "pass"
+    assert ocr(Case(name="page", reference=""), saying("")).status == "pass"
+    assert ocr(bundled("clean").replace(reference=None), saying("")).status == "fail"
+
+
+def test_thinking_to_the_limit_fails_unless_the_harness_set_that_limit():
+    def thinking(count):
+        cut = Generation(text="", reasoning="Hm", finish_reason="length", completion_tokens=count)
+        return scripted(lambda _: cut)
+
+    assert ocr(CASE, thinking(2200)).status == ocr(Case(name="p"), thinking(3072)).status == "skip"
+    assert ocr(CASE, thinking(50)).status == "fail"
+    assert ocr(CASE.replace(max_tokens=99), thinking(2147)).status == "fail"
+
+
+def test_any_accepted_answer_is_right_and_its_scores_reach_the_frame():
+    found = ocr(Case(name="page", reference="03/03", alternatives=("3 March",)), saying("3 march"))
+    assert (found.status, found.evidence.expected) == ("pass", "3 March")
+    row = to_frame(new_run(()).replace(checks=(found,))).iloc[0]
+    assert (row.cer, row.anls, row.exact) == (0, 1, 1)
+
+
+def test_a_first_call_must_be_sound_too():
+    planned = dict(load.plan(Subject(saying("Code 7<end_of_turn>"))))
+    assert planned["answers"]().code == "special-token"
 
 
 def test_truncation_is_in_the_score_and_a_new_reference_text_changes_the_inputs():

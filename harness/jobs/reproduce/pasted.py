@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from harness.checks.common.consistency import consistent, run_history
+from harness.checks.common.soundness import at_own_limit, in_format, sound, unbroken
 from harness.checks.scenario import (
     Finding,
     Planned,
@@ -17,6 +18,7 @@ from harness.checks.scenario import (
 from harness.core.generation import Exchange
 from harness.core.request import Request
 from harness.core.text import quoted
+from harness.core.tools import SchemaFormat
 from harness.jobs.reproduce.replay import SCENARIO_NAME
 from harness.judge.claims.reading import NoLoop
 from harness.judge.scores import score
@@ -26,6 +28,9 @@ def pasted_scenario(request: Request) -> Scenario:
     def plan(subject: Subject) -> Iterator[Planned]:
         yield "answers", partial(_answers, subject, request)
         yield "no-loop", partial(_no_loop, subject, request)
+        yield "sound", partial(_sound, subject, request)
+        if isinstance(request.response_format, SchemaFormat) or request.response_format == "json":
+            yield "fits-schema", partial(_fits_schema, subject, request)
         yield "same-again", partial(_same_again, subject, request)
         if request.written and request.written.values.get("n") not in (None, 1):
             reason = "Only the first of its n answers was read. Set n to 1"
@@ -65,6 +70,20 @@ def _no_loop(subject: Subject, request: Request) -> Finding:
         shared = f"{finding.reason}, and so does {control.engine}'s: it is the model's behaviour"
         return Finding("pass", shared, finding.evidence.replace(claims=()), finding.score)
     return replace(finding, reason=f"{finding.reason}, and {control.engine}'s does not")
+
+
+def _sound(subject: Subject, request: Request) -> Finding:
+    if (first := _first(subject, request)).failure:
+        return skipped("The request got no answer")
+    claim = sound(first, own_limit=at_own_limit(subject, first, request))
+    return unbroken(subject, claim, "The answer is not broken")
+
+
+def _fits_schema(subject: Subject, request: Request) -> Finding:
+    if (first := _first(subject, request)).failure:
+        return skipped("The request got no answer")
+    claims = in_format(first, own_limit=at_own_limit(subject, first, request))
+    return judged(subject, "The answer is JSON that fits the request's schema", *claims)
 
 
 def _same_again(subject: Subject, request: Request) -> Finding:

@@ -20,6 +20,7 @@ from harness.engines.registry import find_recipe
 from harness.engines.spec import WorkerRecipe
 from harness.jobs.reproduce.embedding import LOADER, PREFIX, embed, embedded_name
 from harness.jobs.reproduce.needs import MODEL_FOLDER, install_command, needs_of
+from harness.judge.claims.soundness import NEEDS_JSONSCHEMA, FitsSchema
 from harness.judge.evidence import context_of, labelled
 from harness.results.evidence import processes as processes_of
 from harness.results.evidence import shows_in_requests
@@ -70,6 +71,8 @@ def write_script(reproduction: Reproduction, folder: Path) -> list[str]:
     edges = [setup.card.longest_edge for setup in setups if setup.card.longest_edge]
     scripted = [setup for setup in setups if setup.card.script]
     needs = needs_of(tested.replace(setup=scripted[0]) if scripted else tested, engine, edges)
+    if any(claim.kind == FitsSchema.kind for claim in check.evidence.claims):
+        needs.append(f"{NEEDS_JSONSCHEMA}.")
     if not shows_in_requests(check, tested.card):
         data["CLAIMS"] = []
         needs.append(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from harness.checks.common.soundness import sound
 from harness.checks.decoding.case_requests import transcription
 from harness.checks.decoding.penalties import NEUTRAL
 from harness.core.case import Case
@@ -15,6 +16,7 @@ from harness.engines.driver import Driver
 from harness.jobs.sweep.effect import Study, find_effect
 from harness.jobs.sweep.parameters import Grid, Values, apply
 from harness.jobs.sweep.verdicts import judge, recommend, summarise
+from harness.judge.evidence import context_of
 from harness.judge.scores import closest
 from harness.results.sweep import (
     Effect,
@@ -138,7 +140,9 @@ class _Runner:
         self.notes |= dict.fromkeys(answer.notes)
         text = self.driver.setup.card.stripped(answer.text)
         reference = closest(text, case.accepted)
-        output = judge(case.name, text, answer.finish_reason, reference, control)
+        context = context_of(exchange.engine, self.driver.setup.card, reference)
+        soundness = sound(exchange, own_limit=True, expected=reference).test(context)
+        output = judge(case.name, text, answer.finish_reason, reference, control, soundness)
         return output.replace(seed=seed, completion_tokens=answer.completion_tokens)
 
     def _effect(self, name: str, settings: Sequence[Setting]) -> Effect | None:

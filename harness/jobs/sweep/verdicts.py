@@ -8,6 +8,7 @@ from rapidfuzz.distance import LCSseq, Levenshtein
 from harness.core.answer_text import normalise
 from harness.core.score import Edits, Score
 from harness.judge import scores as scoring
+from harness.judge.claims.claim import PASS, Judgement
 from harness.results.sweep import (
     Output,
     Recommendation,
@@ -32,10 +33,15 @@ def judge(
     finish_reason: str | None,
     reference: str | None,
     control: Output | None = None,
+    soundness: Judgement = PASS,
 ) -> Output:
     """Without a reference text, what the control read before any loop stands in for it."""
     score = scoring.score(text, reference, truncated=finish_reason == "length")
     verdict, reason, loses_text = _verdict(text, score, reference, control)
+    # An empty answer is told by its length, above.
+    if soundness.status == "fail" and soundness.code != "empty" and verdict != "loops":
+        verdict = "loops" if soundness.code == "loop" else "garbled"
+        reason, loses_text = f"{soundness.reason}.", True
     cured = control is not None and control.verdict == "loops" and verdict != "loops"
     return Output(
         case=case,

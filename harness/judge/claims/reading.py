@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -27,10 +28,12 @@ def _transcript(claim: Claim, context: Context) -> str:
 class MaxErrorRate(Claim):
     kind = "cer"
     value: float
+    accepted: Sequence[str] = ()  # where several answers are right
 
     def test(self, context: Context) -> Judgement:
-        text, reference = normalise(_transcript(self, context)), normalise(context.expected or "")
-        rate = distance(text, reference) / max(len(reference), 1)
+        text = normalise(_transcript(self, context))
+        references = map(normalise, self.accepted or [context.expected or ""])
+        rate = min(distance(text, one) / max(len(one), 1) for one in references)
         reason = f"{self.of.label} is read with a CER of {rate:.3f}, over {self.value:g}"
         code = "unreadable" if text else "empty"
         return Judgement("fail", reason, code, rate, rate).unless(rate <= self.value)

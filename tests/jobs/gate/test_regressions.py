@@ -116,7 +116,7 @@ def test_cases_that_vanish_unless_the_run_is_narrowed(serve, settle, accept, run
     assert (ran.status, "19 results of the baseline" in ran.printed) == (3, True)
 
 
-@pytest.mark.parametrize("text", [LOOP, "", "qz vx kj 0f"], ids=["loop", "empty", "garbage"])
+@pytest.mark.parametrize("text", [LOOP, "qz vx kj 0f"], ids=["loop", "garbage"])
 def test_unreadable_pages_with_no_baseline(serve, run, pages, text):
     one = run(serve(pages(3, lambda number, right: right if number else text)), *OCR)
     assert (one.status, [check.id for check in one.having("skip")]) == (0, ["ocr/00"])

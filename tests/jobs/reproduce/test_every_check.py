@@ -12,6 +12,7 @@ from harness.jobs.run.store import load_run
 from tests.broken import reporting
 from tests.broken_modes import BROKEN
 from tests.jobs.reproduce import forking
+from tests.recording_server import recording
 from tests.toy_server import serving
 
 ROOT = Path(__file__).parents[3]
@@ -65,9 +66,10 @@ RULE = {"type": "present", "text": "The ferry leaves at ten", "max_diffs": 4}
         ("ocr/page", PAGE + " It is late again." * 20),
         ("ocr/page", ""),
         ("ocr/page", "qz vx kj"),
+        ("ocr/page", PAGE + "<|im_end|>"),
         ("ocr/page/rule", PAGE.replace("ferry leaves", "train goes")),
     ],
-    ids=["loop", "empty", "garbage", "rule"],
+    ids=["loop", "empty", "garbage", "token", "rule"],
 )
 def test_pages(check_id, wrong, keep, command, script):
     def saying(text):
@@ -89,6 +91,21 @@ def test_pages(check_id, wrong, keep, command, script):
         server.toy = saying(PAGE)(None)
         assert command("replay", "kept", *named)[0] == 0
         assert script("kept")[0] == 0
+
+
+def test_a_schema_and_what_its_script_needs(command, script):
+    asked = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"required": ["seat"]}}}
+    body = {"messages": [{"role": "user", "content": "Seat?"}], "response_format": asked}
+    Path("request.json").write_text(json.dumps(body))
+    with recording(rules=[{"content": "{}"}]) as server:
+        flags = ("--engine", server.url, "--model", "mock", "--save", "kept")
+        status, printed = command("replay", "request.json", *flags)
+        assert (status, "replay/fits-schema" in printed) == (1, True)
+        status, printed = script("kept")[:2]
+        assert (status, "pip install 'jsonschema" in printed) == (3, True)
+        assert script("kept", python=PYTHON)[0] == 1
+        server.rules = [{"content": '{"seat": 1}'}]
+        assert script("kept", python=PYTHON)[0] == 0
 
 
 @pytest.mark.parametrize(

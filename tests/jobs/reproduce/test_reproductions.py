@@ -117,7 +117,7 @@ def test_a_pasted_body_gets_the_checks_that_need_no_reference(command, script, l
     )
     checks = load_run(Path("out")).checks
     assert [c.id for c in checks if c.status != "pass"] == ([failing] if failing else [])
-    assert (status, len(checks)) == (bool(failing), 3)
+    assert (status, len(checks)) == (bool(failing), 4)
     assert checks[0].evidence.exchanges[0].request.written.body == BODY, printed
     assert script("kept")[0] == 1 if failing else not Path("kept").exists()
 

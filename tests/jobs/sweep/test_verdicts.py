@@ -92,3 +92,17 @@ def test_what_ends_a_loop_is_judged_by_the_text_that_it_keeps(text, finish, verd
     control = judge("page", looping(9).text, "length", PAGE)
     output = judge("page", text, finish, PAGE, control)
     assert (output.verdict, output.false_cure) == (verdict, false_cure)
+
+
+def test_a_broken_answer_is_not_clean():
+    answers = {
+        1.0: Generation(text=HEALTHY, reasoning="Wait, let me read the number again. " * 12),
+        1.1: Generation(text=HEALTHY + "<eos>"),
+        1.2: Generation(text=HEALTHY),
+    }
+    engine = scripted(
+        lambda request: answers.get(request.sampling.repetition_penalty, answers[1.2])
+    )
+    plan = Plan(make_grid(["repetition_penalty"], ["1.1,1.2"]), [Case(name="a", reference=HEALTHY)])
+    [swept] = run_sweep([engine], plan).engines
+    assert [setting.verdict for setting in swept.settings] == ["loops", "garbled", "clean"]

@@ -1,0 +1,65 @@
+"""A sound answer, as every check asks for it where a real model speaks."""
+
+from dataclasses import replace
+
+from harness.cases.chat_body import DEFAULT_MAX_TOKENS
+from harness.cases.images import is_blank
+from harness.checks.scenario import Finding, Subject, judged
+from harness.core.generation import Exchange
+from harness.core.request import Request
+from harness.core.tools import SchemaFormat
+from harness.engines.base import StartError
+from harness.judge.claims.soundness import FitsSchema, Sound
+
+
+def sound(exchange: Exchange, *, own_limit: bool, expected: str | None = None) -> Sound:
+    """A page that is blank, by its true text or else by its pixels, may get an empty answer."""
+    request = exchange.request
+    asked = [part for turn in request.messages for part in turn.parts if isinstance(part, str)]
+    if expected is not None:
+        blank = not expected.strip()
+    else:
+        is_empty = exchange.generation is not None and not exchange.content.strip()
+        blank = is_empty and bool(request.images) and all(map(is_blank, request.images))
+    return Sound(exchange, "\n".join(asked), may_be_empty=blank, own_limit=own_limit)
+
+
+def at_own_limit(subject: Subject, exchange: Exchange, pasted: Request | None = None) -> bool:
+    """Whether it ran to a limit that the harness chose. `pasted` may have had one of its own."""
+    if subject.card.twin:  # it never ends its answer, whoever set the limit
+        return True
+    if pasted:
+        given = pasted.written.values.values() if pasted.written else ()
+        is_set = pasted.sampling.max_tokens != DEFAULT_MAX_TOKENS or DEFAULT_MAX_TOKENS in given
+        if is_set or subject.driver.info.speaks(pasted):
+            return False
+    # The count may show that something else cut it, such as a server's context.
+    count = exchange.answer.completion_tokens
+    return not count or count * 2 > exchange.request.sampling.max_tokens
+
+
+def in_format(exchange: Exchange, *, own_limit: bool) -> list[FitsSchema]:
+    """One claim if the request asks for JSON."""
+    asked = exchange.request.response_format
+    if isinstance(asked, SchemaFormat):
+        return [FitsSchema(exchange, asked.json_schema, own_limit)]
+    # Some servers' JSON mode allows any value, and not only an object.
+    return [FitsSchema(exchange, {}, own_limit)] if asked == "json" else []
+
+
+def unbroken(subject: Subject, claim: Sound, passed: str, expected: str | None = None) -> Finding:
+    """A broken answer fails, unless the reference's is broken in the same way."""
+    finding = judged(subject, passed, claim, expected=expected)
+    if not finding.failed or claim.of.failure or subject.reference is None:
+        return finding
+    try:
+        theirs = subject.reference.fresh(claim.of.request, "the request, on the reference")
+    except StartError:
+        return finding
+    if theirs.failure:
+        return finding
+    finding = finding.showing(exchanges=(*finding.evidence.exchanges, theirs))
+    if judged(subject, "", replace(claim, of=theirs), expected=expected).code != finding.code:
+        return replace(finding, reason=f"{finding.reason}, and {theirs.engine} does not do so")
+    reason = f"{finding.reason}; {theirs.engine} does so too, so it is the model's doing"
+    return Finding("pass", reason, finding.evidence.replace(claims=()))

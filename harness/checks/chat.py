@@ -161,7 +161,7 @@ def _continued(subject: Subject) -> Finding:
     opening = Conversation(reply="", first_images="")
     requests = [turn.request(subject) for turn in (opening, _followed_up(subject, opening))]
     history = run_history(subject, requests, ["the first turn", "the second turn"])
-    return consistent(subject, history, "A second turn of text gets the cold answer")
+    return consistent(subject, history, "A second turn of text gets a fresh process's answer")
 
 
 def _revised(subject: Subject) -> Finding:
@@ -178,7 +178,7 @@ def _revised(subject: Subject) -> Finding:
     }
     requests = [*(turn.request(subject) for turn in turns.values()), text_only(subject)]
     history = run_history(subject, requests, [*turns, "an unrelated prompt"])
-    passed = "Continued, edited, shortened and unrelated conversations all get the cold answer"
+    passed = "Continued, edited, shortened and unrelated conversations all get fresh answers"
     return consistent(subject, history, passed)
 
 

@@ -60,7 +60,7 @@ def _around_step(
     )
     fixed, counted = bare.answer.prompt_tokens, sample.answer.prompt_tokens
     if fixed is None or counted is None or counted <= fixed:
-        return skipped("The engine's token counts give no length to aim at", "usage")
+        return skipped("The engine's token counts do not show how long a prompt is", "usage")
     target = (mark or step) + (fixed // 2 if image_last else beyond)
     if target * 1.1 + answer_length(subject) > (driver.info.context or 2 * target):
         context = driver.info.context

@@ -8,7 +8,7 @@ from harness.checkpoints.twins import SCRIPT_IDS
 from harness.checkpoints.weights import checkpoint
 from harness.checks.common.consistency import isolated
 from harness.checks.common.requests import Ask
-from harness.checks.scenario import Finding, Planned, Subject, if_offered, judged, skipped
+from harness.checks.scenario import Finding, Planned, SkipError, Subject, if_offered, judged
 from harness.core.generation import Exchange
 from harness.core.request import prompt
 from harness.core.script import Script
@@ -70,17 +70,17 @@ def plan(subject: Subject) -> Iterator[Planned]:
 
 
 def _if_scripted(subject: Subject, test: Callable[[Subject, Ask], Finding], ask: Ask) -> Finding:
-    return runs_scripts(subject) or test(subject, ask)
+    need_scripts(subject)
+    return test(subject, ask)
 
 
-def runs_scripts(subject: Subject) -> Finding | None:
-    """A skip, if the engine does not load the model that it is given, or cannot run that one."""
+def need_scripts(subject: Subject) -> None:
+    """Skip if the engine does not load the model that it is given, or cannot run that one."""
     request = prompt("Go on.", max_tokens=len(PLAIN.pieces)).replace(script=PLAIN)
     answer = subject.driver.first_answer(request, "a scripted twin")
-    if answer.generation and any(piece.strip() in answer.said for piece in PLAIN.pieces[1:4]):
-        return None
-    why = answer.failure.message if answer.failure else "It answers with another model"
-    return skipped(f"The engine cannot run a scripted twin. {why}", "unsupported")
+    if answer.failure or not any(piece.strip() in answer.said for piece in PLAIN.pieces[1:4]):
+        why = answer.failure.message if answer.failure else "It answers with another model"
+        raise SkipError(f"The engine cannot run a scripted twin. {why}", "unsupported")
 
 
 def _answers(
@@ -145,7 +145,7 @@ def _cut_anywhere(script: Script, claims: Claims, subject: Subject, ask: Ask) ->
         finding = judged(subject, "", *(claim for one in answers for claim in claims(one)))
         if not finding.passed:
             break
-    return finding.reworded("This agrees with the script wherever max_tokens cuts it")
+    return finding.reworded("The answer agrees with the script wherever max_tokens cuts it")
 
 
 def _stops(lists: tuple[tuple[str, ...], ...], subject: Subject, ask: Ask) -> Finding:

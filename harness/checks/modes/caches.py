@@ -54,15 +54,13 @@ def _unchanged(mode: str, subject: Subject, *, with_image: bool) -> Finding:
     plain = subject.driver.first_answer(history[0].request.replace(mode=None), "the plain way")
     if (first := ModeCheck(mode, "The cache").equal(subject, history[0], plain)).failed:
         return first
-    return consistent(
-        subject, history, "Requests that share their start get a cold process's answers"
-    )
+    return consistent(subject, history, "Requests with a common prefix get fresh answers")
 
 
 def _hits(mode: str, subject: Subject, *, with_image: bool) -> Finding:
     history = [*map(answered, _history(subject, mode, with_image=with_image))]
     claim = CacheHit(history[-1], _CACHES[mode], tries=history[1:-1])
-    passed = "A request that repeats another's start hits the cache"
+    passed = "A request with an earlier one's prefix hits the cache"
     return judged(subject, passed, claim, context=history)
 
 

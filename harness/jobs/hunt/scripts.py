@@ -62,8 +62,7 @@ def script_scenario(budget: Budget, say: Callable[[str], None] = lambda _: None)
 
 
 def _hunt(subject: Subject, budget: Budget, say: Callable[[str], None]) -> Finding:
-    if lacking := scripts.runs_scripts(subject):
-        return lacking
+    scripts.need_scripts(subject)
     deadline = time.monotonic() + budget.seconds
     found: dict[Trial, Finding] = {}
     failures: list[Finding] = []

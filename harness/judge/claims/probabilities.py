@@ -46,7 +46,7 @@ class SameDistribution(Pair):
             if ours.chosen.text != theirs.chosen.text:
                 break
         if not apart:
-            reason = "The engine gives no log-probabilities, so rounding cannot be told"
+            reason = "Without log-probabilities, rounding cannot be told from a fault"
             return Judgement("skip", reason)
         mean = sum(apart) / max(len(apart), _FEWEST_STEPS)
         reason = f"mean KL is at least {mean:.2g}, where {self.value:.2g} is allowed"

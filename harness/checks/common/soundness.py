@@ -5,10 +5,10 @@ from dataclasses import replace
 from harness.cases.chat_body import DEFAULT_MAX_TOKENS
 from harness.cases.images import is_blank
 from harness.checks.scenario import Finding, Subject, judged
+from harness.core.engine import StartError
 from harness.core.generation import Exchange
 from harness.core.request import Request
 from harness.core.tools import SchemaFormat
-from harness.engines.base import StartError
 from harness.judge.claims.soundness import FitsSchema, Sound
 
 

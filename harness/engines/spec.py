@@ -55,7 +55,7 @@ class ServerRecipe(Recipe):
 
     command: list[str]
     dialect: Dialect | None = None  # found out if it is not given
-    model: str | None = None  # the name to send; likewise
+    model: str | None = None  # the name to send; found out if it is not given
     variables: dict[str, str] = field(default_factory=dict)  # its settings that are not flags
     info: Json = field(default_factory=dict)  # `EngineInfo` values that the server does not tell
     restarts: bool = True  # for each fresh request, unless the option `restart` says otherwise

@@ -11,7 +11,15 @@ from harness.core.errors import UsageError
 from harness.core.generation import Exchange, Failure, Generation, Trace
 from harness.core.request import prompt
 from harness.jobs.reproduce import runner
-from harness.judge.claims import contract, probabilities, reading, sameness, scripts
+from harness.judge.claims import (
+    contract,
+    probabilities,
+    reading,
+    sameness,
+    scripts,
+    soundness,
+    tools,
+)
 from harness.judge.claims.claim import KINDS, Context
 from harness.judge.evidence import claims_of, stored_claim
 from harness.judge.judge import judge
@@ -41,6 +49,7 @@ def traced(**values):
 
 FIRST = answer("one two", 100, steps=steps(-0.5), prompt_tokens=10, finish_reason="stop")
 STOP, CUT = answer(finish_reason="stop"), answer(finish_reason="length")
+CALL, OTHER_CALL = (answer("", tool_calls=[{"name": name, "id": "1"}]) for name in "fg")
 THREE = answer(completion_tokens=3)
 
 # A claim that lacks only its exchange, an exchange that keeps it and one that breaks it.
@@ -95,6 +104,13 @@ CASES = [
         answer("b", reasoning="a"),
         answer("", reasoning="a b"),
     ),
+    (claim(soundness.Sound), CALL, answer("")),
+    (claim(soundness.FitsSchema, schema={"type": "array"}), answer("[]"), answer("{}")),
+    (claim(tools.ReturnsTurn, calls=[("f", "{}")]), CALL, OTHER_CALL),
+    (claim(tools.ObeysChoice, value=["f"]), CALL, OTHER_CALL),
+    (claim(tools.SameCalls, other=CALL), CALL, OTHER_CALL),
+    (claim(tools.StopsThinking, passage="z"), answer(reasoning="a"), answer(reasoning="a z")),
+    (claim(tools.HasPrompt, counts=[2], other=FIRST), answer(prompt_tokens=12), FIRST),
     (claim(scripts.TokenIds, value=[4, 2], end=2), answer(token_ids=[4]), answer(token_ids=[2])),
     (
         claim(probabilities.SameDistribution, other=FIRST, value=1e-4),

@@ -75,7 +75,7 @@ class Environment:
     # Imported once for all its processes, as "module" or "module:name". One whose import may
     # start threads needs `launcher.IF_SAFE`.
     preload: tuple[str, ...] = ()
-    libraries: tuple[str, ...] = ()  # likewise, but harmless to the processes of other models
+    libraries: tuple[str, ...] = ()  # preloaded too, and harmless to other models
 
     def noting(self, note: str) -> "Environment":
         return replace(self, notes=(*self.notes, note))

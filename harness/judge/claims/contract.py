@@ -157,9 +157,7 @@ class LevelMemory(Pair):
         calls = (self.other, *self.repeats, self.of)
         sizes = [one.memory for one in calls if one.memory is not None]
         if len(sizes) < len(calls):
-            return Judgement(
-                "skip", "The harness cannot read the engine's memory use", "unsupported"
-            )
+            return Judgement("skip", "The engine's memory use cannot be read", "unsupported")
         # One jump cannot move the median slope over all pairs.
         slope = median((b - a) / (j - i) for (i, a), (j, b) in combinations(enumerate(sizes), 2))
         reason = f"Memory keeps growing, by {slope / 2**20:.0f} MB a call"

@@ -53,7 +53,7 @@ def unbroken(subject: Subject, claim: Sound, passed: str, expected: str | None =
     if not finding.failed or claim.of.failure or subject.reference is None:
         return finding
     try:
-        theirs = subject.reference.fresh(claim.of.request, "the request, on the reference")
+        theirs = subject.reference.first_answer(claim.of.request, "the request, on the reference")
     except StartError:
         return finding
     if theirs.failure:

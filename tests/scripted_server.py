@@ -33,7 +33,7 @@ def answer(body):
         if "false-alarm" in FAULTS and not Path("alarmed").exists():
             Path("alarmed").touch()
             asked += "noise"
-    if "loops" in FAULTS:
+    if "loops" in FAULTS or ("loops-on-field" in FAULTS and "a_field" in body):
         return "It says " + "over and over again, " * 30
     text = hashlib.sha256(asked.encode()).hexdigest()[:12]
     return text + ("\n```\n<script>@someone \x1b[31m" if "hostile" in FAULTS else "")

@@ -10,7 +10,8 @@ from harness.core.errors import UsageError
 _VARIABLE = r"\$(?:\{[^}\n]{1,100}\}|(?:env:|script:|global:)?\w+)"
 # A string or a comment that is never closed runs to the end, so that nothing is scanned twice.
 _TOKEN = re.compile(
-    rf"""(?P<space>(?:[ \t]|`[ \t]*+\n|<\#.*?(?:\#>|\Z)|\#[^\n]*|^PS(?:[ ][^>\n]{{0,200}})?>|^>>)++)
+    rf"""(?P<space>(?:[^\S\n]|`[ \t]*+\n|<\#.*?(?:\#>|\Z)|\#[^\n]*
+        |^PS(?:[ ][^>\n]{{0,200}})?>|^>>)++)
     |(?P<text>@(?P<quote>['"])[ \t]*+\n.*?(?:\n(?P=quote)@|\Z)
         |'(?:[^']++|'')*+'?|"(?:[^"`]++|`.|"")*+"?)
     |(?P<variable>{_VARIABLE})|(?P<splat>@\w+)

@@ -261,3 +261,19 @@ def test_mistakes_are_named(repo, tmp_path):
     [aside] = repo.commits("other")
     with pytest.raises(UsageError, match="git merge-base"):
         repo.line(aside, second)
+
+
+def test_a_pasted_request_is_bisected_with_all_of_its_fields(command, tmp_path):
+    repo = Repo(tmp_path / "repo")
+    good, guilty, bad = repo.commits("", "loops-on-field", "loops-on-field")
+    Path("faults").write_text("loops-on-field")
+    shutil.copy(repo.folder / "source.py", "server.py")
+    Path("request.json").write_text(
+        '{"messages": [{"role": "user", "content": "Hi"}], "a_field": 1}'
+    )
+    engine = ("--engine", ENGINE, "--model", "scripted")
+    assert command("replay", "request.json", *engine, "--save", "kept")[0] == 1
+    span = ("--repo", repo.folder, "--build", BUILD, "--good", good, "--bad", bad, "--tries", 1)
+    command("bisect", *engine, *span, "--reproduction", "kept", "--out", "out")
+    found = Bisection.model_validate_json(Path("out/bisect.json").read_text())
+    assert suspects(found) == [[guilty]]

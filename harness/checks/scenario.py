@@ -87,6 +87,8 @@ class Scenario:
     plan: Callable[[Subject], Iterator[Planned]] | None = None
     plan_case: Callable[[Subject, Case], Iterator[Planned]] | None = None
     max_cases: int | None = None  # of a user's dataset, for scenarios that are costly for each
+    # The models that make no difference to it. Among other scenarios, only the first gets it.
+    ignores: Callable[[Card], bool] = lambda _: False
 
     def checks(self, subject: Subject, case: Case | None = None) -> Iterator[Planned]:
         """The checks for one case or, with none, those that need no case."""

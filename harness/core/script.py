@@ -10,6 +10,7 @@ from harness.core.record import Record
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 PROMPT_ENDINGS = (b":", b" ")  # a piece that is also a prompt's last token would skip the start
 DICTATION_FILE = "dictation.json"  # in the folder of a dictated twin
+CUE = re.compile("[\ue000-\uf8ff]+")  # what a prompt dictates to it, in private characters
 
 
 class Script(Record):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from harness.core.check import CAUSE, Check
 from harness.core.generation import Exchange
+from harness.core.script import CUE
 from harness.core.text import first_line, quoted
 from harness.results.failures import culprit, symptom
 
@@ -52,10 +53,10 @@ class Signature:
 def signature(check: Check) -> Signature:
     if check.code in SHIFTS:
         return Signature(check.code)
-    if message := shared_message(check):
-        return Signature("message", message)
     if cause := check.evidence.facts.get(CAUSE):
         return Signature(check.scenario, cause)
+    if message := shared_message(check):
+        return Signature("message", message)
     if check.id == BLIND:
         return Signature("blind")
     if check.evidence.stage or check.scenario in _PER_CASE:
@@ -95,7 +96,8 @@ def story(check: Check, is_twin: bool) -> dict[str, str]:
     if wrong is None:
         return {}
     words = wrong.request.messages[-1].texts
-    told = {"Asked": " with ".join(filter(None, (wrong.label, quoted(" ".join(words), 50))))}
+    asked = quoted(CUE.sub("", " ".join(words)), 50)
+    told = {"Asked": " with ".join(filter(None, (wrong.label, asked)))}
     if wrong.failure:
         return told | {"Expected": "an answer", "Got": f"no answer ({wrong.failure.kind})"}
     if expected is None or actual is None or expected == actual:

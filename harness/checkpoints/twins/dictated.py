@@ -6,15 +6,13 @@ One checkpoint says any turn, so one server process takes every case, and a fail
 import json
 import random
 import re
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from string import ascii_lowercase
 
 import numpy as np
-from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from harness.checkpoints.templates import read_template
 from harness.checkpoints.templates.template import (
@@ -26,12 +24,15 @@ from harness.checkpoints.templates.template import (
     any_of,
 )
 from harness.checkpoints.twins import copying, idefics3, parts
-from harness.checkpoints.twins.vocabulary import ALPHABET, WORDS, Vocabulary, word_merges
+from harness.checkpoints.twins.vocabulary import ALPHABET, WORDS, Vocabulary
 from harness.core.script import DICTATION_FILE
 
 IMAGE = "<image>"
 _SHADOWS = 0xE000  # in a prompt, a shadow is a character of Unicode's private area
-_LONGEST_PIECE, _MOST_WORDS, _MOST_PIECES, _TRIES = 8, 150, 1500, 40
+_LONGEST_PIECE, _MOST_PIECES, _MOST_MERGES, _TRIES = 8, 1500, 1000, 40
+_SCHEMA_WORDS = json.dumps(
+    {"type": "function", "name": "description", "parameters": {"properties": {"object": "string"}}}
+)
 
 
 def dictated(template: ChatTemplate, *, text_only: bool) -> parts.Twin:
@@ -140,35 +141,45 @@ def _is_followed(ids: list[int], before: list[int]) -> bool:
 
 
 def _tokenizer(template: ChatTemplate, added: dict[str, bool]) -> tuple[Tokenizer, int]:
-    """And how many of its tokens can be said. Long ones only make prompts and answers short."""
-    common = Counter(re.findall(r"(?<= )[a-z]{2,9}\b", template.source)).most_common(_MOST_WORDS)
-    merges = word_merges(_spelled(" "), [*WORDS.split(), *(word for word, _ in common)])
-    merges.append((_spelled("\n"), _spelled("\n")))  # llama.cpp wants it after an image
-    pieces = [
+    """And how many of its tokens can be said. Stored cues rely on the order of those."""
+    try:
+        asking, _, calling = template.render(*SAMPLE, open_turn=False).rpartition(QUESTION)
+    except UnwritableError:
+        asking = calling = ""
+    # Pieces of the template's syntax keep an answer short, and give a choice of where to cut it.
+    pieces = dict.fromkeys(
         run[start : start + size]
         for size in range(2, _LONGEST_PIECE + 1)
-        for run in map(_spelled, re.split(any_of([*added]), _sample(template)))
+        for run in map(_spelled, re.split(any_of([*added]), calling))
         for start in range(len(run))
-    ]
-    tokens = [*ALPHABET, *map("".join, merges), *map("".join, product(ascii_lowercase, repeat=2))]
-    tokens = [*dict.fromkeys([*tokens, *[*dict.fromkeys(pieces)][:_MOST_PIECES], *added])]
-    spoken = len(tokens)
-    shadows = [_spelled(chr(_SHADOWS + number)) for number in range(spoken + 2)]
-    openings = [*dict.fromkeys(shadow[:2] for shadow in shadows)]
-    merges += [(token[:-1], token[-1]) for token in (*openings, *shadows)]
-    ids = {token: number for number, token in enumerate([*tokens, *openings, *shadows])}
-    tokenizer = Tokenizer(models.BPE(ids, merges))
+    )
+    words = [_spelled(space + word) for word in WORDS.split() for space in (" ", "")]
+    pairs = map("".join, product(ascii_lowercase, repeat=2))
+    spoken = dict.fromkeys([*ALPHABET, *words, *pairs, *[*pieces][:_MOST_PIECES], *added])
+    shadows = [_spelled(chr(_SHADOWS + number)) for number in range(len(spoken) + 2)]
+    openings = dict.fromkeys(shadow[:2] for shadow in shadows)
+    # Only the template's fixed words, and not the date that it may write.
+    fixed = [word for word in re.findall(r" ?[!-/:-~]+", asking) if word.strip() in template.source]
+    merges = [*_merges(fixed), *((token[:-1], token[-1]) for token in (*openings, *shadows))]
+    tokens = dict.fromkeys([*spoken, *(a + b for a, b in merges[: -len(shadows)]), *shadows])
+    tokenizer = _byte_level(models.BPE({token: n for n, token in enumerate(tokens)}, merges))
+    tokenizer.add_tokens([AddedToken(t, special=s, normalized=False) for t, s in added.items()])
+    return tokenizer, len(spoken)
+
+
+def _merges(words: list[str]) -> list[tuple[str, str]]:
+    """They keep a prompt short. llama.cpp also wants the blank line after an image as one token."""
+    tokenizer = _byte_level(models.BPE())
+    trainer = trainers.BpeTrainer(vocab_size=_MOST_MERGES, show_progress=False)
+    tokenizer.train_from_iterator([*words, _SCHEMA_WORDS, "\n\n"], trainer)
+    return [(a, b) for a, b in json.loads(tokenizer.to_str())["model"]["merges"]]
+
+
+def _byte_level(model: models.BPE) -> Tokenizer:
+    tokenizer = Tokenizer(model)
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_tokens([AddedToken(t, special=s, normalized=False) for t, s in added.items()])
-    return tokenizer, spoken
-
-
-def _sample(template: ChatTemplate) -> str:
-    """The template's syntax for a call."""
-    with suppress(UnwritableError):
-        return template.render(*SAMPLE, open_turn=False).split(QUESTION)[-1]
-    return ""
+    return tokenizer
 
 
 def _spelled(text: str) -> str:

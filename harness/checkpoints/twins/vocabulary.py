@@ -50,7 +50,7 @@ def byte_level(special: list[str], *, bos: str | None = None, pad: str = "") -> 
     """GPT-2's kind. With `bos`, encoding puts that token first. `pad` gets the id 0."""
     space, newline = ALPHABET[ord(" ")], ALPHABET[ord("\n")]
     # llama.cpp looks up the blank line that follows an image's tiles as one token.
-    merges = [*word_merges(space, WORDS.split()), (newline, newline)]
+    merges = [*_word_merges(space), (newline, newline)]
     ids = _numbered([*pad.split(), *ALPHABET, *(left + right for left, right in merges)])
     tokenizer = Tokenizer(models.BPE(ids, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -68,7 +68,7 @@ def sentencepiece(special: list[str]) -> Vocabulary:
     space, control = "▁", ["<unk>", "<s>", "</s>"]
     fallback = [f"<0x{byte:02X}>" for byte in range(256)]
     characters = [chr(byte) for byte in range(33, 127)]
-    merges = word_merges(space, WORDS.split())
+    merges = _word_merges(space)
     ids = _numbered([*control, *fallback, *(a + b for a, b in merges), space, *characters])
     model = models.BPE(ids, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
     tokenizer = Tokenizer(model)
@@ -89,9 +89,9 @@ def sentencepiece(special: list[str]) -> Vocabulary:
     return Vocabulary(tokenizer, byte_ids, [ids[space + word] for word in WORDS.split()])
 
 
-def word_merges(space: str, words: list[str]) -> list[tuple[str, str]]:
+def _word_merges(space: str) -> list[tuple[str, str]]:
     """Each word grows from its space a letter at a time, so merge order cannot matter."""
-    merges = ((space + word[:n], word[n]) for word in words for n in range(len(word)))
+    merges = ((space + word[:n], word[n]) for word in WORDS.split() for n in range(len(word)))
     return sorted(set(merges), key=lambda merge: (len(merge[0]), merge))
 
 

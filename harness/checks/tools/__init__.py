@@ -12,13 +12,16 @@ from harness.checkpoints.twins import dictated_twin
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, if_offered, skipped
 from harness.checks.tools import inward, outward, own_model
 from harness.checks.tools.speaker import Case, Route, Speaker, route_name
-from harness.core.cards import TWIN, split_twin
+from harness.core.cards import TWIN, Card, split_twin
 from harness.core.check import CAUSE
 from harness.core.routes import ROUTES
 from harness.core.script import DICTATION_FILE, Dictation
 
 _OTHER_ROUTES = (*ROUTES, "chat-route")
-CASES = outward.CASES | {name: Case(find, every_route=True) for name, find in inward.CHECKS.items()}
+CASES = outward.CASES | {
+    name: Case(find, inward.BUILDS_ON.get(name, ()), every_route=True)
+    for name, find in inward.CHECKS.items()
+}
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
@@ -46,13 +49,17 @@ def _speakers(subject: Subject) -> dict[str, Speaker]:
         return {"served": Speaker(subject, None, partial(Path, card.weights), CASES)}
     if not subject.driver.info.restartable:
         return {}
-    names = {name: name for name in standard_names()}
-    if card.twin and card.twin.startswith(TWIN) and "/" in (source := split_twin(card.twin)[0]):
-        names = {"own": TWIN + source}
+    own = _own_template(card)
+    names = {"own": own} if own else {name: name for name in standard_names()}
     return {
         shown: Speaker(subject, Dictation(template=name), partial(dictated_twin, name), CASES)
         for shown, name in names.items()
     }
+
+
+def _own_template(card: Card) -> str | None:
+    source = split_twin(card.twin)[0] if card.twin and card.twin.startswith(TWIN) else ""
+    return TWIN + source if "/" in source else None
 
 
 def _id(route: Route, name: str) -> str:
@@ -60,9 +67,11 @@ def _id(route: Route, name: str) -> str:
 
 
 def _check(speaker: Speaker, route: Route, name: str) -> Finding:
-    if not (finding := speaker.outcome(route, name)).failed:
+    finding = speaker.outcome(route, name)
+    # A conversation that gets no answer fails those that go on from it, all with one message.
+    if not finding.failed or (name in inward.CHECKS and finding.evidence.actual is None):
         return finding
     return finding.showing({CAUSE: _id(*speaker.cause(route, name))})
 
 
-SCENARIO = Scenario("tools", plan)
+SCENARIO = Scenario("tools", plan, ignores=lambda card: bool(card.twin) and not _own_template(card))

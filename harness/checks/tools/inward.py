@@ -15,7 +15,7 @@ from harness.core.request import Message, Request, Sampling, system, tool_result
 from harness.core.tools import Tool
 from harness.engines.spec import dialects
 from harness.judge.claims.contract import MorePromptTokens
-from harness.judge.claims.tools import HasPrompt
+from harness.judge.claims.tools import HasPrompt, shown_prompt
 
 _SWITCH = "enable_thinking"
 _OTHER_SWITCHES = ("thinking_mode", "reasoning_effort")  # engines may set these as they see fit
@@ -55,10 +55,12 @@ CONVERSATIONS = {
         _after(Turn((values.call_with('é "a"\n', 1.5, True, [1], {"at": "b"}),))),
     ),
     "json-result": Conversation("a result in JSON", "result", _after(_CALLED, '{"a":  [1,"é"]}')),
-    "two-results": Conversation("two calls", "result", _after(Turn((Call(), OTHER_CALL)))),
-    "text": Conversation("text beside a call", "result", _after(replace(_CALLED, text=TEXT))),
+    "two-results": Conversation(
+        "a turn with two calls", "result", _after(Turn((Call(), OTHER_CALL)))
+    ),
+    "text": Conversation("a call with text", "result", _after(replace(_CALLED, text=TEXT))),
     "reasoning": Conversation(
-        "earlier reasoning", "result", _after(replace(_CALLED, reasoning=THOUGHT))
+        "a call with reasoning", "result", _after(replace(_CALLED, reasoning=THOUGHT))
     ),
     "thinking-off": Conversation("a question with thinking off", "plain", tools=(), thinking=False),
     "thinking-default": Conversation("a question with no switch", "plain", tools=(), thinking=None),
@@ -72,16 +74,23 @@ def _prompt(name: str, model: Prompted, route: Route) -> Finding:
     if name == "plain" and _SWITCH not in source and any(s in source for s in _OTHER_SWITCHES):
         raise UnwritableError("The template has a thinking switch of its own, which engines set")
     prompts = _prompts(model, conversation)
-    counts = [model.count(prompt) for prompt in prompts]
+    counts = [len(model.encode(prompt)) for prompt in prompts]
     answer, before = _ask(model, route, conversation), None
     if conversation.beyond:
         before = _ask(model, route, shorter := CONVERSATIONS[conversation.beyond])
         earlier = _prompts(model, shorter)
-        counts = [count - model.count(prompt) for count in counts for prompt in earlier]
-        prompts = prompts if before.generation and before.answer.trace.prompt in earlier else []
-    shown = prompts if answer.generation and answer.answer.trace.prompt else []
-    claim = HasPrompt(answer, [*dict.fromkeys(counts)], shown, before)
+        counts = [count - len(model.encode(prompt)) for count in counts for prompt in earlier]
+        if shown_prompt(before) not in [_as_shown(model, before, one) for one in earlier]:
+            prompts = []
+    shown = [_as_shown(model, answer, prompt) for prompt in prompts]
+    claim = HasPrompt(answer, [*dict.fromkeys(counts)], [*filter(None, shown)], before)
     return judged(model.subject, "The prompt is the template's", claim)
+
+
+def _as_shown(model: Prompted, answer: Exchange, prompt: str) -> str | list[int] | None:
+    """As text or as ids, whichever the engine shows."""
+    shown = shown_prompt(answer)
+    return shown and (prompt if isinstance(shown, str) else model.encode(prompt))
 
 
 def _prompts(model: Prompted, conversation: Conversation) -> list[str]:
@@ -111,7 +120,7 @@ def _ask(model: Prompted, route: Route, conversation: Conversation) -> Exchange:
         thinking=None if conversation.thinking is None else model.switch(conversation.thinking),
         sampling=Sampling(max_tokens=1),
     )
-    probe = Probe(observe=() if route else ("prompt",))
+    probe = Probe(observe=() if route else ("prompt", "prompt_ids"))
     return model.ask(request, route, conversation.label, probe)
 
 
@@ -130,6 +139,7 @@ def _result_image(model: Prompted, route: Route) -> Finding:
     return judged(model.subject, "The image in a tool's result reaches the prompt", claim)
 
 
+BUILDS_ON = {"prompt-two-results": ("prompt-text",), "prompt-values": ("prompt-result",)}
 CHECKS: dict[str, Callable[[Prompted, Route], Finding]] = {
     **{f"prompt-{name}": partial(_prompt, name) for name in CONVERSATIONS},
     "prompt-result-image": _result_image,

@@ -47,7 +47,7 @@ def _control(part: str, turn: Turn, speaker: Speaker, route: Route) -> Finding:
         why = f"The engine has no parser for this template's {part}: the markup comes back as text"
         return skipped(why, "unsupported")
     claims = [_claim(speaker, said, one, reads_text=part == "text" or None) for one in answers]
-    return _unless_steered(judged(speaker.subject, _PASSED, *claims), speaker, request)
+    return _unless_steered(judged(speaker.subject, _PASSED, *claims), speaker, request, said)
 
 
 def _unread(speaker: Speaker, *parts: str) -> Finding | None:
@@ -83,19 +83,19 @@ def _round_trip(
     request = speaker.request(said, ids, **fields)
     answers = speaker.answers(request, route)
     finding = _each(speaker, answers, lambda answer: [_claim(speaker, said, answer)])
-    return _unless_steered(finding, speaker, request)
+    return _unless_steered(finding, speaker, request, said)
 
 
-def _unless_steered(finding: Finding, speaker: Speaker, request: Request) -> Finding:
+def _unless_steered(finding: Finding, speaker: Speaker, request: Request, said: Said) -> Finding:
     """An engine may hold calls to a grammar. A model would adapt to it, and a twin cannot."""
-    if not finding.failed or not speaker.subject.offers("logprobs"):
+    if not finding.failed:
         return finding
     answer = speaker.ask(request.replace(logprobs=1), None, "the answer's tokens").generation
     for step in (answer and answer.steps) or ():
         if step.top and step.top[0].text != step.chosen.text:
             why = f"The engine's grammar does not let the model write {quoted(step.top[0].text)}"
             return skipped(f"{why} where its template does", "unsupported")
-    return finding
+    return finding.showing({"The model said": said.written.text})
 
 
 def _each(
@@ -166,7 +166,7 @@ def _not_called(fields: dict[str, Any], speaker: Speaker, route: Route) -> Findi
     request = speaker.request(said, speaker.twin.tokens(said.written), **fields)
 
     def claims(answer: Exchange) -> list[Claim]:
-        return [ReturnsTurn(answer, calls=())]
+        return [ReturnsTurn(answer, calls=(), says="$of has a call, and the request allows none")]
 
     return _each(speaker, speaker.answers(request, route), claims, "No call comes back")
 
@@ -226,6 +226,7 @@ def _trip(turn: Turn, *builds_on: str, every_route: bool = True, **fields: Any) 
     return Case(partial(_round_trip, turn, **fields), (*_needs(turn), *builds_on), every_route)
 
 
+_ON_EVERY_ROUTE = ("no-arguments", "unicode")  # routes write arguments in ways of their own
 _REASONED = Turn(text=TEXT, reasoning=THOUGHT)
 CASES = {
     "text": Case(partial(_control, "text", Turn(text=TEXT)), ("prompt-thinking-off",), True),
@@ -244,7 +245,11 @@ CASES = {
     ),
     "split-markers": Case(_split, ("call", "reasoning-and-call")),
     **{
-        kind: Case(partial(_arguments, call), ("call",), kind in ("no-arguments", "unicode"))
+        kind: Case(
+            partial(_arguments, call),
+            ("call", *values.BUILDS_ON.get(kind, ())),
+            kind in _ON_EVERY_ROUTE,
+        )
         for kind, call in values.calls().items()
     },
     "think-markers-in-string": Case(partial(_markers_in_string, _REASONED), ("call",)),

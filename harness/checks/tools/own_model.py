@@ -48,8 +48,8 @@ class _Model(Prompted):
     def _tokenizer(self) -> Tokenizer:
         return Tokenizer(Checkpoint(self._folder, self.subject.card.trust_remote_code))
 
-    def count(self, prompt: str) -> int:
-        return len(self._tokenizer.encode(prompt))
+    def encode(self, prompt: str) -> list[int]:
+        return self._tokenizer.encode(prompt)
 
 
 def plan(subject: Subject) -> Iterator[Planned]:

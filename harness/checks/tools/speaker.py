@@ -54,8 +54,7 @@ class Prompted(ABC):
     def template(self) -> ChatTemplate: ...
 
     @abstractmethod
-    def count(self, prompt: str) -> int:
-        """Its tokens."""
+    def encode(self, prompt: str) -> list[int]: ...
 
     def switch(self, thinking: bool) -> bool | None:
         """Without a switch, an engine gives the template's default."""
@@ -99,8 +98,8 @@ class Speaker(Prompted):
     def template(self) -> ChatTemplate:
         return self.twin.template
 
-    def count(self, prompt: str) -> int:
-        return len(self.twin.encode(prompt))
+    def encode(self, prompt: str) -> list[int]:
+        return self.twin.encode(prompt)
 
     def write(self, turn: Turn) -> Said:
         """With the thinking switch set so that the model could say it."""

@@ -67,6 +67,13 @@ NAMED = {
     "optional-argument": Call(left_out=("line",)),
     "no-arguments": Call(()),
 }
+# The simpler kinds whose failure would explain one's own.
+BUILDS_ON = {
+    **dict.fromkeys(("reference", "enum"), ("any-of",)),
+    **dict.fromkeys(("nested", "nested-strings", "open-containers"), ("array", "object")),
+    "nested-literals": ("array", "object", "boolean"),
+    "tool-name-dot": ("tool-name-hyphen",),
+}
 
 
 def calls() -> dict[str, Call]:

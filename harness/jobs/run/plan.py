@@ -140,13 +140,24 @@ def make_plan(
                     f"{key} is listed twice, with different references or cards. "
                     "Give each its own card file and name."
                 )
-            for unit in Plan.of(by_key[key], [*scenarios, *extra], choices, cases).units:
+            own = [s for s in scenarios if len(scenarios) == 1 or not _repeats(s, target, listed)]
+            for unit in Plan.of(by_key[key], [*own, *extra], choices, cases).units:
                 if units[key].setdefault(_key(unit), unit).case != unit.case:
                     raise UsageError(
                         f"Two datasets have a case named {_key(unit)[-1]!r}. "
                         "List them in one matrix entry, which tells them apart."
                     )
     return Plan(tuple(unit for own in units.values() for unit in own.values()), choices)
+
+
+def _repeats(scenario: Scenario, target: Target, listed: Sequence[Target]) -> bool:
+    """Whether an earlier target has the same engine, and so would get the very same checks."""
+    alike = [
+        one
+        for one in listed
+        if one.setup.engine == target.setup.engine and scenario.ignores(one.setup.card)
+    ]
+    return target in alike[1:]
 
 
 def select(settings: Settings, flags: Matrix) -> list[Matrix]:

@@ -11,7 +11,7 @@ from harness.core.text import quoted, quoted_at_parting
 from harness.judge.claims.claim import PASS, Claim, Context, Judgement, Pair, not_reported, text_of
 
 if TYPE_CHECKING:
-    from harness.core.generation import Exchange
+    from harness.core.generation import Exchange, Trace
 
 
 @dataclass(frozen=True)
@@ -92,18 +92,19 @@ class SameCalls(Pair):
 class HasPrompt(Claim):
     """The prompt has one of `counts` tokens, beyond those of `other` if there is one.
 
-    Where the engine shows its prompt, that is one of `prompts`.
+    Where the engine shows its prompt as text or ids, that is one of `prompts`.
     """
 
     kind, must_answer = "template_prompt", True
     counts: Sequence[int]
-    prompts: Sequence[str] = ()
+    prompts: Sequence[str | list[int]] = ()
     other: Exchange | None = None
 
     def test(self, context: Context) -> Judgement:
-        label, shown = self.of.label, self.of.answer.trace.prompt
-        if shown is not None and self.prompts and shown not in self.prompts:
-            ours, theirs = quoted_at_parting(shown, self.prompts[0])
+        label, shown = self.of.label, shown_prompt(self.of)
+        wanted = [one for one in self.prompts if isinstance(one, type(shown))]
+        if wanted and shown not in wanted:
+            ours, theirs = quoted_at_parting(str(shown), str(wanted[0]))
             return Judgement("fail", f"{label} has {ours} in its prompt, and the template {theirs}")
         got, before = self.of.answer.prompt_tokens, self.other and self.other.answer.prompt_tokens
         if got is None or (self.other and before is None):
@@ -112,6 +113,13 @@ class HasPrompt(Claim):
         counted = f"more prompt tokens than {self.other.label}" if self.other else "prompt tokens"
         reason = f"{label} has {got} {counted}, and by the template {self.counts[0]}"
         return Judgement("fail", reason).unless(got in self.counts)
+
+
+def shown_prompt(exchange: Exchange) -> str | list[int] | None:
+    if exchange.failure:
+        return None
+    trace: Trace = exchange.answer.trace
+    return trace.prompt_ids or trace.prompt
 
 
 def call_faults(

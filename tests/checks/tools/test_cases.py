@@ -1,6 +1,8 @@
 """Each case passes on a correct server, and fails for the right reason on a broken one."""
 
 import json
+import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,15 +10,23 @@ import pytest
 from harness.checks.scenario import Subject, make_check
 from harness.checks.tools import CASES, SCENARIO, values
 from harness.core.check import CAUSE
+from harness.core.generation import Exchange, Generation, Trace
+from harness.core.request import prompt
+from harness.core.script import DICTATION_FILE
+from harness.core.settings import Matrix
 from harness.engines.driver import Driver
 from harness.engines.registry import find_setup
+from harness.jobs.run.plan import make_plan
 from harness.jobs.run.store import load_run
+from harness.jobs.run.units import Choices
+from harness.judge.claims.claim import Context
+from harness.judge.claims.tools import HasPrompt
 from tests.toy import Toy, checks_of
 
 
-def run(server, twin, *names, seed=0):
+def run(server, twin, *names, **choices):
     with Driver(find_setup(server.url, str(twin))) as driver:
-        subject = Subject(driver, seed=seed)
+        subject = Subject(driver, **choices)
         planned = {name.removeprefix("served/"): (name, f) for name, f in SCENARIO.checks(subject)}
         return {name: make_check(subject, "tools", planned[name]) for name in names}
 
@@ -112,18 +122,12 @@ BROKEN = {
     "call-markers-in-string": (in_arguments(lambda t: t.replace("<call>", "")), "a <call> b"),
     "cut-in-reasoning": (ending("length", "stop"), "ends with 'stop', not 'length'"),
     "cut-in-call": (ending("length", "tool_calls"), "ends with 'tool_calls', not 'length'"),
-    "no-tools": ({"before": adding_a_tool}, 'calls "look" where'),
-    "choice-none": (ignoring("tool_choice"), 'calls "look" where'),
+    "no-tools": ({"before": adding_a_tool}, "the request allows none"),
+    "choice-none": (ignoring("tool_choice"), "the request allows none"),
     "choice-required": (replacing("tool_choice", "none"), "calls no tool"),
     "choice-named": (replacing("tool_choice", {"function": {"name": "say"}}), 'calls "say"'),
     "choice-enforced": (ignoring("tool_choice"), "although tool_choice demands say"),
     "thinking-budget": (ignoring("thinking_budget_tokens"), "beyond its budget"),
-    "generated": (
-        in_arguments(
-            lambda text: text.replace("[[", "[").replace("]]", "]") if "oak" in text else text
-        ),
-        "where the model said",
-    ),
     "prompt-plain": (in_turns("user", content="Go."), "prompt tokens, and by the template"),
     "prompt-tools": (ignoring("tools"), "has 0 more prompt tokens than a plain question"),
     "prompt-schemas": (replacing("tools", [{"type": "function"}]), "has 0 more prompt tokens"),
@@ -136,7 +140,7 @@ BROKEN = {
     "prompt-reasoning": (in_turns("assistant", reasoning_content=None), "has 0 more prompt tokens"),
     "prompt-thinking-off": (ignoring("chat_template_kwargs"), "has 0 more prompt tokens"),
     "prompt-thinking-default": (
-        {"before": lambda body: "chat_template_kwargs" in body or adding_a_tool(body)},
+        {"before": lambda body: "chat_template_kwargs" in body or body.update(tools=["?"])},
         "A question with no switch has",
     ),
     "prompt-result-image": (in_turns("tool", content="blue stone"), "image in a tool's result is"),
@@ -159,20 +163,19 @@ def test_a_broken_server_fails_for_the_right_reason(name, server, twin):
 
 def test_a_generated_failure_is_shrunk_and_the_seed_repeats_it(server, twin):
     def after(choice, body):
-        """It breaks only a mixture, which no fixed case holds."""
-        calls = choice["message"]["tool_calls"]
-        kinds = [{type(v) for v in json.loads(c["function"]["arguments"]).values()} for c in calls]
-        if any(str in one and len(one) > 1 for one in kinds) and "enum" not in str(body):
-            calls[0]["function"]["arguments"] = (
-                "{}" if "null" not in str(body["tools"]) else calls[0]["function"]["arguments"]
-            )
+        """It breaks only a mixture that no fixed case holds: an array beside a string."""
+        for call in choice["message"]["tool_calls"]:
+            if {str, list} <= {*map(type, json.loads(call["function"]["arguments"]).values())}:
+                call["function"]["arguments"] = "{}"
 
     server.after = after
-    first, again = (run(server, twin, "generated", seed=3)["generated"] for _ in range(2))
+    first, again = (
+        run(server, twin, "generated", seed=3, thorough=True)["generated"] for _ in range(2)
+    )
     assert first.status == "fail", first.reason
     assert first.reason == again.reason
     [[_, arguments]] = first.evidence.claims[0].details["calls"]
-    assert len(json.loads(arguments)) == 2
+    assert sorted(map(str, json.loads(arguments).values())) == ["['oak']", "oak"]
 
 
 def test_a_failure_names_the_simplest_case_that_shares_it(server, twin):
@@ -228,3 +231,40 @@ def test_a_failure_is_one_entry_and_can_be_replayed(server, twin, command, scrip
     server.mend()
     assert command("replay", "kept", *engine)[0] == 0
     assert script("kept")[0] == 0
+
+
+def test_among_other_scenarios_only_an_engines_first_twin_gets_the_standard_set():
+    def models(scenario):
+        row = Matrix(models=["tiny-llava", "tiny-idefics3", "smolvlm-500m"], scenarios=[scenario])
+        units = make_plan([row], Choices()).units
+        return [unit.target.setup.card.name for unit in units if unit.scenario is SCENARIO]
+
+    assert models("all") == ["tiny-llava", "smolvlm-500m"]
+    assert len(models("tools")) == 3
+
+
+def test_a_model_that_takes_no_dictation_has_its_prompts_and_its_stream_checked(
+    server, twin, tmp_path
+):
+    shutil.copytree(twin, tmp_path / "model", ignore=shutil.ignore_patterns(DICTATION_FILE))
+
+    def calling(choice, body, streamed="{}"):
+        function = {"name": "look", "arguments": streamed if body["stream"] else "{}"}
+        choice["message"]["tool_calls"] = [{"id": "one", "function": function}]
+
+    names = ("model/prompt-result", "model/stream")
+    server.after = calling
+    assert [one.status for one in run(server, tmp_path / "model", *names).values()] == ["pass"] * 2
+    vars(server).update(in_turns("tool", content=""), after=partial(calling, streamed="{"))
+    counted, streamed = run(server, tmp_path / "model", *names).values()
+    assert (counted.code, streamed.code) == ("template_prompt", "arguments")
+
+
+@pytest.mark.parametrize(
+    ("shown", "wanted"), [({"prompt": "ab"}, "ba"), ({"prompt_ids": [1, 2]}, [2, 1])]
+)
+def test_a_prompt_that_is_shown_must_match_and_not_only_count_the_same(shown, wanted):
+    generation = Generation(text="", prompt_tokens=2, trace=Trace(**shown))
+    answer = Exchange(request=prompt("?"), generation=generation)
+    assert HasPrompt(answer, [2], [*shown.values()]).test(Context()).status == "pass"
+    assert "in its prompt" in HasPrompt(answer, [2], [wanted]).test(Context()).reason

@@ -46,6 +46,12 @@ def test_a_turn_is_what_the_template_adds_to_its_prompt(source):
     assert (written.text, written.end) == (f"<think>{THOUGHT}</think>{TEXT}{call}", "<|end|>")
 
 
+def test_a_stored_cue_keeps_its_meaning(twin):
+    """Reproductions hold cues, and the twin is built again to replay one."""
+    stored = [82, 448, 100, 264, 280, 46, 1645, 1505, 32, 1599]
+    assert Dictated(twin).decode(stored) == TEXT + '<call>{"name": <|end|>'
+
+
 @pytest.fixture(scope="module")
 def tags(tmp_path_factory):
     """Its template writes every value bare, so that "1" and 1 look alike."""
@@ -74,7 +80,8 @@ def test_a_string_that_the_template_cannot_close_is_never_dictated(tags):
 
 def test_the_twin_is_written_for_the_user_to_serve(source, command, tmp_path):
     status, output = command("twin", source, "--tools", "--out", "twin")
-    assert (status, "--scenario tools --model twin" in output) == (0, True)
+    assert not status
+    assert "--scenario tools --model twin" in output
     assert {path.suffix for path in (tmp_path / "twin").iterdir()} >= {".gguf", ".safetensors"}
     assert Dictated(tmp_path / "twin").template.image_marker == "<image>"
 

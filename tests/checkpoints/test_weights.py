@@ -3,7 +3,7 @@ import shutil
 import subprocess
 import sys
 
-import huggingface_hub
+import huggingface_hub.constants
 import pytest
 
 from harness.checkpoints import twins

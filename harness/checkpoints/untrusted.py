@@ -13,11 +13,16 @@ from pydantic import JsonValue
 
 _CODE = (".py", ".pyc", ".so")
 _MODULE = "untrusted"
+# It is printed too, since an engine may catch the error and then fail in another way.
 _REFUSAL = """\
-raise RuntimeError(
+import sys
+
+said = (
     "The engine wants to run the checkpoint's own Python. "
     "If you trust it, set trust_remote_code = true in the model's card."
 )
+print(said, file=sys.stderr)
+raise RuntimeError(said)
 """
 
 

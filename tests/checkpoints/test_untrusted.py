@@ -92,8 +92,9 @@ def test_mlx_vlm_insists_for_inkling_and_runs_nothing(tmp_path, mark, engine, op
     card = Card(name="own", weights=str(marking(shutil.copytree(twin, tmp_path / "own"), mark)))
     with Driver(Setup(engine=f"{engine}@0.8.6", card=card, options=options)) as driver:
         try:
-            said = str(driver.ask(prompt("Hello", max_tokens=2)).failure)
+            failure = driver.ask(prompt("Hello", max_tokens=2)).failure
+            said = failure and failure.message
         except StartError as error:
             said = str(error)
-    print(said[-400:])
+    assert "trust_remote_code" in said
     assert not mark.exists()

@@ -5,6 +5,7 @@ import os
 import struct
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -12,8 +13,10 @@ import pytest
 from harness import stack
 from harness.checkpoints.twins import twin
 from harness.core import cpus
+from harness.core.engine import StartError
 from harness.core.errors import UsageError
-from harness.engines.process import Launch, Process
+from harness.engines.environments.environments import Environment
+from harness.engines.process import Launch, Process, run_to_end
 from harness.engines.workers.memory import footprint
 
 
@@ -102,3 +105,9 @@ def test_the_reference_turns_tf32_off_before_it_loads(monkeypatch):
     with pytest.raises(KeyError):
         Worker({})
     assert not torch.backends.cudnn.allow_tf32
+
+
+def test_a_forked_module_that_raises_does_not_end_as_a_success():
+    found = Environment(Path(sys.executable), preload=("json",))
+    with pytest.raises(StartError, match=r"exited with status 1: .*No module named absent"):
+        run_to_end(found, [sys.executable, "-m", "absent"], 60, "Its converter")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import runpy
 import sys
+import traceback
 from typing import Any
 
 
@@ -23,4 +24,8 @@ class Worker:
             if isinstance(ending.code, str):
                 print(ending.code, file=sys.stderr)
             os._exit(ending.code if isinstance(ending.code, int) else int(bool(ending.code)))
+        except Exception:
+            # Left to the protocol, a converter's crash would end with status 0, and be cached.
+            traceback.print_exc()
+            os._exit(1)
         os._exit(0)

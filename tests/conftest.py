@@ -6,6 +6,13 @@ import pytest
 # Before any test module imports MLX, which would bind the slow BLAS for the whole process.
 import harness.stack  # noqa: F401
 from harness.cli import build_app
+from harness.core import secrets
+
+
+@pytest.fixture(autouse=True)
+def own_secrets(monkeypatch):
+    """One test's option is not hidden in the messages of the next."""
+    monkeypatch.setattr(secrets, "values", dict(secrets.values))
 
 
 @pytest.fixture

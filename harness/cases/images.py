@@ -14,7 +14,9 @@ import PIL.ImageOps
 
 from harness.cases import limits
 from harness.core.errors import UnavailableError, UsageError
+from harness.core.harmless import shown_urls
 from harness.core.request import Image
+from harness.core.secrets import HIDDEN
 from harness.core.text import first_line
 
 SUFFIXES = (
@@ -159,20 +161,22 @@ def _eight_bit(image: PIL.Image.Image) -> PIL.Image.Image:
 def _download(url: str) -> bytes:
     import httpx
 
-    data = bytearray()
+    data, shown = bytearray(), shown_urls(url, lambda _: HIDDEN)
     try:
         with httpx.stream("GET", url, follow_redirects=True, timeout=_DOWNLOAD_SECONDS) as response:
             if response.is_client_error:
-                raise UsageError(f"{url} answered HTTP {response.status_code}. Check the address.")
+                raise UsageError(
+                    f"{shown} answered HTTP {response.status_code}. Check the address."
+                )
             response.raise_for_status()
             for chunk in response.iter_bytes():
                 data += chunk
                 limits.check_bytes(len(data), limits.MAX_IMAGE_BYTES)
     except (httpx.InvalidURL, httpx.UnsupportedProtocol) as error:
-        raise UsageError(f"{url!r:.200} is not a valid URL: {error}") from error
+        raise UsageError(f"{shown!r:.200} is not a valid URL: {error}") from error
     except httpx.HTTPError as error:
-        cause = first_line(error)
+        cause = first_line(shown_urls(str(error), lambda _: HIDDEN))
         raise UnavailableError(
-            f"Cannot download {url}: {cause}. Save the image and give its path."
+            f"Cannot download {shown}: {cause}. Save the image and give its path."
         ) from error
     return bytes(data)

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from harness.core.errors import HarnessError
+from harness.core.secrets import hidden
 from harness.core.text import printable
 
 GIT_BISECT_STOP = 128
@@ -78,7 +79,7 @@ def main() -> None:
         status = error.exit_status
     except Exception:
         # Python's own status for this is 1, which would read as a failed gate.
-        traceback.print_exc()
+        print(hidden(traceback.format_exc()), end="", file=sys.stderr)
         print("error: This is a bug in vlm-harness. Please report it.", file=sys.stderr)
     # `git bisect run` would mark the commit as bad for 2 or 3, though they say nothing about it.
     sys.exit(GIT_BISECT_STOP if "--git-bisect" in words and status in (2, 3) else status)

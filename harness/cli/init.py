@@ -14,6 +14,7 @@ from harness.cli.options import ENGINE_HELP, MODEL_HELP
 from harness.core.cards import DEFAULT_MODEL
 from harness.core.errors import UsageError
 from harness.core.files import write_atomically
+from harness.core.secrets import how_to_give
 from harness.core.text import printable
 from harness.engines.registry import DEFAULT_ENGINE, find_setup, own_engine
 from harness.engines.spec import specs
@@ -40,7 +41,7 @@ def init(
     chosen = f"{chosen.removesuffix('@.')}@." if is_own else chosen
     source = _installable(source) if source else _own_source()
     with chdir(folder):
-        find_setup(chosen, model)
+        chosen = find_setup(chosen, model).engine
     noxfile = _noxfile(folder)
     command = "nox -s regress" if noxfile == "noxfile.py" else f"nox -f {noxfile} -s regress"
     # The harness builds a checkout's environment itself, and needs only its reference.
@@ -72,6 +73,8 @@ def init(
         write_atomically(path, re.sub(r"@([A-Z]+)@", lambda found: values[found[1]], text))
         print(printable(f"wrote  {path}"))
     print()
+    if advice := how_to_give(chosen):
+        print(f"The engine is written as {printable(chosen)}. {advice}")
     if not (engine or own):
         print(f"Name your engine in harness.toml: it now tests the bundled one, {chosen}.")
     if not re.match(r"(git\+)?(https?|ssh)://", source):
@@ -102,7 +105,7 @@ def _installable(source: str) -> str:
             raise UsageError(f"--source {source!r} is neither a git URL nor a path that exists.")
         return str(Path(source).expanduser().resolve())
     # The file will be committed, so a token in the URL must not go into it.
-    source = re.sub(r"(https?://)[^/]*@", r"\1", source)
+    source = re.sub(r"(?<=://)(?!git@)[^/]*@|\?[^#]*", "", source)
     is_ready = source.startswith(("git+", "file:")) or source.endswith((".whl", ".tar.gz", ".zip"))
     return source if is_ready else f"git+{source}"
 

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +8,7 @@ from typer import Option
 
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
+from harness.core.harmless import option_value, shown_options
 from harness.core.settings import read_settings
 from harness.core.stored import refuse_deep_nesting, too_deep
 from harness.core.text import printable
@@ -77,19 +77,12 @@ def pairs(flag: str, values: list[str] | None) -> dict[str, str]:
 
 
 def engine_options(values: list[str] | None, flag: str = "--engine-option") -> dict[str, Any]:
-    """Each value is JSON if it parses as JSON, and text if not."""
-
-    def parse(value: str) -> Any:
-        try:
-            return json.loads(value.lower() if value in ("True", "False") else value)
-        except RecursionError:
-            raise too_deep(flag) from None
-        except ValueError:
-            return value
-
-    parsed = {key: parse(value) for key, value in pairs(flag, values).items()}
+    try:
+        parsed = {key: option_value(value) for key, value in pairs(flag, values).items()}
+    except RecursionError:
+        raise too_deep(flag) from None
     refuse_deep_nesting(parsed, flag)
-    return parsed
+    return shown_options(parsed)
 
 
 def make_setup(

@@ -12,6 +12,7 @@ from harness.core.cards import DEFAULT_MODEL, find_card
 from harness.core.encoding import text_encoding
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
+from harness.core.harmless import shown_engine
 from harness.engines.registry import DEFAULT_ENGINE, check_name
 from harness.engines.trust import chooses_code, refuse_unless_named
 from harness.jobs.reproduce.pasted import pasted_scenario
@@ -57,6 +58,7 @@ def replay(
     time_limit: options.TimeLimit = None,
 ) -> None:
     source, recorded = read_source(file), []
+    engine = engine and shown_engine(engine)
     if check and not isinstance(source, Run):
         raise UsageError(f"--check chooses among a run's checks, and {file} is no run. Remove it.")
     if source is None:

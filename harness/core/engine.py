@@ -6,10 +6,12 @@ from typing import Literal
 from pydantic import AliasChoices, Field, JsonValue
 
 from harness.core.cards import Card
-from harness.core.errors import HarnessError, UnavailableError
+from harness.core.errors import HarnessError, UnavailableError, UsageError
 from harness.core.generation import Failure, Observable
+from harness.core.harmless import options_label, shown_engine, shown_options
 from harness.core.record import Record
 from harness.core.request import Capability, Request
+from harness.core.secrets import hidden, how_to_give, revealed
 from harness.core.written import RouteName
 
 Feature = Literal[
@@ -70,6 +72,18 @@ class Setup(Record):
         if mode.generation is not None:
             card = card.replace(generation=mode.generation)
         return self.replace(card=card, options=self.options | mode.options)
+
+    def without_secrets(self) -> "Setup":
+        """With a placeholder for each value that may be secret. Every job works with this form."""
+        return self.replace(engine=shown_engine(self.engine), options=shown_options(self.options))
+
+    def with_secrets(self) -> "Setup":
+        """As the user gave it. This form is only for starting the engine."""
+        given = revealed({"engine": self.engine, "options": self.options})
+        if advice := how_to_give(given):
+            named = " with ".join(filter(None, [self.engine, options_label(self.options)]))
+            raise UsageError(f"Cannot start {named}. {advice}")
+        return self.replace(**given)
 
     @property
     def is_server(self) -> bool:
@@ -166,7 +180,7 @@ class StartError(UnavailableError):
 
     def __init__(self, message: str, log: str = "") -> None:
         super().__init__(message)
-        self.log = log
+        self.log = hidden(log)
 
 
 class StartRefusedError(StartError):

@@ -5,11 +5,16 @@ from collections.abc import Iterable
 
 from pydantic import ValidationError
 
+from harness.core.secrets import hidden
+
 
 class HarnessError(Exception):
     """The root of every error that the harness raises on purpose."""
 
     exit_status = 3
+
+    def __init__(self, message: object) -> None:
+        super().__init__(hidden(str(message), words=False))
 
 
 class UsageError(HarnessError):
@@ -53,7 +58,7 @@ def describe_invalid(error: ValidationError, keys: Iterable[str] = ()) -> str:
         elif problem["type"] == "missing":
             problems.append(f"{where!r} is missing. Add it.")
         elif where:
-            problems.append(f"{where} = {problem['input']!r:.80}: {message}.")
+            problems.append(f"{where} = {hidden(repr(problem['input'])):.80}: {message}.")
         else:
             problems.append(f"{message}.")
     return " ".join(problems)

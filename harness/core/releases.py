@@ -20,6 +20,7 @@ from packaging.version import InvalidVersion, Version
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.files import cached
 from harness.core.record import digest
+from harness.core.secrets import hidden
 from harness.core.text import first_line
 
 
@@ -67,7 +68,7 @@ def source_files(package: str, version: str, pattern: str) -> Path:
                 wanted = [member for member in archive if re.search(pattern, member.name)]
                 archive.extractall(folder, wanted, filter="data")
         except (httpx.HTTPError, tarfile.TarError) as error:
-            cause = without_credentials(first_line(error)).rstrip(".")
+            cause = first_line(hidden(str(error), index_url())).rstrip(".")
             raise UnavailableError(
                 f"Cannot get the source of {package} {version}: {cause}. Check the network."
             ) from error
@@ -91,10 +92,6 @@ def configured_index() -> str | None:
         if value := os.environ.get(name):
             return re.sub(r"^[\w-]+=", "", value)  # uv allows NAME=URL
     return _uv_index() or _pip_index(tuple(os.environ.items()))
-
-
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def _uv_index() -> str | None:
@@ -181,10 +178,10 @@ def _files(index: str, package: str) -> list[tuple[str, str | None, bool, str]]:
                 for f in listed
             ]
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError) as error:
-        reason = first_line(error).rstrip(".")
+        reason = first_line(hidden(str(error), index)).rstrip(".")
         raise UnavailableError(
-            without_credentials(f"Cannot list the releases of {package} at {index}: {reason}. ")
-            + "Check the network, or set UV_DEFAULT_INDEX to an index that you can reach."
+            f"Cannot list the releases of {package} at {hidden(index, index)}: {reason}. "
+            "Check the network, or set UV_DEFAULT_INDEX to an index that you can reach."
         ) from error
     links = re.findall(r"<a\b(?=[^>]*href=.([^\"'#]*)|)([^>]*)>\s*([^<\s]+)", reply.text)
     return [(name, None, "data-yanked" in rest, urljoin(page, url)) for url, rest, name in links]

@@ -8,7 +8,9 @@ from pydantic import Field, JsonValue, field_validator
 
 from harness.core.check import Check
 from harness.core.engine import split_engine
+from harness.core.harmless import shown_urls
 from harness.core.record import Record
+from harness.core.secrets import revealed
 from harness.core.stored import read_toml
 
 SETTINGS_FILE = "harness.toml"
@@ -34,13 +36,16 @@ class Listed(Record):
     stage: str = "*"  # of a failed cross-check, so that a fault at another stage still blocks
 
     def covers(self, check: Check, against: str) -> bool:
+        def fits(shown: str, pattern: str) -> bool:
+            return fnmatchcase(shown, pattern) or fnmatchcase(str(revealed(shown)), pattern)
+
         def names(engine: str, pattern: str) -> bool:
-            return fnmatchcase(engine, pattern) or fnmatchcase(split_engine(engine)[0], pattern)
+            return fits(engine, pattern) or fnmatchcase(split_engine(engine)[0], pattern)
 
         return (
             (check.id == self.check or fnmatchcase(check.id, self.check))
             and fnmatchcase(check.model, self.model)
-            and fnmatchcase(check.options, self.options)
+            and fits(check.options, self.options)
             and names(check.engine, self.engine)
             and names(against, self.against)
             and (check.status == "pass" or fnmatchcase(check.code, self.code))
@@ -84,14 +89,16 @@ class Settings(Record):
         for text in packages:
             if problem := requirement_problem(text):
                 raise ValueError(problem)
-        return packages
+        return tuple(map(shown_urls, packages))
 
 
 def requirement_problem(text: str) -> str | None:
     try:
         Requirement(text)
     except InvalidRequirement:
-        return f"{text!r} is not a requirement. Write it as for pip, such as 'timm>=1.0'"
+        return (
+            f"{shown_urls(text)!r} is not a requirement. Write it as for pip, such as 'timm>=1.0'"
+        )
     return None
 
 

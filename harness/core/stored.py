@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from harness.core.encoding import EncodingError, open_text
 from harness.core.errors import UsageError, describe_invalid
+from harness.core.old_secrets import without_secrets
 from harness.core.record import Record
 
 MAX_DEPTH = 64
@@ -26,7 +27,8 @@ def read_json(path: Path, record: type[R], noun: str, *, images: Path | None = N
         raise UsageError(f"{path} is not a {noun}: its JSON is broken ({error}).") from error
     if not isinstance(data, dict) or "format" not in data:
         raise UsageError(f"{path} is not a {noun}: it has no 'format' key.")
-    return validate(data, record, path, images)
+    refuse_deep_nesting(data, path)
+    return validate(without_secrets(data), record, path, images)
 
 
 def read_toml(path: Path, record: type[R], noun: str) -> R:

@@ -12,6 +12,7 @@ from harness.core.errors import describe_invalid
 from harness.core.generation import Failure, Generation, Probe, Trace
 from harness.core.plain import Json, PlainImage, PlainPart, PlainProbe, PlainRequest
 from harness.core.request import Image, Part, Request
+from harness.core.secrets import hidden, hidden_in_answer, hidden_setting
 from harness.engines.environments.environments import Environment
 from harness.engines.workers.protocol import staggered
 
@@ -105,8 +106,9 @@ class PlainEngine(Engine):
 
     def outcome(self, reply: Json) -> Outcome:
         if "failure" in reply:
-            return Failure.model_validate(reply["failure"])
-        fields = reply["generation"]
+            failure = Failure.model_validate(reply["failure"])
+            return failure.replace(message=hidden(failure.message))
+        fields = _without_secrets(reply["generation"])
         try:
             return Generation.model_validate({**fields, "trace": Trace(**fields.get("trace", {}))})
         except ValidationError as error:
@@ -131,3 +133,14 @@ def plain(request: Request, *, with_defaults: bool = True) -> PlainRequest:
 
 def plain_probe(probe: Probe) -> PlainProbe:
     return cast(PlainProbe, {**vars(probe), "inject": vars(probe.inject)})
+
+
+def _without_secrets(generation: Json) -> Json:
+    if isinstance(sent := generation.get("sent"), dict):
+        generation = generation | {"sent": {name: hidden_setting(v) for name, v in sent.items()}}
+    safe: Json = hidden_in_answer(generation)
+    if any(safe.get(name) != generation.get(name) for name in ("text", "reasoning", "tool_calls")):
+        # Chunks and tokens would spell the secret in pieces.
+        chunks = safe.get("chunks") and [safe["text"]]
+        safe |= {"chunks": chunks, "steps": None, "token_ids": None}
+    return safe

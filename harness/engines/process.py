@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from harness.core.cpus import free_cpus, usable_cpus
 from harness.core.engine import StartError
+from harness.core.secrets import hidden
 from harness.engines.environments.environments import Environment
 from harness.engines.workers import launcher
 from harness.engines.workers.memory import footprint
@@ -91,7 +93,9 @@ class Process:
             return ""
         size = os.fstat(self._log.fileno()).st_size
         tail = os.pread(self._log.fileno(), LOG_TAIL_BYTES, max(size - LOG_TAIL_BYTES, 0))
-        return tail.decode(errors="replace").strip()
+        if size > LOG_TAIL_BYTES:  # the cut may have left half a secret
+            tail = re.sub(rb"^\S*", b"", tail)
+        return hidden(tail.decode(errors="replace").strip())
 
     def memory(self) -> int | None:
         return footprint(self.pid)

@@ -10,12 +10,12 @@ from harness.core.cards import Card, find_card
 from harness.core.check import Check
 from harness.core.engine import Setup, UnsupportedModelError, split_engine
 from harness.core.errors import UnavailableError, UsageError, missing_extra, unknown_name
+from harness.core.secrets import KEY_VARIABLE, hidden, hidden_in_answer
 from harness.engines.base import Engine
 from harness.engines.conversions import converted
 from harness.engines.environments import checkouts
 from harness.engines.environments.environments import Package, installed_version, named_path
 from harness.engines.http import command
-from harness.engines.http.credentials import refuse_credentials
 from harness.engines.http.engine import connect
 from harness.engines.http.local import start_server
 from harness.engines.plugins import checkout_recipe, plugin_recipe
@@ -31,13 +31,17 @@ def find_setup(
     engine: str, model: str, *, mmproj: Path | None = None, options: dict[str, Any] | None = None
 ) -> Setup:
     """The setup for the names that a user gave. A mistyped one is a usage error."""
-    setup = Setup(engine=engine, card=Card(), options=options or {})
+    setup = Setup(engine=engine, card=Card(), options=options or {}).without_secrets()
     check_name(setup)
     return setup.replace(card=find_card(model, mmproj=mmproj, served=setup.is_server))
 
 
 def check_name(setup: Setup) -> None:
-    refuse_credentials(setup)
+    if setup.is_url and "@" in setup.engine.split("/")[2]:
+        raise UsageError(
+            f"{setup.engine} has a login in it, which is never sent. Leave that out, and set "
+            f"{KEY_VARIABLE} to the key, or to 'Basic ' and the base64 of USER:PASSWORD."
+        )
     find_spec(setup)
 
 
@@ -69,25 +73,34 @@ def find_recipe(setup: Setup) -> AnyRecipe:
 def start_engine(setup: Setup, recipes: dict[str, AnyRecipe] | None = None) -> Engine:
     """`recipes` keeps what was prepared for each setup, which costs more than a twin's start."""
     check_name(setup)
-    if setup.is_url:
-        return connect(setup)
+    given = setup.with_secrets()
     try:
-        recipes = {} if recipes is None else recipes
-        if (key := setup.fingerprint()) not in recipes:
-            recipes[key] = converted(find_recipe(setup), setup.time_limit)
-        recipe = recipes[key]
         engine = (
-            start_server(setup, recipe)
-            if isinstance(recipe, ServerRecipe)
-            else start_worker(setup, recipe)
+            connect(given) if setup.is_url else _start(given, {} if recipes is None else recipes)
         )
     except (UnavailableError, UsageError) as error:
-        log = getattr(error, "log", "")
+        error.args, log = (hidden(str(error)),), getattr(error, "log", "")
         if _lacks_model(setup, f"{error}\n{log}"):
             raise UnsupportedModelError(str(error), log) from None
-        raise
-    engine.info = engine.info.replace(modes=engine.info.modes | find_spec(setup).modes)
+        raise error from None
+    info, wire = engine.info, engine.info.wire
+    if wire:
+        wire = wire.replace(**{n: hidden(getattr(wire, n)) for n in ("route", "root", "model")})
+    engine.info = info.replace(
+        modes=info.modes | find_spec(setup).modes,
+        notes=[*map(hidden, info.notes)],
+        versions=hidden_in_answer(info.versions),
+        wire=wire,
+    )
     return engine
+
+
+def _start(setup: Setup, recipes: dict[str, AnyRecipe]) -> Engine:
+    if (key := setup.fingerprint()) not in recipes:
+        recipes[key] = converted(find_recipe(setup), setup.time_limit)
+    if isinstance(recipe := recipes[key], ServerRecipe):
+        return start_server(setup, recipe)
+    return start_worker(setup, recipe)
 
 
 def _lacks_model(setup: Setup, output: str) -> bool:

@@ -1,6 +1,5 @@
 """The saved record of a run, and the gate's verdict on it."""
 
-import json
 from collections import Counter
 from typing import Any, Literal, NamedTuple
 
@@ -9,6 +8,7 @@ from pydantic import model_validator
 from harness.core.cards import Card
 from harness.core.check import Check, Status
 from harness.core.engine import EngineInfo, Setup
+from harness.core.harmless import options_label
 from harness.core.record import Record
 from harness.core.settings import Thresholds
 
@@ -45,15 +45,8 @@ class TargetKey(NamedTuple):
 
 def target_of(item: "Check | Change | Setup") -> TargetKey:
     if isinstance(item, Setup):
-        return TargetKey(item.engine, item.card.name, options_label(item))
+        return TargetKey(item.engine, item.card.name, options_label(item.options))
     return TargetKey(item.engine, item.model, item.options)
-
-
-def options_label(setup: Setup) -> str:
-    return ", ".join(
-        f"{key}={value if isinstance(value, str) else json.dumps(value, sort_keys=True)}"
-        for key, value in sorted(setup.options.items())
-    )
 
 
 class Result(Record):
@@ -191,4 +184,4 @@ class Run(Record):
 
     def tested_by(self, check: Check) -> Tested:
         same = [t for t in self.tested if target_of(t.setup)[:2] == (check.engine, check.model)]
-        return next((t for t in same if options_label(t.setup) == check.options), same[0])
+        return next((t for t in same if options_label(t.setup.options) == check.options), same[0])

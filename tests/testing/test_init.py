@@ -38,7 +38,7 @@ def installs(monkeypatch):
 
 
 def test_the_settings_plan_a_run_and_every_commented_key_is_real(tmp_path):
-    engine = 'cmd:serve --name "é" --port {port}'
+    engine = 'cmd:serve --alias "é" --port {port}'
     init(tmp_path, "--engine", engine, "--model", "mine", "--source", URL)
     path = tmp_path / "harness.toml"
     settings, base = read_settings(path)

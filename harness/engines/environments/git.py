@@ -1,7 +1,9 @@
 """Reading a git repository. No checkout, work tree, ref or index of the user's changes."""
 
 import os
+import re
 import subprocess
+from functools import partial
 from pathlib import Path
 
 from harness.core.engine import StartError
@@ -30,15 +32,21 @@ def commit_of(repo: Path, name: str) -> str:
 def clone(repo: Path, commit: str, tree: Path) -> None:
     git(repo, "clone", "--quiet", "--shared", "--no-checkout", str(repo), str(tree))
     # What the user's clone lacks comes from its origin, since fetching into it would write to it.
-    if origin := git(repo, "remote", "get-url", "origin", check=False):
-        git(tree, "config", "remote.origin.url", origin)
+    origin = git(repo, "remote", "get-url", "origin", check=False)
+    # The clone is cached, so a token in that URL is given to each command and never written.
+    found = re.match(r"(https?://)[^/]*@([^/]*/)", origin)
+    login = f"url.{found[0]}.insteadOf={found[1]}{found[2]}" if found else ""
+    online = partial(git, tree, setting=login)
+    if origin:
+        url = found[1] + origin[found.start(2) :] if found else origin
+        git(tree, "config", "remote.origin.url", url)
     if git(repo, "config", "--bool", "remote.origin.promisor", check=False) == "true":
         git(tree, "config", "remote.origin.promisor", "true")
     # A clone of a shallow repository gets only what its branches reach.
     for source in (str(repo), "origin"):
         if not commit_of(tree, commit):
-            git(tree, "fetch", "--quiet", "--depth=1", source, commit, check=source == "origin")
-    git(tree, "checkout", "--quiet", "--detach", commit)
+            online("fetch", "--quiet", "--depth=1", source, commit, check=source == "origin")
+    online("checkout", "--quiet", "--detach", commit)
     for entry in git(tree, "ls-tree", "-r", "-z", commit).split("\0"):
         fields, _, path = entry.partition("\t")
         if fields.startswith("160000"):
@@ -47,14 +55,17 @@ def clone(repo: Path, commit: str, tree: Path) -> None:
             if (local / ".git").exists():
                 clone(local, pinned, tree / path)
             else:
-                git(tree, "submodule", "update", "--init", "--recursive", "--", path)
+                online("submodule", "update", "--init", "--recursive", "--", path)
 
 
-def git(folder: Path, *arguments: str, given: str = "", check: bool = True) -> str:
+def git(
+    folder: Path, *arguments: str, given: str = "", setting: str = "", check: bool = True
+) -> str:
     env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
+    settings = ["-c", setting] if setting else []
     try:
         done = subprocess.run(
-            ["git", "-C", str(folder), "-c", f"core.hooksPath={os.devnull}", *arguments],
+            ["git", "-C", str(folder), "-c", f"core.hooksPath={os.devnull}", *settings, *arguments],
             input=given,
             capture_output=True,
             encoding="utf-8",

@@ -8,15 +8,19 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from harness.core.engine import StartError
+from harness.core.errors import UsageError
 from harness.core.files import cached
 from harness.core.record import digest
 from harness.core.releases import (
     configured_index,
     find_release,
     uv,
-    without_credentials,
 )
+from harness.core.secrets import hidden, how_to_give, revealed
 
 Variables = dict[str, str] | None
 
@@ -104,9 +108,18 @@ def added(
     """A folder to put before `python`'s own packages: these, and only what they force."""
 
     def build(folder: Path) -> None:
-        plan, _ = install_as_of(python, [*wanted, "--dry-run", "--color", "never"], as_of())
-        if changed := re.findall(r"^ \+ (\S+(?:==| @ )\S+)", plan, re.MULTILINE):
+        if advice := how_to_give(given := revealed(wanted)):
+            raise UsageError(f"Cannot install {', '.join(wanted)}. {advice}")
+        plan, _ = install_as_of(python, [*given, "--dry-run", "--color", "never"], as_of())
+        # The plan shows a URL without its secrets, so the user's own spelling is installed.
+        urls = {canonicalize_name(r.name): r.url for r in map(Requirement, given) if r.url}
+        if changed := [
+            f"{name} @ {urls[name]}" if name in urls else line
+            for line, name in re.findall(r"^ \+ ((\S+)(?:==| @ )\S+)", plan, re.MULTILINE)
+        ]:
             install(python, [*changed, "--no-deps", "--target", folder])
+        for record in folder.glob("*.dist-info/direct_url.json"):
+            record.write_text(hidden(record.read_text()))
 
     return cached(SECTION, f"added-{safe('-'.join(wanted))}-{digest((python, wanted))}", build)
 
@@ -147,14 +160,14 @@ def run(
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
-            env={**indexes, **os.environ, **(env or {})},
+            env={"UV_NO_WRAP": "1", **indexes, **os.environ, **(env or {})},
             timeout=time_limit,
         )
     except subprocess.TimeoutExpired as error:
         raise StartError(f"Cannot {purpose}: it took over {time_limit:g} s.") from error
     except OSError as error:
         raise StartError(f"Cannot {purpose}: {error}.") from error
-    output = without_credentials(done.stdout)
+    output = hidden(done.stdout, index or "")
     if done.returncode:
         ending = " ".join(output.split())[-400:]
         raise StartError(f"Cannot {purpose}: {ending}", output[-4000:])

@@ -19,7 +19,6 @@ from harness.core.plain import (
     PlainWritten,
 )
 from harness.engines.http.bodies import chat_body, settings
-from harness.engines.http.keys import hidden_in_data
 from harness.engines.http.replies import ReplyReader
 from harness.engines.http.routes import IMAGE_PLACE, given, needs_placing
 from harness.engines.http.settings import ServerSettings
@@ -120,7 +119,7 @@ class Client(Worker):
     def _send(
         self, request: PlainRequest, probe: PlainProbe, body: Json, way: _Way, sent: Json
     ) -> PlainGeneration:
-        server, key = self._server, self._transport.key
+        server = self._server
         size_limit = BASE_SIZE_LIMIT + way.tokens * (1 + request["logprobs"]) * _BYTES_A_TOKEN
         reader = ReplyReader(self._transport, way.wire, request)
         try:
@@ -133,12 +132,7 @@ class Client(Worker):
             raise
         # Asked after the answer, so that it cannot disturb the history under test.
         trace = self._trace(body, set(probe["observe"]) & set(server["shows"]))
-        safe: PlainGeneration = hidden_in_data(answer | {"sent": sent, "trace": trace}, key)
-        if (safe["text"], safe["reasoning"]) != (answer["text"], answer["reasoning"]):
-            # Chunks and tokens would spell the key in pieces.
-            chunks = [safe["text"]] if way.streams else None
-            safe |= {"chunks": chunks, "steps": None, "token_ids": None}
-        return safe | {"notes": answer["notes"]}
+        return answer | {"sent": sent, "trace": trace}
 
     def many(self, op: str, requests: list[PlainRequest]) -> list[Json]:
         probe = cast(PlainProbe, {"observe": ()})  # all of a probe that a server can follow

@@ -1,5 +1,6 @@
 """An engine that is reached over HTTP."""
 
+import os
 from collections.abc import Iterable
 from typing import cast
 from urllib.parse import urlsplit
@@ -10,13 +11,12 @@ from harness.core.generation import Probe
 from harness.core.plain import Json
 from harness.core.request import Request, Sampling
 from harness.core.routes import ROUTES
+from harness.core.secrets import KEY_VARIABLE
 from harness.engines.base import PlainEngine, plain, plain_probe
 from harness.engines.http.client import Client
-from harness.engines.http.credentials import api_key
 from harness.engines.http.dialects import STANDARD, Dialect
 from harness.engines.http.discovery import CHAT, discover, is_name_of
 from harness.engines.http.flags import BODY_OPTION, CLIENT_OPTIONS, prefixed
-from harness.engines.http.keys import hidden, hidden_in_data
 from harness.engines.http.settings import ServerSettings
 from harness.engines.http.transport import Transport
 from harness.engines.spec import dialects
@@ -36,8 +36,9 @@ class HttpEngine(PlainEngine):
         if info.wire and not server["routes"]:
             info = info.replace(wire=info.wire.replace(routes={}))
         info = info.replace(takes=_takes(server["wire"], server["fields"]))
-        info = info.replace(precision=str(setup.options.get("precision") or "") or info.precision)
-        self.info = EngineInfo.model_validate(hidden_in_data(info.model_dump(), transport.key))
+        self.info = info.replace(
+            precision=str(setup.options.get("precision") or "") or info.precision
+        )
 
     def reply(self, request: Request, probe: Probe) -> Json:
         sent = plain(request)
@@ -75,6 +76,13 @@ def connect(setup: Setup) -> HttpEngine:
     return HttpEngine(setup, transport, describe_server(setup, transport))
 
 
+def api_key() -> str:
+    key = os.environ.get(KEY_VARIABLE, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError(f"{KEY_VARIABLE} has a character that no header can carry. Set it again.")
+    return key
+
+
 def describe_server(
     setup: Setup, transport: Transport, dialect: Dialect | None = None, model: str | None = None
 ) -> EngineInfo:
@@ -87,8 +95,6 @@ def describe_server(
         return discover(transport, setup.card, dialect, model)
     except FailedError as error:
         raise StartError(f"No answer from {setup.engine}: {error}") from None
-    except UsageError as error:
-        raise UsageError(hidden(str(error), transport.key)) from None
 
 
 def client_settings(setup: Setup, info: EngineInfo) -> ServerSettings:

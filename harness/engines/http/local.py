@@ -11,11 +11,9 @@ from harness.core.generation import Probe
 from harness.core.plain import Json
 from harness.core.request import Request
 from harness.engines.http.client import HOST, free_port, wait_until_ready
-from harness.engines.http.credentials import api_key
 from harness.engines.http.dialects import LOCAL_MODES
-from harness.engines.http.engine import HttpEngine, describe_server
+from harness.engines.http.engine import HttpEngine, api_key, describe_server
 from harness.engines.http.flags import variables
-from harness.engines.http.keys import hidden
 from harness.engines.http.transport import Transport, is_loopback
 from harness.engines.process import Process, run_in
 from harness.engines.spec import ServerRecipe
@@ -42,16 +40,16 @@ def start_server(setup: Setup, recipe: ServerRecipe) -> HttpEngine:
 
 class LocalServer(HttpEngine):
     def __init__(self, setup: Setup, recipe: ServerRecipe) -> None:
-        port, self._key = free_port(), api_key()
+        port, key = free_port(), api_key()
         self._explaining = threading.Lock()  # overlapping requests fail together
-        self._process = _run(setup, recipe, recipe.arguments(port, self._key))
-        self.transport = transport = Transport(f"http://{HOST}:{port}", self._key, setup.time_limit)
+        self._process = _run(setup, recipe, recipe.arguments(port, key))
+        self.transport = transport = Transport(f"http://{HOST}:{port}", key, setup.time_limit)
         try:
             if problem := wait_until_ready(transport, lambda: not self.alive()):
                 if not self.alive():
                     last = self.log().rpartition("\n")[2]
                     problem = f"{self._process.ending()} before it served a request: {last}"
-                raise StartError(hidden(f"{setup.engine} {problem}", self._key))
+                raise StartError(f"{setup.engine} {problem}")
             super().__init__(setup, transport, _describe(setup, recipe, transport))
         except BaseException as error:
             if isinstance(error, StartError):
@@ -94,7 +92,7 @@ class LocalServer(HttpEngine):
         return failure
 
     def log(self) -> str:
-        return hidden(self._process.log_tail(), self._key)
+        return self._process.log_tail()
 
     def _family(self) -> list[psutil.Process]:
         try:

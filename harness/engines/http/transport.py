@@ -18,7 +18,7 @@ from urllib.error import URLError
 from urllib.parse import quote, urlsplit
 
 from harness.core.plain import Json
-from harness.engines.http.keys import KEY_VARIABLE, hidden
+from harness.core.secrets import KEY_VARIABLE, hidden
 from harness.engines.workers.protocol import FailedError
 
 CONNECT_SECONDS = 10.0
@@ -54,7 +54,7 @@ class Transport:
     """Each call has a new connection: a reused one that the server closed looks like a crash."""
 
     def __init__(self, url: str, key: str, time_limit: float) -> None:
-        self.url, self.key, self.time_limit = urlsplit(url), key, time_limit
+        self.url, self.time_limit = urlsplit(url), time_limit
         self._headers = {"Content-Type": "application/json", "User-Agent": "vlm-harness"}
         if key:
             has_scheme = key.startswith(("Basic ", "Bearer "))
@@ -62,7 +62,7 @@ class Transport:
 
     def failure(self, kind: str, message: str) -> FailedError:
         # Hidden first, so that the cut cannot leave half a key.
-        return FailedError(hidden(message, self.key)[:_MESSAGE_LIMIT], kind)
+        return FailedError(hidden(message)[:_MESSAGE_LIMIT], kind)
 
     def look_up(self, path: str) -> tuple[int, Json]:
         """The status of a GET, and the JSON object in its reply if there is one."""

@@ -8,7 +8,9 @@ from pathlib import Path
 from harness.core.engine import Setup, StartError
 from harness.core.errors import UsageError
 from harness.core.files import cache_root, cached
+from harness.core.harmless import shown_command
 from harness.core.record import digest
+from harness.core.secrets import revealed
 from harness.engines.environments.git import REPOSITORY_VARIABLES, clone, commit_of, git
 from harness.engines.process import Launch, Process
 from harness.jobs.bisect.revisions import RevisionRange
@@ -22,7 +24,7 @@ class CommitRange(RevisionRange):
 
     def __init__(self, setup: Setup, repo: Path, good: str, bad: str, build: str | None) -> None:
         _check_engine(setup, build)
-        self.setup, self.build = setup, build
+        self.setup, self.build = setup, build and shown_command(build)
         self._repo = _top_of(repo)
         self.over = f"commits of {self._repo.name}"
         ends = [self._resolve("--good", good), self._resolve("--bad", bad)]
@@ -36,7 +38,7 @@ class CommitRange(RevisionRange):
             )
         self.revisions = self._describe(path)
         self.good, self.bad = self._describe(ends)
-        self._section = f"checkouts/{digest((self._repo, ends, build, setup.fingerprint()))}"
+        self._section = f"checkouts/{digest((self._repo, ends, self.build, setup.fingerprint()))}"
 
     @contextlib.contextmanager
     def at(self, revision: Revision) -> Iterator[Setup]:
@@ -102,7 +104,7 @@ class CommitRange(RevisionRange):
         clone(self._repo, revision.id, tree)
         if not self.build:
             return
-        script = f"unset {' '.join(REPOSITORY_VARIABLES)}\n{self.build}"
+        script = f"unset {' '.join(REPOSITORY_VARIABLES)}\n{revealed(self.build)}"
         with contextlib.chdir(tree):
             process = Process(Launch(command=("sh", "-c", script)), BUILD_SECONDS)
         with contextlib.closing(process):

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness.core.plain import Json
+from harness.core.secrets import hidden, hidden_in_answer, how_to_give, revealed
 from harness.core.text import printable, quoted
-from harness.engines.http.keys import KEY_VARIABLE, hidden
 from harness.engines.workers import protocol
 from harness.engines.workers.memory import footprint
 from harness.judge.claims.claim import Context, Judgement, said
@@ -97,7 +97,7 @@ def main(case: Case) -> int:
         traceback.print_exc()  # and not Python's own status, 1, which means the fault here
         return NOT_JUDGED
     verdict = {"pass": "OK", "fail": "FAULT"}.get(status, "NOT JUDGED")
-    print(f"{verdict}: {printable(reason) or 'the fault does not show'}")
+    print(f"{verdict}: {printable(hidden(reason)) or 'the fault does not show'}")
     return {"pass": 0, "fail": 1}.get(status, NOT_JUDGED)
 
 
@@ -119,8 +119,7 @@ def run_process(case: Case, number: int) -> dict[int, Json]:
                 os.killpg(child.pid, signal.SIGKILL)  # with any server that it started
             child.wait()
         log.seek(0)
-        key = os.environ.get(KEY_VARIABLE, "").strip()
-        print(hidden(log.read().decode(errors="replace"), key), end="", file=sys.stderr)
+        print(hidden(log.read().decode(errors="replace")), end="", file=sys.stderr)
         if not results.exists():
             # A mode is tried only where the plain way loads, so then this is the fault.
             is_mode = "mode" in requests[0]["request"] and child.returncode != _MISSING
@@ -131,9 +130,9 @@ def run_process(case: Case, number: int) -> dict[int, Json]:
     for place, request in enumerate(requests):
         reply: Json = {"failure": {**lost, "fatal": True}}
         if place < len(lines):
-            reply = protocol.decode(lines[place])
+            reply = hidden_in_answer(protocol.decode(lines[place]))
         if failure := reply.get("failure"):
-            shown = f"{failure['kind']}: {quoted(failure['message'], 300)}"
+            shown = f"{failure['kind']}: {quoted(hidden(failure['message']), 300)}"
         else:
             shown = f"answered: {quoted(said(_wrapped(reply)), 300)}"
         print(f"  {quoted(request['label'], 100)} {shown}")
@@ -143,6 +142,10 @@ def run_process(case: Case, number: int) -> dict[int, Json]:
 
 def answer_all(engine: Json, steps: list[list[Json]], defaults: Json, results: Path) -> None:
     """In a new process: load the engine, send each step, and write one reply a line."""
+    engine = revealed(engine | ({"command": [], "env": {}} if engine.get("url") else {}))
+    if advice := how_to_give(engine):
+        print(advice)
+        sys.exit(_MISSING)
     for name in filter(engine.__contains__, FILES):
         engine[name] = str((HERE / Path(engine[name]).expanduser()).resolve())
         if not Path(engine[name]).exists():

@@ -9,8 +9,8 @@ import time
 from typing import cast
 
 from harness.core.plain import Json, PlainProbe, PlainRequest
+from harness.core.secrets import KEY_VARIABLE
 from harness.engines.http.client import HOST, Client, free_port, wait_until_ready
-from harness.engines.http.keys import KEY_VARIABLE
 from harness.engines.http.settings import ServerSettings
 from harness.engines.http.transport import Transport
 from harness.engines.workers.protocol import filled

@@ -13,6 +13,7 @@ from harness.core.files import write_atomically
 from harness.core.generation import Exchange, Probe
 from harness.core.plain import Json
 from harness.core.request import Image, Request, user
+from harness.core.secrets import how_to_give
 from harness.core.text import printable
 from harness.engines.http.engine import client_settings
 from harness.engines.http.flags import variables
@@ -73,6 +74,7 @@ def write_script(reproduction: Reproduction, folder: Path) -> list[str]:
     needs = needs_of(tested.replace(setup=scripted[0]) if scripted else tested, engine, edges)
     if any(claim.kind == FitsSchema.kind for claim in check.evidence.claims):
         needs.append(f"{NEEDS_JSONSCHEMA}.")
+    needs += filter(None, [how_to_give([*engines.values()])])
     if not shows_in_requests(check, tested.card):
         data["CLAIMS"] = []
         needs.append(

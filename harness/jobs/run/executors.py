@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError
 from dataclasses import replace
 
+from harness.core import secrets
 from harness.core.errors import UnavailableError, missing_extra
 from harness.engines.process import share_cpus
 from harness.jobs.run.runner import Runner
@@ -78,7 +79,9 @@ def run_on_cluster(work: Work, address: str) -> Generator[Result]:
                 # Submit few at a time, since each unit carries its images.
                 room = 2 * max(sum(client.nthreads().values()), 1) - len(running)
                 for number, unit in itertools.islice(waiting, max(room, 0)):
-                    task = client.submit(_run_unit, client.id, number, _portable(unit), pure=False)
+                    task = client.submit(
+                        _run_unit, client.id, number, _portable(unit), _Secrets(), pure=False
+                    )
                     running.add(task)
                     task.add_done_callback(finished.put)
                 if not running:
@@ -120,7 +123,15 @@ def _portable(unit: Unit) -> Unit:
 _runners: dict[tuple[str, int], Runner] = {}
 
 
-def _run_unit(client: str, number: int, unit: Unit) -> Result:
+class _Secrets:
+    """No dictionary, since Dask logs the arguments of a task that fails."""
+
+    def __init__(self) -> None:
+        self.values = secrets.known()
+
+
+def _run_unit(client: str, number: int, unit: Unit, given: _Secrets) -> Result:
+    secrets.values.update(given.values)
     return _runners.setdefault((client, threading.get_ident()), Runner()).run(number, unit)
 
 

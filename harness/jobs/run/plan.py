@@ -203,7 +203,7 @@ def reference_for(
         role="reference",
         card=setup.card,
         time_limit=setup.time_limit,
-    )
+    ).without_secrets()
     check_name(reference)
     return reference
 

@@ -11,11 +11,12 @@ from harness.core.check import Check, Evidence, Status
 from harness.core.engine import LoadCrashedError, Setup, StartError, UnsupportedModelError
 from harness.core.errors import HarnessError, UsageError
 from harness.core.generation import Exchange
+from harness.core.secrets import hidden
 from harness.core.text import first_line
 from harness.engines.driver import Driver
 from harness.engines.registry import reference_defect
 from harness.jobs.run.units import NO_REFERENCE, Target, Unit
-from harness.results.run import Result, options_label
+from harness.results.run import Result, target_of
 
 _NOT_LOADED: tuple[Status, str] = ("fail", "crashed")
 
@@ -71,7 +72,7 @@ class Runner:
 
     def checks(self, unit: Unit) -> Iterator[Check]:
         """Each check is made when it is asked for, so a caller can stop at the first failure."""
-        options = options_label(unit.target.setup)
+        options = target_of(unit.target.setup).options
         for check in self._made(self.subject(unit), unit):
             yield _as_listed(check.replace(options=options), unit)
 
@@ -114,8 +115,8 @@ class Runner:
             except Exception as error:
                 # A bug of our own costs one check, and never looks like a failed gate.
                 why = f"The harness itself failed, with {type(error).__name__}: {first_line(error)}"
-                log = traceback.format_exc()
-                yield _unmade(subject, scenario, planned[0], "error", "harness", why, log)
+                log = hidden(traceback.format_exc())
+                yield _unmade(subject, scenario, planned[0], "error", "harness", hidden(why), log)
 
     def _selected(self, subject: Subject, unit: Unit) -> list[Planned]:
         scenario = unit.scenario

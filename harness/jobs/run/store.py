@@ -3,6 +3,7 @@
 import base64
 import io
 import itertools
+import json
 import os
 import platform
 import re
@@ -12,12 +13,12 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from harness.cases.images import open_upright
 from harness.core.check import Check
 from harness.core.errors import HarnessError
 from harness.core.files import unwritable, write_atomically
+from harness.core.harmless import shown_arguments
+from harness.core.old_secrets import without_secrets
 from harness.core.request import Image
 from harness.core.stored import read_json
 from harness.jobs.run.gate import gate
@@ -33,7 +34,9 @@ def new_run(tested: Iterable[Tested]) -> Run:
     """A record stamped with the time, the command and the machine."""
     return Run(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        command=("harness", *sys.argv[1:]) if Path(sys.argv[0]).name == "harness" else (),
+        command=("harness", *shown_arguments(sys.argv[1:]))
+        if Path(sys.argv[0]).name == "harness"
+        else (),
         machine={
             "vlm-harness": version("vlm-harness"),
             "python": platform.python_version(),
@@ -52,11 +55,12 @@ def load_run(path: Path) -> Run:
     journal = file.parent / JOURNAL_FILE
     if run.complete or file.name != RUN_FILE or not journal.exists():
         return run
-    results = []
+    results, stored = [], json.loads(file.read_bytes())
     for line in journal.read_bytes().splitlines():
         try:
-            results.append(Result.model_validate_json(line, context={"images": images}))
-        except ValidationError:
+            fields = without_secrets(stored, json.loads(line))
+            results.append(Result.model_validate(fields, context={"images": images}))
+        except ValueError:
             continue  # the line that was being written
     run = migrated(with_results(run, results))
     # Gating a complete run here could pass it without its baseline, so it stays "not judged".

@@ -43,24 +43,14 @@ def test_a_redirect_is_not_followed(server):
     assert "/other" in failure.message
 
 
-@pytest.mark.parametrize(
-    ("engine", "options"),
-    [
-        ("http://me:hunter2@127.0.0.1:1/v1", {}),
-        ("http://me:a/hunter2@127.0.0.1:1/v1", {}),
-        ("http://127.0.0.1:1/v1?api_key=hunter2", {}),
-        ("cmd:serve --api-key hunter2 --port {port}", {}),
-        ("cmd:HF_TOKEN=hunter2 serve {port}", {}),
-        (f"cmd:serve -k {KEY} {{port}}", {}),
-        ("llama-server", {"api-key": "hunter2"}),
-    ],
-)
-def test_a_credential_that_would_be_saved_is_refused_unquoted(engine, options):
+def test_a_basic_password_is_hidden_when_it_is_echoed_decoded(server, monkeypatch):
+    monkeypatch.setenv("HARNESS_API_KEY", "Basic bWU6c2VzYW1l")
+    server.reply = lambda call: call.send(401, {"error": "me:sesame? No user has sesame"})
+    assert server.ask(ASK).message.startswith("HTTP 401: [hidden]? No user has [hidden].")
+
+
+@pytest.mark.parametrize("login", ["me:hunter2", "me:a/hunter2", "hunter2"])
+def test_a_login_in_the_url_is_refused_unquoted(login):
     with pytest.raises(UsageError, match="HARNESS_API_KEY") as refusal:
-        find_setup(engine, "m", options=options)
+        find_setup(f"http://{login}@127.0.0.1:1/v1", "m")
     assert "hunter2" not in str(refusal.value)
-    assert KEY not in str(refusal.value)
-
-
-def test_a_command_may_ask_for_the_key():
-    assert find_setup("cmd:serve --api-key {key} --max-tokens 9 {port}", "m").is_server

@@ -74,9 +74,10 @@ def test_a_hung_server_is_ended(command):
         assert not engine.alive()
 
 
-def test_a_failed_start_gives_the_servers_last_words():
+def test_a_failed_start_gives_the_servers_last_words(tmp_path):
+    (tmp_path / "server.sh").write_text("echo no such model; exit 4")
     with pytest.raises(StartError, match=r"exited with status 4.*no such model"):
-        start("sh -c 'echo no such model; exit 4' {port}")
+        start(f"sh {tmp_path}/server.sh {{port}}")
 
 
 def test_a_server_that_never_listens_fails_to_start():

@@ -1,5 +1,6 @@
 """Models that do not load, and one engine with two sets of options."""
 
+from harness.core.secrets import placeholder
 from harness.jobs.run.store import load_run
 
 ENTRY = """
@@ -10,6 +11,8 @@ scenarios = ["load", "repeat"]
 against = "none"
 options = {{ {options} }}
 """
+
+RAISES = f"second_call={placeholder('raise')}"
 CHECKS = ("--check", "repeat/same-request", "--check", "load/answers")
 
 
@@ -57,12 +60,12 @@ def test_an_option_that_every_model_rejects_is_bad_usage(shell):
 
 def test_two_sets_of_options_are_kept_apart(shell):
     plain, faulty = ("tiny-idefics3", ""), ("tiny-idefics3", 'second_call = "raise"')
-    both = [("tiny-idefics3", "", "pass"), ("tiny-idefics3", "second_call=raise", "fail")]
+    both = [("tiny-idefics3", "", "pass"), ("tiny-idefics3", RAISES, "fail")]
     configure(shell, plain, faulty)
     printed = shell("run", *CHECKS, status=1)
     assert results(shell) == both
-    assert "toy (second_call=raise) on tiny-idefics3" in printed
-    assert """--engine-option 'second_call="raise"'""" in printed
+    assert f"toy ({RAISES}) on tiny-idefics3" in printed
+    assert f"""--engine-option 'second_call="{placeholder("raise")}"'""" in printed
     shell("replay", "reports/run", "--engine-option", "second_call=raise", status=1)
     shell("accept", "reports/run")
 
@@ -76,6 +79,6 @@ def test_two_sets_of_options_are_kept_apart(shell):
     shell("run", *CHECKS, status=1)
     changes = shell.saved()["verdict"]["changes"]
     assert [(c["options"], c["kind"]) for c in changes if c["check"] == "repeat/same-request"] == [
-        ("second_call=raise", "still failing"),
-        ("delay=0, second_call=raise", "newly failing"),
+        (RAISES, "still failing"),
+        (f"delay=0, {RAISES}", "newly failing"),
     ]

@@ -15,6 +15,7 @@ from harness.core.request import Request
 from harness.engines.base import Engine, Outcome, Unstarted
 from harness.engines.process import lines_folder
 from harness.engines.registry import start_engine
+from harness.engines.silence import Silence
 
 _NO_PROBE = Probe()
 _process_numbers = itertools.count(1)
@@ -37,7 +38,7 @@ class History:
         self.close()
 
     def ask(self, request: Request, label: str = "", probe: Probe = _NO_PROBE) -> Exchange:
-        """A failure comes back in the exchange. Only a failed start raises."""
+        """A failure comes back in the exchange. A failed start or a lost server raises."""
         [exchange] = self._send([request], [label], lambda e: [e.attempt(request, probe)], probe)
         if len(self.exchanges) == 1 and probe == _NO_PROBE:
             self._driver.keep_first_answer(exchange)
@@ -77,6 +78,7 @@ class History:
         overlapped: bool = False,
     ) -> list[Exchange]:
         driver = self._driver
+        driver.silence.raise_if_given_up()
         if self._engine is None:
             self._started_for = driver.key(requests[0])
             self._engine = driver.start_for(requests[0])
@@ -89,6 +91,8 @@ class History:
         unsent = engine.failure or _unsupported(engine.info, requests, overlapped)
         outcomes = [unsent] * len(requests) if unsent else call(engine)
         seconds = (time.perf_counter() - began) / len(requests)
+        if not unsent:
+            driver.silence.note(engine, outcomes, seconds * len(requests))
         exchanges = [
             Exchange(
                 request=request,
@@ -136,6 +140,7 @@ class Driver:
         self.consulted: list[Exchange] = []  # the same, and each reuse of a fresh answer
         self.line_folders: dict[int, Path] = {}  # by the number of a history's process
         self.starts: list[Path] = []  # the same folders in order, with those of failed starts
+        self.silence = Silence(setup)
         self._lines_in = lines_in
         self._starter = starter or partial(start_engine, recipes={})
         self._on_exchange = on_exchange
@@ -213,6 +218,8 @@ class Driver:
         try:
             engine = self._start(self.setup.for_request(request, info.modes))
         except (StartError, UsageError) as error:
+            if self.setup.is_url and isinstance(error, StartError):
+                raise  # nothing was started, so it is the way there that failed
             log = getattr(error, "log", "")
             is_refusal = error.exit_status == StartRefusedError.exit_status
             if is_refusal or request.script or self.lacks_mode(request, f"{error}\n{log}"):

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from harness.core.plain import Json, PlainCall, PlainGeneration, PlainRequest
 from harness.engines.http.routes import given
+from harness.engines.http.statuses import error_kind
 from harness.engines.http.streams import events, lines
 from harness.engines.http.transport import Reply, Transport, error_text
 
@@ -68,9 +69,7 @@ class ReplyReader:
             wrapped = _get(event, "response", object)
             holder = wrapped if isinstance(wrapped, dict) else event
             if problem := _get(holder, "error", object):
-                # A stream's status line has gone by the time that its request is judged.
-                is_refusal = isinstance(problem, dict) and problem.get("code") in (400, 422)
-                raise self._failure("refused" if is_refusal else "crashed", error_text(holder))
+                raise self._failure(error_kind(problem), error_text(holder))
             return self._take(self._as_chat(event) if self._as_chat else event)
         except TypeError as error:
             raise self._failure("malformed", f"{error}\n{text}") from None

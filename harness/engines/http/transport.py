@@ -18,23 +18,14 @@ from urllib.error import URLError
 from urllib.parse import quote, urlsplit
 
 from harness.core.plain import Json
-from harness.core.secrets import KEY_VARIABLE, hidden
+from harness.core.secrets import hidden
+from harness.engines.http.statuses import ADVICE, BUSY, failure_kind, retry_wait
 from harness.engines.workers.protocol import FailedError
 
 CONNECT_SECONDS = 10.0
 LOOKUP_SECONDS = 30.0
 BASE_SIZE_LIMIT = 4 * 2**20
-RETRY_WAITS = (0.5, 1.0, 2.0)  # for a busy server that names no wait of its own
-MAX_RETRY_WAIT = 30.0
 _MESSAGE_LIMIT = 2000
-
-_ADVICE = {
-    401: f"Put the server's key in {KEY_VARIABLE}.",
-    403: f"Check the key in {KEY_VARIABLE}.",
-    404: "Check the address, and the name given as --model.",
-    405: "Check the address.",
-    **dict.fromkeys((429, 503), "Try again later, or with fewer jobs."),
-}
 
 
 class Reply(NamedTuple):
@@ -68,7 +59,8 @@ class Transport:
         """The status of a GET, and the JSON object in its reply if there is one."""
         limit = min(self.time_limit, LOOKUP_SECONDS)
         with self._call(path, None, limit, 4 * BASE_SIZE_LIMIT) as reply:
-            if reply.status == 429:  # a missing page would make it another kind of server
+            # To take a gateway's failure for a missing page would make it another kind of server.
+            if reply.status in (429, 502, 504) or reply.status >= 520:
                 raise self._status_failure(reply)
             return reply.status, as_object(reply.read())
 
@@ -85,17 +77,18 @@ class Transport:
 
     @contextmanager
     def _call(self, path: str, body: bytes | None, limit: float, size: int) -> Iterator[Reply]:
-        end, retries, host = time.monotonic() + limit, list[str](), self.url.netloc
+        retries, host = list[str](), self.url.netloc
         target = quote(f"{path}?{self.url.query}".rstrip("?"), safe="/%?&=:@+,;")
         try:
             while True:
+                end = time.monotonic() + limit  # a wait does not shorten the engine's time
                 request = web.Request(f"{self.url.scheme}://{host}{target}", body, self._headers)
                 with _opened(request, end) as response:
                     status = response.status
                     # To a look-up, 503 is an answer: the server is still loading.
-                    is_busy = status == 429 or (body and status == 503)
-                    wait = _retry_wait(response, len(retries)) if is_busy else None
-                    if wait is None or time.monotonic() + wait >= end:
+                    is_busy = status in BUSY and (body or status != 503)
+                    wait = retry_wait(response.headers.get("retry-after", ""), len(retries))
+                    if wait is None or not is_busy:
                         yield Reply(status, response.headers, _pieces(response, size, end), retries)
                         return
                 retries.append(f"The server answered {status}; sent again after {wait:g} s.")
@@ -120,7 +113,9 @@ class Transport:
         parts = [f"HTTP {status}: {' '.join(detail.split()).rstrip('.') or 'no reason given'}."]
         if reply.retries:
             parts.append(f"It was sent {len(reply.retries) + 1} times, since the server was busy.")
-        return self.failure(_kind(status), " ".join([*parts, _ADVICE.get(status, "")]).strip())
+        return self.failure(
+            failure_kind(status), " ".join([*parts, ADVICE.get(status, "")]).strip()
+        )
 
 
 @contextmanager
@@ -197,20 +192,3 @@ def _certificates() -> ssl.SSLContext:
 
         context.load_verify_locations(certifi.where())
     return context
-
-
-def _kind(status: int) -> str:
-    if status in (400, 413, 415, 422, 501):
-        return "refused"
-    # Keys, quotas, wrong routes and gateways come between us and the engine.
-    return "unreachable" if status < 500 or status in (502, 503, 504) else "crashed"
-
-
-def _retry_wait(response: HTTPResponse, retries: int) -> float | None:
-    if retries == len(RETRY_WAITS):
-        return None
-    try:
-        asked = float(response.headers.get("retry-after", ""))
-    except ValueError:
-        return RETRY_WAITS[retries]
-    return asked if 0 <= asked <= MAX_RETRY_WAIT else None

@@ -109,6 +109,12 @@ def shown_urls(text: str, hide: Callable[[str], str] | None = None) -> str:
     return re.sub(r"\S+", shown, text)
 
 
+def shown_image_address(source: str) -> str:
+    """The plain words of its path stay too, so that a public image needs no placeholder."""
+    plain = re.findall(r"(?<=/)(?:[a-z_-]{1,15}|\w\w?|\d{1,7})(?=/)", source.partition("?")[0])
+    return shown_urls(source, lambda part: part if part in plain else _hide(part))
+
+
 def shown_arguments(words: Sequence[str]) -> tuple[str, ...]:
     """The harness's own command line."""
 

@@ -21,7 +21,8 @@ class Silence:
 
     def raise_if_given_up(self) -> None:
         if self._given_up:
-            raise StartError(f"Gave up on {self._setup.engine}: {self._given_up}")
+            advice = "When it is back, --resume finishes a run."
+            raise StartError(f"Gave up on {self._setup.engine}: {self._given_up} {advice}")
 
     def note(self, engine: Engine, outcomes: Sequence[Outcome], seconds: float) -> None:
         """Raises if the server answers nothing any more: then the fault may lie on the way."""
@@ -34,7 +35,7 @@ class Silence:
         least = engine.attempt(prompt("Hi", max_tokens=1), Probe())
         if isinstance(least, Failure) and least.kind in ("hung", "unreachable"):
             why = least.message.rstrip(".")
-            self._given_up = f"it does not answer even a request for one token ({why})."
+            self._given_up = f"even a request for one token failed ({why:.80})."
             self.raise_if_given_up()
         if self._in_a_row == MOST_IN_A_ROW:
             self._given_up = f"{MOST_IN_A_ROW} requests in a row got no answer."

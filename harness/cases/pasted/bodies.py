@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from harness.cases.chat_messages import ImageAccess, is_image_data, read_image
+from harness.cases.images import is_url
 from harness.cases.pasted.routes import image_places, is_body, put, route_of
 from harness.cases.pasted.translation import translated
 from harness.cases.pasted.values import Budget
 from harness.core.errors import HarnessError, UsageError
+from harness.core.harmless import shown_image_address
 from harness.core.request import Image, Request
 from harness.core.written import ImagePlace, Written
 
@@ -42,6 +44,9 @@ def parse_pasted(body: object, *, folder: Path = Path(), url: str = "") -> Reque
         if source.endswith(data) or not is_data:
             put(body, keys, source.removesuffix(data))
             places.append(ImagePlace(keys=keys, image=kept[image.digest], is_data=is_data))
+    for keys, source in sources:
+        if is_url(source):
+            put(body, keys, shown_image_address(source))
     written = Written(
         route=route,
         body=body,

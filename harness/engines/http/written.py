@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import base64
-import copy
 from collections.abc import Sequence
 from typing import Any
 
 from harness.core.plain import Json, PlainRequest
+from harness.core.secrets import how_to_give, revealed
 from harness.engines.http.settings import ServerSettings
+from harness.engines.workers.protocol import FailedError
 from harness.engines.workers.requests import images_of
 
 _CONVERSATION = ("model", "messages", "input", "prompt", "system", "images", "image_data", "tools")
@@ -19,7 +20,7 @@ def written_body(request: PlainRequest, server: ServerSettings, urls: Sequence[s
     written = request["written"]
     assert written
     assert written["body"] is not None
-    body: Json = {"model": server["model"], **copy.deepcopy(written["body"])}
+    body: Json = {"model": server["model"], **revealed(written["body"])}
     images = images_of(request)
     for place in written["places"]:
         *keys, last = place["keys"]
@@ -31,6 +32,8 @@ def written_body(request: PlainRequest, server: ServerSettings, urls: Sequence[s
             holder[last] += base64.b64encode(image["data"]).decode()
         elif server["replaces_addresses"]:
             holder[last] = url.partition("base64,")[2] if keys[-1:] == ["images"] else url
+    if advice := how_to_give(body):
+        raise FailedError(advice, "unreachable")
     is_ollama, think = written["route"].startswith("ollama"), server["think"]
     added = {"options": server["body"]} if is_ollama and server["body"] else dict(server["body"])
     if think is not None:

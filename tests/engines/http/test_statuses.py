@@ -69,4 +69,4 @@ def test_a_url_that_is_gone_when_a_mode_is_tried_has_not_crashed(server):
         mode = next(name for name, mode in driver.info.modes.items() if mode.options)
         server.missing = 429
         with pytest.raises(StartError, match="HTTP 429"):
-            driver.fresh(ASK.replace(mode=mode))
+            driver.start_for(ASK.replace(mode=mode))

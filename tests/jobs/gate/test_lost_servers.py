@@ -6,7 +6,7 @@ from harness.core.engine import StartError
 from harness.engines.http.transport import Transport
 from harness.engines.workers.protocol import FailedError
 
-SCENARIOS = ("--scenario", "load,repeat,swap", "--against", "none")
+SCENARIOS = ("--scenario", "repeat,swap", "--against", "none")
 
 
 @pytest.fixture
@@ -50,8 +50,8 @@ def test_a_run_gives_up_and_is_resumed(serve, run, line):
 
 def test_a_server_that_hangs_on_every_image_fails_and_the_run_ends(serve, run, line):
     line.drops = lambda _, body: "image_url" in str(body)
-    ran = run(serve(), "--scenario", "load,images", "--against", "none")
-    assert (ran.status, line.dropped) == (1, 5)
+    ran = run(serve(), "--scenario", "swap,images", "--against", "none")
+    assert (ran.status, "5 requests in a row" in ran.printed) == (1, True)
     assert {check.code for check in ran.having("fail")} == {"hung"}
 
 

@@ -17,6 +17,8 @@ import pytest
 
 from harness.cases.codes import draw_code
 from harness.cli import main
+from harness.core.engine import RequestError
+from harness.core.generation import Failure
 from harness.core.settings import Settings
 from harness.engines.environments import installer
 from harness.engines.environments.git import clone, git
@@ -148,12 +150,35 @@ def test_urls_of_engines_images_and_sources(harness, site, tmp_path_factory):
     pasted = tmp_path_factory.mktemp("pasted") / "body.json"
     image = {"type": "image_url", "image_url": {"url": f"http://s3c@{host}/s3c/a.png?t=s3c"}}
     pasted.write_text(json.dumps({"messages": [{"role": "user", "content": [image]}]}))
-    assert "a.png?t=[hidden] answered HTTP 404" in harness("replay", pasted)[1]
+    on_url = ("--engine", url, "--model", "m", "--against", "none")
+    assert "a.png?t=[hidden] answered HTTP 404" in harness("replay", pasted, *on_url)[1]
     assert harness("run", "--with", f"git+https://s3c@{host}/a.git")[0] == 2
     assert harness("bisect", "--engine=mlx", "--good=a", "--bad=b", f"--repo=https://s3c@{host}/a")[
         0
     ]
     assert harness("init", "--engine", url, "--source", f"https://s3c@{host}/a.whl?t=s3c")[0] == 0
+
+
+def test_a_pasted_image_url_is_sent_as_written_and_stored_without_its_token(
+    harness, site, serve, tmp_path_factory
+):
+    folder, host = site
+    (folder / "a.png").write_bytes(draw_code("A", (64, 64)).read())
+    image = {"type": "image_url", "image_url": {"url": f"http://{host}/a.png?t=image-s3c"}}
+    pasted = tmp_path_factory.mktemp("pasted") / "body.json"
+    pasted.write_text(json.dumps({"messages": [{"role": "user", "content": [image]}]}))
+    server, bodies = serve(), []
+
+    def crash(body):
+        bodies.append(body)
+        raise RequestError(Failure(kind="crashed", message=str(body)))
+
+    server.answer = crash
+    on_url = ("--engine", server.url, "--model", "toy", "--against", "none")
+    assert harness("replay", pasted, *on_url, "--save", "kept")[0] == 1
+    assert bodies[0]["messages"][0]["content"] == [image]
+    status, printed = harness("replay", "kept", *on_url)
+    assert (status, "HARNESS_HIDDEN_" in printed) == (3, True)
 
 
 def test_a_private_package_is_installed_and_its_token_is_not_kept(harness, site, monkeypatch):

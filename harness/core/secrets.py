@@ -61,7 +61,7 @@ def revealed(data: Any) -> Any:
                 return json.loads(plain)
         return plain
 
-    return _each_text(data, reveal)
+    return each_text(data, reveal)
 
 
 def how_to_give(data: Any) -> str | None:
@@ -91,7 +91,7 @@ def hidden(text: str, *also: str, words: bool = True) -> str:
 
 def hidden_in_answer(data: Any) -> Any:
     """An answer is judged, so a secret that the model may have said by itself is left in it."""
-    return _each_text(data, _replacer(_secrets(), words=False))
+    return each_text(data, _replacer(_secrets(), words=False))
 
 
 def hidden_setting(value: Any) -> Any:
@@ -165,9 +165,9 @@ def _spellings(text: str) -> set[str]:
     return {text, unquote(text), text.replace("\\", ""), *escaped, *encoded}
 
 
-def _each_text(data: Any, change: Callable[[str], Any]) -> Any:
+def each_text(data: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(data, dict):
-        return {name: _each_text(item, change) for name, item in data.items()}
+        return {name: each_text(item, change) for name, item in data.items()}
     if isinstance(data, (list, tuple)):
-        return type(data)(_each_text(item, change) for item in data)
+        return type(data)(each_text(item, change) for item in data)
     return change(data) if isinstance(data, str) else data

@@ -10,7 +10,7 @@ from harness.core.cards import Card, find_card
 from harness.core.check import Check
 from harness.core.engine import Setup, UnsupportedModelError, split_engine
 from harness.core.errors import UnavailableError, UsageError, missing_extra, unknown_name
-from harness.core.secrets import KEY_VARIABLE, hidden, hidden_in_answer
+from harness.core.secrets import KEY_VARIABLE, each_text, hidden, hidden_in_answer
 from harness.engines.base import Engine
 from harness.engines.conversions import converted
 from harness.engines.environments import checkouts
@@ -85,7 +85,8 @@ def start_engine(setup: Setup, recipes: dict[str, AnyRecipe] | None = None) -> E
         raise error from None
     info, wire = engine.info, engine.info.wire
     if wire:
-        wire = wire.replace(**{n: hidden(getattr(wire, n)) for n in ("route", "root", "model")})
+        found = wire.model_dump(exclude={"dialect", "names", "fields"})
+        wire = wire.replace(**each_text(found, hidden))
     engine.info = info.replace(
         modes=info.modes | find_spec(setup).modes,
         notes=[*map(hidden, info.notes)],

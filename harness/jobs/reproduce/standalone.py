@@ -74,7 +74,7 @@ def write_script(reproduction: Reproduction, folder: Path) -> list[str]:
     needs = needs_of(tested.replace(setup=scripted[0]) if scripted else tested, engine, edges)
     if any(claim.kind == FitsSchema.kind for claim in check.evidence.claims):
         needs.append(f"{NEEDS_JSONSCHEMA}.")
-    needs += filter(None, [how_to_give([*engines.values()])])
+    needs += filter(None, [how_to_give([engine, processes])])
     if not shows_in_requests(check, tested.card):
         data["CLAIMS"] = []
         needs.append(

@@ -6,7 +6,7 @@ from harness.core.engine import StartError
 from harness.engines.http.transport import Transport
 from harness.engines.workers.protocol import FailedError
 
-SCENARIOS = ("--scenario", "repeat,swap", "--against", "none")
+SCENARIOS = ("--check", "load/answers", "--check", "repeat/same-request", "--against", "none")
 
 
 @pytest.fixture
@@ -34,8 +34,8 @@ def line(monkeypatch):
 def test_a_run_gives_up_and_is_resumed(serve, run, line):
     server = serve()
     whole = run(server, *SCENARIOS)
-    half, line.sent = line.sent // 2, 0
-    line.drops = lambda number, _: number > half
+    last, line.sent = line.sent, 0
+    line.drops = lambda number, _: number >= last
     ran = run(server, *SCENARIOS)
     assert (ran.status, ran.having("fail"), line.dropped) == (3, [], 2)
     assert ran.having("pass")
@@ -50,7 +50,7 @@ def test_a_run_gives_up_and_is_resumed(serve, run, line):
 
 def test_a_server_that_hangs_on_every_image_fails_and_the_run_ends(serve, run, line):
     line.drops = lambda _, body: "image_url" in str(body)
-    ran = run(serve(), "--scenario", "swap,images", "--against", "none")
+    ran = run(serve(), "--scenario", "load,images", "--against", "none")
     assert (ran.status, "5 requests in a row" in ran.printed) == (1, True)
     assert {check.code for check in ran.having("fail")} == {"hung"}
 

@@ -140,7 +140,7 @@ BROKEN = {
     "prompt-reasoning": (in_turns("assistant", reasoning_content=None), "has 0 more prompt tokens"),
     "prompt-thinking-off": (ignoring("chat_template_kwargs"), "has 0 more prompt tokens"),
     "prompt-thinking-default": (
-        {"before": lambda body: "chat_template_kwargs" in body or body.update(tools=["?"])},
+        {"before": lambda body: "chat_template_kwargs" in body or body.update(tools=[{"a": 1}])},
         "A question with no switch has",
     ),
     "prompt-result-image": (in_turns("tool", content="blue stone"), "image in a tool's result is"),

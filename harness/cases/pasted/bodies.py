@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from harness.cases.chat_messages import ImageAccess, is_image_data, read_image
-from harness.cases.images import is_url
 from harness.cases.pasted.routes import image_places, is_body, put, route_of
 from harness.cases.pasted.translation import translated
 from harness.cases.pasted.values import Budget
@@ -45,7 +44,7 @@ def parse_pasted(body: object, *, folder: Path = Path(), url: str = "") -> Reque
             put(body, keys, source.removesuffix(data))
             places.append(ImagePlace(keys=keys, image=kept[image.digest], is_data=is_data))
     for keys, source in sources:
-        if is_url(source):
+        if "://" in source and not is_image_data(source):
             put(body, keys, shown_image_address(source))
     written = Written(
         route=route,

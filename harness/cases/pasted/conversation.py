@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from harness.core.harmless import shown_image_address
 from harness.core.plain import Json
 from harness.core.request import Image, Message, Part
 from harness.core.tools import ToolCall
@@ -109,7 +110,9 @@ class Conversation:
                     if image := self._images.get(str(source)):
                         parts.append(image)
                     else:
-                        self.uncarried.append(f"unread image {source!r:.60}")
+                        self.uncarried.append(
+                            f"unread image {shown_image_address(str(source))!r:.60}"
+                        )
                 case _:
                     kind = part.get("type") if isinstance(part, dict) else type(part).__name__
                     self.uncarried.append(f"part of type {kind!r:.40} in {where}")

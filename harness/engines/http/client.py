@@ -132,7 +132,7 @@ class Client(Worker):
             raise
         # Asked after the answer, so that it cannot disturb the history under test.
         trace = self._trace(body, set(probe["observe"]) & set(server["shows"]))
-        return answer | {"sent": sent, "trace": trace}
+        return cast(PlainGeneration, answer | {"sent": sent, "trace": trace})
 
     def many(self, op: str, requests: list[PlainRequest]) -> list[Json]:
         probe = cast(PlainProbe, {"observe": ()})  # all of a probe that a server can follow

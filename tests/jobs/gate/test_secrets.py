@@ -197,6 +197,16 @@ def test_a_private_package_is_installed_and_its_token_is_not_kept(harness, site,
     assert status in (2, 3), printed
 
 
+def test_a_bisect_with_a_build_command(harness, tmp_path_factory):
+    repo = tmp_path_factory.mktemp("repo")
+    git(repo, "init", "-q")
+    for _ in range(2):
+        git(repo, "-c", "user.name=a", "-c", "user.email=a@b", "commit", "--allow-empty", "-m", "a")
+    build = ("--repo", repo, "--build", "T=build-s3c sh -c 'echo $T; exit 1'")
+    harness("bisect", *ON_SERVER, *build, "--good", "HEAD~", "--bad", "HEAD")
+    assert '"log":"HIDDEN_' in Path("reports/bisect/bisect.json").read_text()
+
+
 def test_a_cached_clone_keeps_no_token_of_its_origin(tmp_path):
     repo = tmp_path / "repo"
     subprocess.run(["git", "init", "-q", repo], check=True)

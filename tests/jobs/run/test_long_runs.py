@@ -139,7 +139,9 @@ def test_a_dask_cluster_that_loses_a_worker(shell, expected, tmp_path_factory):
     try:
         with Client(address, timeout=120) as client:
             client.wait_for_workers(2, timeout=120)
-        process = shell.start("run", *TOY, *SLOW, *shell.pages(PAGES), "--scheduler", address)
+        hidden = ("--engine-option", "start=s3cret")  # the workers have to be told its value
+        pages = shell.pages(PAGES)
+        process = shell.start("run", *TOY, *SLOW, *hidden, *pages, "--scheduler", address)
         wait_for_results(shell, process, 10)
         cluster[-1].kill()
         output, _ = process.communicate()

@@ -50,6 +50,7 @@ class _Tree:
     found: list[_Picture | Case] = field(default_factory=list)
     unread: dict[Path, None] = field(default_factory=dict)  # files that look like labels
     orphans: list[Path] = field(default_factory=list)  # NAME.gt.txt with no image called NAME
+    written: dict[str, tuple[str]] = field(default_factory=dict)  # the JSON that a text came from
 
     def walk(self, folder: Path, prefix: str, columns: Columns) -> None:
         entries = listing(folder)
@@ -102,7 +103,8 @@ class _Tree:
         document = documents.Document(picture.path, dpi=self.dpi)
         if document.pages == 1:
             image = document.page(1, name=base)
-            return [Case(name=name, images=(image,), reference=whole and whole.strip())]
+            case = Case(name=name, images=(image,), reference=whole and whole.strip())
+            return [case.replace(alternatives=self.written.get(whole or "", ()))]
         # pdftotext ends each page with a form feed.
         parts = [] if whole is None else whole.removesuffix("\f").split("\f")
         if parts and len(parts) != document.pages:
@@ -126,7 +128,10 @@ class _Tree:
             with self.problems.at(path):
                 page = pages.read_page(path)
                 if page.layout != "unknown":
-                    return page.text.strip(" \t\n")
+                    text = page.text.strip(" \t\n")
+                    if page.written:
+                        self.written[text] = (page.written,)
+                    return text
                 self.unread[path] = None
         return None
 

@@ -149,7 +149,7 @@ class _Page:
     def _judge(self, score: Score) -> Finding:
         ours, limit, cer = self.history[-1], self._limit(), score.cer or 0.0
         over = limit is not None and cer > limit
-        figures = _figures(score)
+        figures = _figures(score, is_question=bool(self.case.prompt) and not self.case.scenarios)
         if broken := self._broken():
             return replace(broken, reason=f"{broken.reason} ({figures})")
         unlooped = NoLoop(ours, says=f"$detail ({figures})")
@@ -241,10 +241,12 @@ class _Page:
         return scored is not None and bool(Steps.of(scored, None, tokens).gaps.max() <= limit)
 
 
-def _figures(score: Score) -> str:
+def _figures(score: Score, *, is_question: bool) -> str:
     rates = (
         "no reference text" if score.cer is None else f"CER {score.cer:.3f}, WER {score.wer:.3f}"
     )
+    if is_question and score.anls is not None:
+        rates += f", ANLS {score.anls:.3f}" + (", an exact match" if score.exact else "")
     ending = ", cut at the token limit" if score.truncated else ""
     return f"{rates}, {score.repeats} repeats, {score.length} characters{ending}"
 

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -16,6 +17,8 @@ _named: ContextVar[str | None] = ContextVar("encoding", default=None)
 named_encoding = _named.get
 # Python's names for the codecs that drop a byte-order mark.
 _UNMARKED = {"utf-8": "utf-8-sig", "utf-16le": "utf-16", "utf-16be": "utf-16"}
+# Exports pad cells with NULs. Anywhere else they are valid UTF-8, but no text.
+_STRAY_NUL = re.compile(r'\0[^\0,;|\t\r\n"]|[\r\n]\0')
 
 
 class EncodingError(UsageError):
@@ -75,7 +78,7 @@ def _checked(file: BinaryIO, name: str) -> str:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object[: error.start].count(b"\n")
             raise EncodingError(f"Line {line} is not {decoder.encoding.name.upper()}.") from error
-        if "\0" in text.rstrip("\0\r\n"):
+        if _STRAY_NUL.search(text.rstrip("\0")):
             raise EncodingError("It has NUL bytes, so it is not text, or is UTF-16 with no mark.")
         line += text.count("\n")
     file.seek(0)

@@ -136,6 +136,7 @@ FORMATS = {
     "utf-8 mark": table("t.csv", codecs.BOM_UTF8 + delimited().encode()),
     "utf-16": table("t.txt", delimited(delimiter="\t").encode("utf-16")),
     "windows": table("T.CSV", delimited(delimiter=";").replace("\n", "\r\n")),
+    "padded": table("t.csv", delimited().replace("007", "007\0\0")),
     "headers": table("t.csv", delimited(header=(" File Name", "GROUND-TRUTH "))),
     "title": table("t.csv", "Scans, March\n\n" + delimited([(), *ROWS, ("", "")])),
     "backslashes": table("t.csv", delimited().replace("pics/", ".\\PICS\\")),

@@ -42,7 +42,7 @@ def with_other_value(value, rng):
 
 def damaged(text, rng):
     if rng.random() < 0.6:
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, RecursionError):
             return json.dumps(with_other_value(json.loads(text), rng))
     start = rng.randrange(len(text) + 1)
     end = min(start + rng.choice([0, 1, 5, 40]), len(text))

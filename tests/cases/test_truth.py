@@ -103,6 +103,8 @@ def test_text_in_brackets_is_text(text):
 def test_json_that_the_prompt_asks_for_is_the_answer():
     answer = '[{"bbox_2d": [1, 2, 3, 4], "text": "Quay"}]'
     assert case_of(prompt="Give each line as JSON.", answer=answer).reference == answer
+    write({"a.gt.txt": answer})  # the card's prompt may or may not ask for it
+    assert case_of(answer=answer).accepted == load_dataset("a.png")[0].accepted == ("Quay", answer)
     write({"t.jsonl": jsonl({"prompt": "As JSON.", "answer": answer, "prediction": answer})})
     assert pairs("t.jsonl", "t.jsonl") == [(answer, answer)]
 

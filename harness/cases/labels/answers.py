@@ -6,7 +6,7 @@ import shlex
 from typing import Any
 
 from harness.cases.columns import Columns, as_text, structure
-from harness.cases.labels.ocr_json import page_text
+from harness.cases.labels.ocr_json import blocks_text, page_text
 from harness.core.errors import UsageError
 
 # Under any other header, a list in a row with no question may as well be the lines of one text.
@@ -41,7 +41,8 @@ def references(cells: dict[str, Any], columns: Columns) -> tuple[str, ...]:
         if not (isinstance(value, list) and all(structure(one) is not one for one in value)):
             return _texts([cell])
     elif (text := page_text(value)) is not None:
-        return (text,) if text else ()
+        # The card's prompt may ask for boxes, and then the JSON itself is right.
+        return _texts([text, cell] if isinstance(cell, str) and blocks_text(value) else [text])
     if isinstance(value, list):
         # VQA keeps each person's answer in a record.
         value = [one.get("answer", one) if isinstance(one, dict) else one for one in value]

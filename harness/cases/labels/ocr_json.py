@@ -40,7 +40,7 @@ def page_text(value: object) -> str | None:
         return None
     if (text := detection_label(value)) is not None:
         return text
-    if (text := _of_blocks(value)) is not None:
+    if (text := blocks_text(value)) is not None:
         return text
     if _is_spotted(value):  # EasyOCR's [box, text, score], or PaddleOCR 2's [box, [text, score]]
         return as_text(value[1] if isinstance(value[1], str) else value[1][0], "text")
@@ -64,10 +64,10 @@ def _of_object(value: dict[str, object]) -> str | None:
     return None
 
 
-def _of_blocks(blocks: list[object]) -> str | None:
-    """Records that each have a box, and text unless they are a picture."""
+def blocks_text(blocks: object) -> str | None:
+    """Records that each have a box, and text unless they are a picture. Models write these too."""
     texts: list[object] = []
-    for block in blocks:
+    for block in blocks if isinstance(blocks, list) else ():
         if not isinstance(block, dict) or not block.keys() & _BOX_KEYS or block.keys() & _MORE_TEXT:
             return None
         texts += [block[name] for name in _TEXT_KEYS if name in block][:1]

@@ -8,7 +8,7 @@ from harness.core.errors import UsageError
 from harness.core.stored import MAX_DEPTH, too_deep
 
 HOCR = re.compile(r"""\A\s*<.*?class=["']?ocr_page""", re.S)
-TESSERACT = re.compile(r"\A\s*level\W+page_num\W+block_num\W+par_num\W+line_num\W", re.I)
+TESSERACT = re.compile(r"\A\s*level\W+page_num\W+block_num\W+par_num\W+line_num\W.*\btext\b", re.I)
 _TESSERACT_CELLS = 12
 
 

@@ -40,6 +40,7 @@ class Page(NamedTuple):
     layout: Literal["text", "labels", "unknown"]  # an unknown layout's text is no reference
     text: str
     image: str = ""  # the image's name, where the file gives it
+    written: str = ""  # its JSON, if a model may be asked to write just that
 
 
 def read_page(path: Path) -> Page:
@@ -52,8 +53,8 @@ def read_page(path: Path) -> Page:
     if ocr_pages.TESSERACT.match(text):
         return Page("labels", ocr_pages.tesseract_tsv(text))
     is_blank = is_markup and "".join(text.split()) in ("[]", "[[]]", "[null]")
-    if (lines := "" if is_blank else ocr_json.page_text(structure(text))) is not None:
-        return Page("labels", lines)
+    if (lines := "" if is_blank else ocr_json.page_text(value := structure(text))) is not None:
+        return Page("labels", lines, written=text if lines and ocr_json.blocks_text(value) else "")
     found = boxes.box_file(text)
     if found and any(box.text for box in found):
         return Page("labels", boxes.in_reading_order(found))

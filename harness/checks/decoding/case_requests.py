@@ -27,8 +27,9 @@ def transcription(card: Card, case: Case) -> Request:
     if case.reference is None:
         return case_request(card, case, _RULED_PAGE_TOKENS if case.rules else _UNKNOWN_PAGE_TOKENS)
     # Prose takes a token for four bytes. Figures and markup can take one for each.
-    figures = sum(not (letter.isalpha() or letter == " ") for letter in case.reference)
-    needed = len(case.reference.encode()) // 2 + figures + 96
+    longest = max(case.accepted, key=len)
+    figures = sum(not (letter.isalpha() or letter == " ") for letter in longest)
+    needed = len(longest.encode()) // 2 + figures + 96
     return case_request(card, case, min(needed * (2 if card.strip else 1), _MOST_TOKENS))
 
 

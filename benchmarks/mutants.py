@@ -1,8 +1,10 @@
 """How well `--base` tells random faults in mlx-vlm from harmless edits.
 
-    python -m benchmarks.mutants [--only harmless|FILE:LINE...] [--seed N] [--jobs N]
+    python -m benchmarks.mutants [--only harmless|FILE:LINE...] [--check ID...]
+                                 [--seed N] [--jobs N]
 
-Exits with 1 if it catches too few, leaves an unrun line unlisted, or blocks a harmless edit.
+Exits with 1 if it catches too few, leaves an unrun line unlisted, blocks a harmless edit, or does
+not pass one whose lines run.
 """
 
 import argparse
@@ -31,6 +33,7 @@ from harness.engines.environments.git import REPOSITORY_VARIABLES, git
 from harness.jobs.pull_request.base import surveyed
 from harness.jobs.pull_request.diff import find_diff
 from harness.jobs.run import execute
+from harness.jobs.run.gate import gate
 from harness.jobs.run.plan import Plan
 from harness.jobs.run.units import Choices
 from harness.results.run import Run
@@ -75,7 +78,8 @@ def repository(folder: Path, release: str = RELEASE) -> Path:
 
 
 class Bench:
-    def __init__(self, folder: Path, jobs: int) -> None:
+    def __init__(self, folder: Path, jobs: int, checks: tuple[str, ...] = ()) -> None:
+        self.choices = Choices(checks=checks)
         self.repo, self.out, self.jobs = repository(folder / "repo"), folder / "out", jobs
         self.settings = folder / "harness.toml"
         self.settings.write_text("time_limit = 60")  # a mutant may loop for ever
@@ -89,7 +93,7 @@ class Bench:
             (self.repo / file).write_text(rewrite.applied(self.source(file)))
         flags = Matrix(engines=(f"mlx-vlm@{self.repo}",))
         return prepare_against(
-            "main", flags, self.settings, choices=Choices(), out=self.out, jobs=self.jobs
+            "main", flags, self.settings, choices=self.choices, out=self.out, jobs=self.jobs
         )
 
     def gate(self, rewrites: list[tuple[str, Rewrite]]) -> Run:
@@ -100,18 +104,22 @@ class Bench:
             raise stopped
         return run
 
-    def coverage(self) -> Coverage:
-        """All that the base runs in the checks for a change to every request and to the server."""
+    def coverage(self) -> tuple[Coverage, Coverage]:
+        """What the base runs for a change to all requests and the server, and where it passes."""
         hook = Rewrite(1, ("import atexit, sys",))
         plan = self.plan([("mlx_vlm/__init__.py", hook), ("mlx_vlm/server/__main__.py", hook)])
         diff = find_diff(self.repo, "main", follow_lines=True, out=self.out)
 
         lines: Coverage = defaultdict(int)
+        passing: Coverage = defaultdict(int)
         for one in chain(*surveyed(plan.units, diff, self.jobs, "parts")):
-            for file in one.lines:
+            for file in (name for name in one.lines if name.endswith(".py")):
                 lines[file] |= one.ran(file)
+            if one.check.status == "pass" and one.is_alone:
+                for file, live in one.coverage().live.items():
+                    passing[file] |= live
         self.plan([])
-        return lines
+        return lines, passing
 
     def entered(self, lines: Coverage) -> Iterator[tuple[str, str, Function]]:
         """Each function that a request ran, with its area and its file."""
@@ -173,31 +181,43 @@ def draw_harmless(bench: Bench, lines: Coverage, seed: int) -> list[tuple[str, R
 
 
 def fate(mutant: Mutant, run: Run) -> tuple[str, str]:
-    if run.exit_status:
-        blocker = next(iter(sorted(run.blocked(), key=str)), ("", "not judged"))
+    if run.exit_status == 1:
+        blocker = next(iter(sorted(run.blocked(), key=str)))
         return "caught", f"{blocker[1]} on {blocker[0]}"
-    if mutant.rewrite.line in run.untested().get(mutant.file, ()):
-        return "untested", ""
     if mutant.equivalent:
         return "equivalent", mutant.equivalent
+    if run.exit_status == 3 and mutant.rewrite.line in run.untested().get(mutant.file, ()):
+        return "not judged" if mutant.ran else "untested", ""
     return "missed" if mutant.ran else "unlisted", run.verdict.headline if run.verdict else ""
 
 
-def stay_green(bench: Bench, edits: list[tuple[str, Rewrite]]) -> bool:
+def stay_green(bench: Bench, edits: list[tuple[str, Rewrite]], passing: Coverage) -> bool:
+    """`passing` has the lines that passing checks run. These edits move no line."""
     run = bench.gate(edits)  # all at once, since each would take as long
     said = run.verdict and run.verdict.headline
     print(f"{len(edits)} harmless edits, in {run.seconds:.0f} s: {said}", flush=True)
     for check in (c for c in run.checks if any(c.id == one[1] for one in run.blocked())):
         print(f"  {check.id} on {check.model}: {check.reason}")
-    return run.exit_status == 0
+    assert run.base
+    assert run.verdict
+    unrun = set()
+    for change in run.verdict.changes:
+        if place := change.place:
+            ran = any(passing[place.file] >> line & 1 for line in place.lines)
+            print(f"  {'WRONGLY ' * ran}not judged: {place.title}. {change.reason}")
+            unrun |= set() if ran else {place.title}
+    places = [one.replace(accepted=one.title in unrun) for one in run.base.places]
+    rest = gate(run.replace(base=run.base.replace(places=places)))
+    print(f"Exit {run.exit_status}; without the {len(unrun)} that do not run, {rest.exit_status}.")
+    return rest.exit_status == 0
 
 
 def fates(bench: Bench, drawn: list[Mutant]) -> Iterator[str]:
-    # A green gate takes longest, so those that should leave it green share one.
+    # A gate that blocks nothing takes longest, so those that should not block share one.
     quiet = [one for one in drawn if one.equivalent or not one.ran]
     shared = cache(lambda: bench.gate([(one.file, one.rewrite) for one in quiet]))
     for number, mutant in enumerate(drawn, 1):
-        is_settled = mutant in quiet and shared().exit_status == 0
+        is_settled = mutant in quiet and shared().exit_status != 1
         run = shared() if is_settled else bench.gate([(mutant.file, mutant.rewrite)])
         word, why = fate(mutant, run)
         print(f"{number}/{len(drawn)} {word} in {run.seconds:.0f} s: {mutant.place}")
@@ -208,6 +228,7 @@ def fates(bench: Bench, drawn: list[Mutant]) -> Iterator[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN")
+    parser.add_argument("--check", nargs="+", default=[], metavar="ID", help="run only these")
     parser.add_argument("--seed", type=int, help=f"draw new mutants, and not those of {KEPT.name}")
     parser.add_argument("--jobs", type=int, default=most_jobs())
     arguments = parser.parse_args()
@@ -216,17 +237,19 @@ def main() -> int:
         return any(fnmatch(name, pattern) for pattern in arguments.only)
 
     with tempfile.TemporaryDirectory() as folder:
-        bench, seed = Bench(Path(folder), arguments.jobs), arguments.seed
+        bench, seed = Bench(Path(folder), arguments.jobs, (*arguments.check,)), arguments.seed
         coverage = cache(bench.coverage)
-        drawn = [*kept_mutants(bench)] if seed is None else draw_mutants(bench, coverage(), seed)
+        drawn = [*kept_mutants(bench)] if seed is None else draw_mutants(bench, coverage()[0], seed)
         is_green = not wanted("harmless") or stay_green(
-            bench, draw_harmless(bench, coverage(), seed or 0)
+            bench, draw_harmless(bench, coverage()[0], seed or 0), coverage()[1]
         )
         counts = Counter(fates(bench, [one for one in drawn if wanted(one.place)]))
     if not (counts or wanted("harmless")):
         parser.error(f"No mutant is at {' or '.join(arguments.only)}. See {KEPT.name}.")
     print(", ".join(f"{count} {word}" for word, count in counts.items()))
-    is_enough = counts["caught"] >= TARGET * (counts["caught"] + counts["missed"])
+    is_enough = counts["caught"] >= TARGET * (
+        counts["caught"] + counts["missed"] + counts["not judged"]
+    )
     return int(not (is_enough and is_green) or "unlisted" in counts)
 
 

@@ -24,10 +24,10 @@ def accept(
     path = baseline or base / (settings.baseline or baselines.DEFAULT_BASELINE)
     accepted = load_run(run)
     if accepted.base:
-        path, checks = accept_change(accepted)
-        print(
-            printable(f"Accepted {counted(len(checks), 'check')} for this change. Commit {path}.")
-        )
+        path, checks, places = accept_change(accepted)
+        counts = {"check": checks, "unjudged part": places}
+        what = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+        print(printable(f"Accepted {what} of this change. Commit {path}."))
         return
     baselines.accept(accepted, path)
     print(printable(f"Accepted {len(accepted.checks)} checks as {path}."))

@@ -45,7 +45,7 @@ def run(
         Option("--with", metavar="PACKAGE", help="Add this to the engine's environment."),
     ] = None,
     strict_lines: Annotated[
-        bool, Option("--strict-lines", help="With --base, block on lines that no check ran.")
+        bool, Option("--strict-lines", help="With --base, block on lines that no judged check ran.")
     ] = False,
     baseline: options.Baseline = None,
     out: options.Out = None,

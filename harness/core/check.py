@@ -79,6 +79,9 @@ class Check(Record):
     base: "Check | None" = None  # the same check there
     fixed: str | None = None  # how its outputs came closer to the reference's
     lines: dict[str, tuple[int, ...]] = {}  # the changed lines that it ran, by file
+    reached: tuple[int, ...] = ()  # the changed places that it used, as numbers in `Base.places`
+    judged: bool = False  # on both sides, so that those places count
+    untracked: tuple[str, ...] = ()  # the files that it loaded, and that git does not know yet
     evidence: Evidence = Evidence()
 
     @property

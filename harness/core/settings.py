@@ -75,7 +75,8 @@ class Settings(Record):
     encoding: str | None = None  # of text files that are not UTF-8 and have no byte-order mark
     time_limit: float = Field(default=600.0, gt=0)
     strict_skips: bool = False  # a skip that `skips` does not list is an error
-    strict_lines: bool = False  # with --base, a changed line that no check ran blocks
+    strict_lines: bool = False  # with --base, a changed line that no judged check ran blocks
+    not_generation: tuple[str, ...] = ()  # with --base, paths in which no change has to be judged
     packages: tuple[str, ...] = ()  # added to the environment of the engine under test
     reproductions: tuple[str, ...] = ()  # files or folders, replayed as regression cases
     matrix: tuple[Matrix, ...] = ()

@@ -97,6 +97,8 @@ class Spec:
     mark: str = ""  # a file by which its checkout is known, if it has no package
     serves: bool = False  # its options are a server's flags and environment
     compiled: bool = False  # a checkout of it is built, and so has no line coverage
+    # Paths in its checkout, such as a demo or training, in which no change has to be judged.
+    not_generation: tuple[str, ...] = ()
     # The models on which a change to shared code gets every scenario.
     standard_models: tuple[str, ...] = ("tiny-idefics3", "tiny-llava")
 

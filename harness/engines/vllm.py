@@ -53,6 +53,15 @@ def _recipe(setup: Setup) -> ServerRecipe:
 
 _LACKS = r"Model architectures \[.*\] are not supported"
 ENGINES = [
-    Spec("vllm", _recipe, PACKAGE, lacks_model=_LACKS, modes=OWN_ROUTES, serves=True, compiled=True)
+    Spec(
+        "vllm",
+        _recipe,
+        PACKAGE,
+        lacks_model=_LACKS,
+        modes=OWN_ROUTES,
+        serves=True,
+        compiled=True,
+        not_generation=("docker", "tools"),
+    )
 ]
 DIALECTS = [DIALECT]

@@ -40,9 +40,16 @@ def annotations(outline: Outline) -> Iterator[str]:
     for lead in (cause.lead for cause in outline.causes if cause.lead.check):
         for place in places(lead.check.lines if lead.check else {})[:_MOST_PLACES] or [{}]:
             yield _command("error", place | {"title": outline.where(lead)}, lead.sentence)
-    for place in places(outline.run.untested()):
-        level = "error" if base.strict_lines else "warning"
-        yield _command(level, place | {"title": "Untested"}, "No check ran this changed code.")
+    untested = outline.run.untested()
+    for entry in outline.urgent:
+        if part := entry.place:
+            own = places({part.file: () if part.deleted else part.lines})
+            for place in own[:1] or [{"file": base.prefix + part.file}]:
+                title = f"Not judged: {part.name or part.file}"
+                yield _command("error", place | {"title": title}, entry.sentence)
+            untested[part.file] = [n for n in untested.get(part.file, ()) if n not in part.lines]
+    for place in places(untested):
+        yield _command("warning", place | {"title": "Untested"}, "No judged check ran this code.")
 
 
 def _command(level: str, fields: dict[str, object], message: str) -> str:

@@ -14,7 +14,7 @@ def junit_xml(outline: Outline) -> str:
     root = Element("testsuites", name="vlm-harness", time=f"{outline.run.seconds:.3f}")
     suites: defaultdict[str, list[Element]] = defaultdict(list)
     for entry in outline.entries:
-        suites[str(entry.target)].append(_case(outline, entry))
+        suites[str(entry.target) if entry.target.engine else "gate"].append(_case(outline, entry))
     if outline.verdict.outcome != "passed" and not outline.urgent:
         # An empty or unfinished run must not look green to a tool that reads only this file.
         case = Element("testcase", classname="gate", name="verdict")
@@ -40,7 +40,7 @@ def _case(outline: Outline, entry: Entry) -> Element:
     target = entry.target if outline.has_variants else entry.target[:2]
     case = Element(
         "testcase",
-        classname=one_line(".".join([*target, entry.scenario])),
+        classname=one_line(".".join([*target, entry.scenario]).lstrip(".")),
         name=one_line(entry.name),
         time=f"{sum(exchange.seconds for exchange in exchanges):.3f}",
     )

@@ -17,7 +17,8 @@ from harness.core.text import counted, few
 from harness.engines.trust import chooses_code, runs_own_code
 from harness.report.causes import EXPLAINS, SHIFTS, Signature, signature, story
 from harness.report.wording import line_list, shell, shown_path
-from harness.results.run import RUN_FILE, Change, Run, TargetKey, Verdict, target_of
+from harness.results.run import RUN_FILE, Change, Place, Run, TargetKey, Verdict, target_of
+from harness.results.unjudged import NO_BASE
 
 Group = Literal["blocking", "error", "known", "skip", "pass"]
 
@@ -48,7 +49,12 @@ class Entry:
 
     @property
     def scenario(self) -> str:
-        return self.name.partition("/")[0]
+        return "change" if self.place else self.name.partition("/")[0]
+
+    @property
+    def place(self) -> Place | None:
+        """The part of a change that it says was not judged."""
+        return self.changes[0].place if self.changes else None
 
     @property
     def blocker(self) -> Change | None:
@@ -75,7 +81,7 @@ class Entry:
     def word(self) -> str:
         """The status in a word or two."""
         if self.check is None:
-            return self.changes[0].kind
+            return "not judged" if self.place else self.changes[0].kind
         if self.blocker and self.blocker.kind != "newly failing":
             return self.blocker.kind
         if (self.check.status, self.check.code) in _NAMED_BY_CODE:
@@ -116,6 +122,8 @@ class Cause:
 
     @property
     def also(self) -> str:
+        if self.lead.place:
+            return f"{counted(len(self.others), 'more part')} of the change, for the same reason"
         models = len({entry.target for entry in (self.lead, *self.others)})
         where = f", on {models} engines or models" if models > 1 else ""
         return f"{counted(len(self.others), 'more check')} with probably the same cause{where}"
@@ -148,7 +156,8 @@ class Outline:
             for lead, *others in _by_cause(self.groups[group])
         ]
         self.urgent = [c.lead for c in self.causes] + [e for c in self.causes for e in c.others]
-        self.scenarios = list(dict.fromkeys(e.scenario for e in self.entries if "/" in e.name))
+        checks = (entry for entry in self.entries if not entry.place)
+        self.scenarios = list(dict.fromkeys(e.scenario for e in checks if "/" in e.name))
 
     def matrix(self) -> dict[TargetKey, list[Entry | None]]:
         """For each engine and model, the most urgent check of each scenario."""
@@ -182,9 +191,9 @@ class Outline:
     def counts(self) -> str:
         words = {"known": "known to fail"}
         return ", ".join(
-            f"{len(entries):,} {words.get(group, GROUPS[group].lower())}"
+            f"{count:,} {words.get(group, GROUPS[group].lower())}"
             for group, entries in self.groups.items()
-            if entries
+            if (count := sum(not entry.place for entry in entries))
         )
 
     def where(self, entry: Entry) -> str:
@@ -219,7 +228,7 @@ class Outline:
         """What to do next."""
         advice = []
         blocking = [entry for entry in self.urgent if entry.group == "blocking"]
-        errors = self.run.counts()["error"]
+        errors = sum(c.status == "error" and c.code != NO_BASE for c in self.run.checks)
         if command := next(filter(None, map(self.replay, blocking)), None):
             text = "See it again. Add --save DIR for a reproduction to attach to an issue."
             advice.append(Advice(text, command))
@@ -237,7 +246,9 @@ class Outline:
             advice.append(Advice("The run is unfinished. Repeat its command with --resume."))
         elif self.run_file and not errors and any(e.scenario not in _ONE_OFF for e in self.urgent):
             text = "To block only on new failures from now on, make this run the baseline."
-            if self.verdict.baseline:
+            if self.run.base and not any(entry.check for entry in blocking):
+                text = "To merge the change without that evidence, accept it and commit the file."
+            elif self.verdict.baseline:
                 step = "accept it" if self.run.base else "make this run the baseline"
                 text = f"If the change is intended, {step}."
             advice.append(Advice(text, shell(["harness", "accept", self.run_file])))
@@ -267,16 +278,18 @@ def _entries(run: Run, verdict: Verdict) -> list[Entry]:
         for c in run.checks
     ]
     return entries + [
-        Entry(
-            change.check or ("changed lines" if change.kind == "untested" else "all cases"),
-            target_of(change),
-            None,
-            (change,),
-        )
+        Entry(_name_of(change), target_of(change), None, (change,))
         for unmatched in changes.values()
         for change in unmatched
         if change.blocks or change.unjudged
     ]
+
+
+def _name_of(change: Change) -> str:
+    if place := change.place:
+        where = line_list(place.file, place.lines) if place.lines else place.file
+        return f"{place.name} in {where}".removeprefix(" in ") + " (deleted)" * place.deleted
+    return change.check or ("changed lines" if change.kind == "untested" else "all cases")
 
 
 def _by_cause(entries: list[Entry]) -> list[list[Entry]]:

@@ -38,8 +38,9 @@ def _cause(outline: Outline, cause: Cause) -> str:
     lines = [_item(cause.lead.word, outline.where(cause.lead), cause.lead.sentence)]
     lines += [text(cause.hint)] if cause.hint else []
     if cause.others:
-        names = ", ".join(code(entry.name) for entry in cause.others[:_MOST_NAMED])
-        lines.append(f"{cause.also}: {names}{', …' if cause.others[_MOST_NAMED:] else ''}")
+        most = _MOST_LISTED if cause.lead.place else _MOST_NAMED
+        names = ", ".join(code(entry.name) for entry in cause.others[:most])
+        lines.append(f"{cause.also}: {names}{', …' if cause.others[most:] else ''}")
     return "\n  - ".join(lines)
 
 

@@ -20,7 +20,7 @@ from harness.core.text import counted, few, one_line
 from harness.report.causes import START_CODES, shared_message
 from harness.report.outline import Outline, stand_in
 from harness.report.page import PAGE_FILE
-from harness.report.wording import duration, shown_path
+from harness.report.wording import duration, shell, shown_path
 from harness.results.run import Change, Run, TargetKey, Verdict, target_of
 
 _STYLES = {
@@ -86,8 +86,11 @@ def print_run(run: Run, out_dir: Path | None) -> None:
     blocking = (entry for entry in outline.urgent if entry.group == "blocking")
     if command := next(filter(None, map(outline.replay, blocking)), None):
         screen.line("Replay: ", command)
+    accept = shell(["harness", "accept", outline.run_file or "RUN"])
     if run.base and run.complete and any(check.code == "changed" for check in run.checks):
-        screen.line("If the change is intended: harness accept ", outline.run_file or "RUN")
+        screen.line("If the change is intended: ", accept)
+    elif outline.verdict.outcome == "not judged" and any(e.place for e in outline.urgent):
+        screen.line("To merge it unjudged: ", accept)
     screen.report(out_dir)
 
 
@@ -107,7 +110,8 @@ def _print_findings(screen: Screen, outline: Outline, news: list[Change]) -> Non
         screen.line()
     for cause in causes:
         screen.status(cause.lead.word, outline.where(cause.lead), cause.lead.sentence, width)
-        named = few(dict.fromkeys(entry.name for entry in cause.others), _MOST_NAMED)
+        most = _MOST_LISTED if cause.lead.place else _MOST_NAMED
+        named = few(dict.fromkeys(entry.name for entry in cause.others), most)
         for detail in filter(None, (cause.hint, named and f"{cause.also}: {named}")):
             screen.line(" " * (width + 1), (detail, "dim"))
     for change in shown:

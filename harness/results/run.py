@@ -1,6 +1,7 @@
 """The saved record of a run, and the gate's verdict on it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from pydantic import model_validator
@@ -77,6 +78,30 @@ class Tested(Record):
         )
 
 
+class Place(Record):
+    """Changed lines that run together or not at all, or a changed file that has no lines."""
+
+    file: str
+    name: str = ""  # of its function, or of what it defines
+    lines: tuple[int, ...] = ()
+    kind: Literal["code", "definition", "data", "built"] = "code"
+    deleted: bool = False  # so its lines are the base's
+    stray: bool = False  # untracked and in no package, so it matters only if the engine loads it
+    accepted: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.file}: {self.name or 'the whole file'}"
+
+
+def lines_by_file(places: Iterable[Place]) -> dict[str, list[int]]:
+    """In the checkout, and so without the deleted ones."""
+    found: dict[str, set[int]] = defaultdict(set)
+    for place in places:
+        found[place.file].update(() if place.deleted else place.lines)
+    return {file: sorted(lines) for file, lines in found.items() if lines}
+
+
 class Change(Record):
     """How one check differs from the baseline, or, with no `check`, how a whole dataset does."""
 
@@ -89,6 +114,7 @@ class Change(Record):
     blocks: bool = False
     unjudged: bool = False  # it shows no fault, but the run cannot pass with it
     before: str | None = None  # the baseline's text
+    place: Place | None = None  # with --base, the part of the change that was not judged
 
 
 class Verdict(Record):
@@ -113,6 +139,9 @@ class Base(Record):
     lines: dict[str, tuple[int, ...]] = {}  # the changed lines of code
     unfollowed: tuple[str, ...] = ()  # changed files without line coverage
     strict_lines: bool = False
+    places: tuple[Place, ...] = ()  # what has to be judged
+    files: dict[str, str] = {}  # a digest of the change to each
+    untracked: tuple[str, ...] = ()
 
 
 class Run(Record):
@@ -175,11 +204,24 @@ class Run(Record):
         changes = self.verdict.changes if self.verdict else ()
         return {(target_of(change), change.check) for change in changes if change.blocks}
 
+    def places_to_judge(self) -> dict[int, Place]:
+        loaded = {file for check in self.checks for file in check.untracked}
+        places = enumerate(self.base.places if self.base else ())
+        return {n: p for n, p in places if not p.accepted and (p.file in loaded or not p.stray)}
+
+    def judged_places(self) -> set[int]:
+        return {number for check in self.checks if check.judged for number in check.reached}
+
     def untested(self) -> dict[str, list[int]]:
-        """The changed lines that no check ran. An unfinished run cannot tell."""
+        """The changed lines that no judged check ran. An unfinished run cannot tell."""
+        if not (self.base and self.finished):
+            return {}
+        if self.base.files:
+            judged, places = self.judged_places(), self.places_to_judge().items()
+            return lines_by_file(place for number, place in places if number not in judged)
+        # A record from before there were places.
         ran = {(file, n) for check in self.checks for file, ns in check.lines.items() for n in ns}
-        changed = self.base.lines if self.base and self.finished else {}
-        left = {file: [n for n in ns if (file, n) not in ran] for file, ns in changed.items()}
+        left = {f: [n for n in ns if (f, n) not in ran] for f, ns in self.base.lines.items()}
         return {file: lines for file, lines in left.items() if lines}
 
     def tested_by(self, check: Check) -> Tested:

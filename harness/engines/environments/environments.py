@@ -114,7 +114,7 @@ def environment(
     if setup.measured and found.checkout:
         root = found.checkout.resolve()
         found = _with_path(found, installer.added(found.python, ["coverage"]))
-        patterns = json.dumps([str(root / name) for name in setup.measured])
+        patterns = json.dumps([str(root / name) for name in ("", *setup.measured)])
         found = _with_path(replace(found, env=found.env | {_MEASURED: patterns}), _MEASURING)
     names = (package.name, *setup.pins, *package.recorded)
     versions = _versions(found.python, found.env.get("PYTHONPATH"), *names) | found.versions

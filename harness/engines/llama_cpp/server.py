@@ -23,7 +23,7 @@ from harness.engines.http.dialects import (
 from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.llama_cpp.files import PRECISIONS, gguf_files
 from harness.engines.llama_cpp.modes import PYTHON_SERVER, SERVER
-from harness.engines.llama_cpp.spec import DOUBLED_TILE, LACKS_MODEL, PACKAGE
+from harness.engines.llama_cpp.spec import DOUBLED_TILE, LACKS_MODEL, NOT_GENERATION, PACKAGE
 from harness.engines.process import engine_threads
 from harness.engines.spec import Recipe, ServerRecipe, Spec, WorkerRecipe, command_recipe
 
@@ -187,7 +187,12 @@ def _binary(setup: Setup) -> str:
     )
 
 
-_BOTH: dict[str, Any] = {"lacks_model": LACKS_MODEL, "defects": (DOUBLED_TILE,), "compiled": True}
+_BOTH: dict[str, Any] = {
+    "lacks_model": LACKS_MODEL,
+    "defects": (DOUBLED_TILE,),
+    "compiled": True,
+    "not_generation": NOT_GENERATION,
+}
 _INSTALL = "Run: brew install llama.cpp, or: conda install -c conda-forge llama.cpp"
 ENGINES = [
     Spec(

@@ -103,6 +103,11 @@ DOUBLED_TILE = Defect(
     "llama.cpp encodes an image that fits one tile twice; transformers encodes it once.",
     _has_twice_the_image_tokens,
 )
+# Of llama.cpp and of llama-cpp-python.
+NOT_GENERATION = (
+    *("ci", "docker", "media", "pocs", "scripts", "Makefile"),
+    *("tools/server/webui", "tools/server/public*", "tools/ui", "tools/*bench", "tools/perplexity"),
+)
 ENGINES = [
     Spec(
         "llama-cpp",
@@ -113,6 +118,7 @@ ENGINES = [
         lacks_model=LACKS_MODEL,
         modes=API,
         compiled=True,
+        not_generation=NOT_GENERATION,
         defects=(DOUBLED_TILE,),
     )
 ]

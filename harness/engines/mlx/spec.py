@@ -109,9 +109,15 @@ def _runs(model_type: str) -> bool:
     return model_type in MODULES
 
 
+# The harness around the stack. The checks that judge a checkout are never the checkout's own.
+_NOT_GENERATION = (
+    *("datasets", "models", "constraints.txt", "harness/api.py", "harness/testing"),
+    *(f"harness/{name}" for name in ("cases", "checks", "jobs", "judge", "report", "results")),
+)
 _BOTH: dict[str, Any] = {
     "runs": _runs,
     "lacks_model": _LACKS_MODEL,
+    "not_generation": _NOT_GENERATION,
     "standard_models": ("tiny-idefics3", "tiny-qwen3-vl"),
 }
 ENGINES = [

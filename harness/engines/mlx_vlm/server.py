@@ -8,7 +8,14 @@ from harness.core.engine import Setup
 from harness.engines.http.dialects import FILTERS, STANDARD, USUAL_FIELDS, Dialect, same
 from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.mlx_vlm.modes import SERVER
-from harness.engines.mlx_vlm.spec import PACKAGE, PREPARING, STANDARD_MODELS, architectures, prepare
+from harness.engines.mlx_vlm.spec import (
+    NOT_GENERATION,
+    PACKAGE,
+    PREPARING,
+    STANDARD_MODELS,
+    architectures,
+    prepare,
+)
 from harness.engines.spec import ServerRecipe, Spec
 from harness.engines.workers.launcher import IF_SAFE
 
@@ -90,6 +97,7 @@ ENGINES = [
         modes=SERVER,
         serves=True,
         architectures=architectures,
+        not_generation=NOT_GENERATION,
         standard_models=STANDARD_MODELS,
     )
 ]

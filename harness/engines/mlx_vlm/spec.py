@@ -150,6 +150,11 @@ def architectures(setup: Setup) -> dict[str, list[str]]:
 
 
 STANDARD_MODELS = ("tiny-qwen3-vl", "twin:gemma4", "twin:qwen3_5")
+NOT_GENERATION = (
+    *("mlx_vlm/chat_ui.py", "mlx_vlm/evals", "mlx_vlm/trainer", "mlx_vlm/lora.py"),
+    *("mlx_vlm/train.py", "mlx_vlm/train_runs.py", "mlx_vlm/_train_worker.py"),
+    *("agents", "computer_use", "dev", "scripts", "skills"),
+)
 ENGINES = [
     Spec(
         "mlx-vlm",
@@ -157,6 +162,7 @@ ENGINES = [
         PACKAGE,
         modes=API,
         architectures=architectures,
+        not_generation=NOT_GENERATION,
         standard_models=STANDARD_MODELS,
     )
 ]

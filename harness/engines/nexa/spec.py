@@ -57,4 +57,12 @@ def _recipe(setup: Setup) -> WorkerRecipe:
     )
 
 
-ENGINES = [Spec("nexa", _recipe, PACKAGE, lacks_model=r"Model type \S+ not supported")]
+ENGINES = [
+    Spec(
+        "nexa",
+        _recipe,
+        PACKAGE,
+        lacks_model=r"Model type \S+ not supported",
+        not_generation=("cookbook", "demos"),
+    )
+]

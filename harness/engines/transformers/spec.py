@@ -42,6 +42,10 @@ ENGINES = [
         PACKAGE,
         extra="reference",
         needs="torch",
+        not_generation=(
+            *("benchmark*", "docker", "i18n", "notebooks", "scripts", "templates", "utils"),
+            *("src/transformers/train*", "src/transformers/optimization.py"),
+        ),
         modes={
             "frames": Mode(options={"frames": True}),
             **{name: Mode(options={"dtype": name}) for name in ("float16", "bfloat16")},

@@ -1,5 +1,6 @@
 """The base's side of each unit of work. It is run once for a commit, and then cached."""
 
+import glob
 import platform
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from harness.core.record import Record, digest
 from harness.engines.process import share_cpus
 from harness.jobs.pull_request.diff import Diff
 from harness.jobs.pull_request.outputs import Output
-from harness.jobs.pull_request.recording import Recorder
+from harness.jobs.pull_request.recording import Ran, Recorder
 from harness.jobs.pull_request.statements import Lines
 from harness.jobs.run.baselines import for_the_gate
 from harness.jobs.run.units import Unit
@@ -26,6 +27,8 @@ _DECIDING = (
     *("jobs/pull_request/outputs.py", "jobs/pull_request/recording.py"),
 )
 
+_CRASHES = ("crashed", "hung", "malformed", "unreachable")
+
 
 class Before(Record):
     """One check, as it went on the base."""
@@ -33,13 +36,30 @@ class Before(Record):
     check: Check
     outputs: dict[str, Output]
     lines: dict[str, str]  # by file, in hexadecimal
+    live: dict[str, str] = {}  # these two are as in `Ran`
+    is_alone: bool = True
+    precision: str | None = None
+
+    @property
+    def crashed(self) -> bool:
+        outcomes = {self.check.code, *(one["outcome"] for one in self.outputs.values())}
+        return self.check.status == "error" or not outcomes.isdisjoint(_CRASHES)
 
     def ran(self, file: str) -> Lines:
         return int(self.lines.get(file, "0"), 16)
 
+    def coverage(self) -> Ran:
+        lines, live = ({f: int(n, 16) for f, n in one.items()} for one in (self.lines, self.live))
+        return Ran(lines, live, self.is_alone)
+
     def reaches(self, diff: Diff) -> bool:
+        """Whether it may run the change. A crash can lose its lines, and a skip can end with it."""
         edits = diff.edits.items()
-        return any(self.ran(file) & lines for file, edit in edits for lines in edit.old)
+        return (
+            any(self.ran(file) & lines for file, edit in edits for lines in edit.old)
+            or (self.crashed and not self.lines)
+            or (self.check.code == "unsupported" and any(edit.defines for _, edit in edits))
+        )
 
 
 class _Stored(Record):
@@ -48,7 +68,7 @@ class _Stored(Record):
 
 def on_base(unit: Unit, diff: Diff) -> Unit:
     setup = unit.target.setup
-    measured = diff.packages() if setup.measured else ()
+    measured = ("**",) if setup.measured else ()
     setup = setup.replace(engine=f"{setup.name}@{diff.base}", as_of=diff.date, measured=measured)
     return replace(unit, target=replace(unit.target, setup=setup))
 
@@ -60,21 +80,46 @@ def base_results(unit: Unit, diff: Diff, recorder: Recorder) -> dict[str, Before
     every_check = replace(unit, choices=replace(unit.choices, checks=()))
     folder = cached("bases", diff.commit, lambda _: None, expires=True)
     paths = [folder / f"{_key(one)}.json" for one in (unit, every_check)]
-    if (checks := _stored(paths)) is None:
-        checks = tuple(
-            Before(
-                check=for_the_gate(one.check),
-                outputs=one.outputs,
-                lines={file: f"{lines:x}" for file, lines in one.lines.items()},
-            )
-            for one in recorder.recorded(unit)
+    stored = _stored(paths)
+    checks = {one.check.id: one for one in stored or () if _is_selected(one, unit)}
+    # A crash may pass, as may a failed download or install, so none is taken from the cache.
+    doubted = [id_ for id_, one in checks.items() if one.crashed]
+    if stored is None or any(map(is_start, doubted)):
+        checks = _made(unit, recorder)
+    elif doubted:
+        checks |= _made(narrowed(unit, doubted), recorder)
+    if stored is None or doubted:
+        text = _Stored(checks=[*checks.values()]).model_dump_json(exclude_defaults=True)
+        write_atomically(paths[0], text)
+    return checks
+
+
+def narrowed(unit: Unit, ids: list[str]) -> Unit:
+    return replace(unit, choices=replace(unit.choices, checks=tuple(map(glob.escape, ids))))
+
+
+def is_start(check_id: str) -> bool:
+    """Whether it stands for a scenario that could not list its checks without the engine."""
+    return check_id.partition("/")[2] == "start"
+
+
+def _is_selected(before: Before, unit: Unit) -> bool:
+    return unit.choices.selects(before.check.id) or is_start(before.check.id)
+
+
+def _made(unit: Unit, recorder: Recorder) -> dict[str, Before]:
+    recorded, info = recorder.recorded(unit), recorder.subject(unit).driver.known_info
+    return {
+        one.check.id: Before(
+            check=for_the_gate(one.check),
+            outputs=one.outputs,
+            lines={file: f"{lines:x}" for file, lines in one.ran.lines.items()},
+            live={file: f"{lines:x}" for file, lines in one.ran.live.items()},
+            is_alone=one.ran.is_alone,
+            precision=info and info.precision,
         )
-        # A download or an install may work the next time.
-        if not any(one.check.status == "error" and not one.lines for one in checks):
-            write_atomically(
-                paths[0], _Stored(checks=checks).model_dump_json(exclude_defaults=True)
-            )
-    return {one.check.id: one for one in checks if unit.choices.selects(one.check.id)}
+        for one in recorded
+    }
 
 
 def surveyed(units: Sequence[Unit], diff: Diff, jobs: int, what: str) -> list[list[Before]]:

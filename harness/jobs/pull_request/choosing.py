@@ -70,7 +70,10 @@ def choose(
         compared += users
         # What a plain call does not run may be run by a batch, a cache or the server.
         is_plain = all(_union(ran.values()) & one for one in wanted)
-        further = Depth.ALL if file in diff.others else Depth.CORE if is_plain else Depth.REACHING
+        # The base's coverage says nothing of a new file, which may be found at run time.
+        is_unknown = file in diff.others or diff.edits[file].is_new_file
+        is_plain = is_plain and not is_unknown and not diff.edits[file].defines
+        further = Depth.ALL if is_unknown else Depth.CORE if is_plain else Depth.REACHING
         if named := _architecture_of(file, architectures):
             own = architectures[named] or next((m for m in (*users, *ran) if ran[m]), None)
             if own is None:
@@ -80,7 +83,8 @@ def choose(
             else:
                 choice.add(own, Depth.ALL, f"because {file} belongs to {named}")
             continue
-        kind = "has no line coverage" if file in diff.others else "is shared code"
+        kind = "is new" if is_unknown else "is shared code"
+        kind = "has no line coverage" if file in diff.others else kind
         first, *rest = standard
         choice.add(first, max(further, Depth.REACHING), f"because {file} {kind}")
         for model in rest:

@@ -1,7 +1,8 @@
 """How a working tree, uncommitted edits included, differs from its merge base with a revision."""
 
 import hashlib
-import re
+import shutil
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,13 +12,12 @@ from harness.core.errors import UsageError
 from harness.core.files import cached
 from harness.core.record import digest
 from harness.engines.environments.git import clone, commit_of, git
+from harness.jobs.pull_request.relevance import looks_inert
 from harness.jobs.pull_request.statements import Edit, edit_between
+from harness.jobs.pull_request.uses import Code
 
-# What no engine reads while it runs.
-_INERT = re.compile(
-    r"(^|/)(\.[^/]*|tests?|docs?|examples|benchmarks|reports|__pycache__|[^/]*\.egg-info)(/|$)"
-    r"|\.(md|rst|ipynb|png|jpe?g|gif|svg|pyc)$|(^|/)(LICENSE|harness\.toml$|noxfile\w*\.py$)"
-)
+# What a build leaves among the sources, such as _version.py. The base may not start without it.
+_GENERATED = (".py", ".so", ".dylib")
 # The last flag overrides a repository's own setting, which can hide a bumped submodule.
 _CHANGED_FILES = (
     "--name-only",
@@ -39,20 +39,18 @@ class Diff:
     date: datetime
     edits: dict[str, Edit]  # the Python files whose code changed
     others: tuple[str, ...]  # changed files whose lines cannot be followed
-    digest: str  # of the change itself, so that it outlives a rebase and a new comment
-
-    def packages(self) -> tuple[str, ...]:
-        """Patterns for all of the base's own Python code."""
-        found = [
-            path.relative_to(self.base).as_posix()
-            for pattern in ("*.py", "*/__init__.py", "src/*.py", "src/*/__init__.py")
-            for path in sorted(self.base.glob(pattern))
-        ]
-        return tuple(n.replace("__init__.py", "**") for n in found if not _INERT.search(n))
+    digests: dict[str, str]  # of the change to each of those; it outlives a rebase and a comment
+    untracked: tuple[str, ...] = ()  # those among them that git does not know yet
+    aside: tuple[str, ...] = ()  # the other changed files, which look like docs or tests
 
 
-def find_diff(checkout: Path, revision: str, *, follow_lines: bool, out: Path) -> Diff:
-    """`out` is the run's own folder, which may lie in the checkout."""
+def find_diff(
+    checkout: Path, revision: str, *, follow_lines: bool, out: Path, used: Container[str] = ()
+) -> Diff:
+    """`out` is the run's own folder, which may lie in the checkout.
+
+    `used` has files that the engine is known to load, whatever they look like.
+    """
     checkout = checkout.resolve()
     if not (
         checkout.is_dir() and (top := git(checkout, "rev-parse", "--show-toplevel", check=False))
@@ -64,32 +62,54 @@ def find_diff(checkout: Path, revision: str, *, follow_lines: bool, out: Path) -
         raise UsageError(f"--out {out} is the checkout itself. Name a folder, such as reports/run.")
     commit = _merge_base(checkout, revision)
     prefix = git(checkout, "rev-parse", "--show-prefix")
-    cloned = cached(
-        "checkouts",
-        f"base-{commit}",
-        lambda folder: clone(Path(top), commit, folder / "tree"),
-        movable=False,
-        expires=True,
-    )
+    generated = _generated(checkout)
+
+    def make_base(folder: Path) -> None:
+        clone(Path(top), commit, folder / "tree")
+        for name in generated:
+            if not (copy := folder / "tree" / prefix / name).exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(checkout / name, copy)
+
+    key = f"base-{commit}" + f"-{digest((prefix, generated))}" * bool(generated)
+    cloned = cached("checkouts", key, make_base, movable=False, expires=True)
     base = (cloned / "tree" / prefix).resolve()
-    listed = git(checkout, "diff", *_CHANGED_FILES, commit, "--")
-    listed += git(checkout, "ls-files", "--others", "--exclude-standard", "-z")
-    edits, others = {}, {}
-    for name in sorted(set(filter(None, listed.split("\0")))):
-        is_ours = checkout in out.parents and (checkout / name).is_relative_to(out)
-        if is_ours or _INERT.search(name):
+    tracked = git(checkout, "diff", *_CHANGED_FILES, commit, "--").split("\0")
+    new = git(checkout, "ls-files", "--others", "--exclude-standard", "-z").split("\0")
+    edits, digests, aside, code = {}, {}, [], Code(checkout)
+    for name in sorted({*tracked, *new} - {""}):
+        if checkout in out.parents and (checkout / name).is_relative_to(out):
             continue
-        others[name] = _fingerprint(checkout / name)
+        if name not in used and looks_inert(checkout, name, code):
+            aside.append(name)
+            continue
+        digests[name] = _fingerprint(checkout / name)
         if follow_lines and name.endswith(".py"):
             with suppress(OSError, SyntaxError, ValueError, RecursionError):  # the engine will say
-                edits[name] = edit_between(_source(base / name), _source(checkout / name))
-                del others[name]
-    edits = {name: edit for name, edit in edits.items() if edit.text}
+                edit = edit_between(_source(base / name), _source(checkout / name))
+                del digests[name]
+                if edit.text:
+                    edits[name], digests[name] = edit, digest(edit.text)
     date = datetime.fromisoformat(
         git(checkout, "show", "-s", "--no-show-signature", "--format=%cI", commit)
     )
-    change = digest(([(name, edit.text) for name, edit in edits.items()], others))
-    return Diff(checkout, prefix, base, commit, date, edits, tuple(others), change)
+    others = tuple(name for name in digests if name not in edits)
+    untracked = tuple(name for name in digests if name in new)
+    return Diff(checkout, prefix, base, commit, date, edits, others, digests, untracked, (*aside,))
+
+
+def _generated(checkout: Path) -> dict[str, str]:
+    """A fingerprint for each module that git ignores, and that lies among the engine's own."""
+    sources = git(checkout, "ls-files", "-z", "--", "*.py").split("\0")
+    folders = {name.rpartition("/")[0] for name in sources if name}
+    listed = git(checkout, "ls-files", "-z", "-oi", "--exclude-standard", "--directory").split("\0")
+    return {
+        name: _fingerprint(checkout / name)
+        for name in listed
+        if name.endswith(_GENERATED)
+        and name.rpartition("/")[0] in folders
+        and (checkout / name).is_file()
+    }
 
 
 def _merge_base(checkout: Path, revision: str) -> str:

@@ -1,6 +1,7 @@
 """Whether an output really changed, and which side the reference takes."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -8,11 +9,12 @@ from typing import Literal
 from harness.checks.crosscheck import crosscheck
 from harness.checks.modes.same_answer import ROUNDING
 from harness.checks.scenario import Finding, Subject, attempt, judged
-from harness.checks.stages.comparison import ASK_THE_AUTHORITY, compare
+from harness.checks.stages.comparison import ASK_THE_AUTHORITY, STAGES, compare
 from harness.checks.stages.logit_stages import margin_at_parting
 from harness.checks.stages.sides import Side, reference_side
 from harness.core.check import Evidence
-from harness.core.engine import Mode, StartError, UnsupportedModelError
+from harness.core.engine import Mode, StartError
+from harness.core.errors import UsageError
 from harness.core.generation import Exchange, Failure, NoAnswerError, Probe
 from harness.core.request import Request, Sampling
 from harness.core.text import first_line
@@ -44,46 +46,86 @@ class Shift:
         return f"For {label}, the {self.what} changed"
 
 
-def noise_of(subject: Subject) -> float:
-    return output_noise(subject.card, subject.driver.info.precision)
+def finer(head: Subject, base_precision: str | None) -> str | None:
+    """Of the two sides' precisions, so that a change cannot loosen its own tolerance."""
+    both = (head.driver.info.precision, base_precision)
+    return min(both, key=partial(output_noise, head.card)) if base_precision else both[0]
 
 
-def confirmed(head: Subject, base: Subject, seen: Exchange) -> Shift | None:
-    """None for what rounding, a tie, an earlier request or the engine's own variation explains."""
-    request, noise = seen.request, noise_of(head)
-    mode = head.driver.info.modes.get(request.mode or "", Mode())
-    if request.mode in ROUNDING or mode.noise or request.cancel_after:
-        return None
+def as_both_take(head: Subject, base: Subject, seen: Exchange) -> Exchange:
+    """The request without whatever only one side offers, so that the rest is still compared."""
+    try:
+        sides = head.driver.info, base.driver.info
+    except (StartError, UsageError):
+        return seen
+    request, lacking = seen.request, {n for info in sides for n in info.untaken(seen.request)}
+    has = set(sides[0].features) & set(sides[1].features)
+    dropped = {name for name in ("stream", "logprobs", "prefill_step") if name not in has}
+    dropped |= {"cancel_after"} if "stream" in dropped else set()
+    dropped |= set() if all(request.mode in info.modes for info in sides) else {"mode"}
+    sampling = Sampling(**{k: v for k, v in vars(request.sampling).items() if k not in lacking})
+    kept = {name: value for name, value in vars(request).items() if name not in dropped}
+    return seen.replace(
+        request=Request(**kept | {"sampling": sampling}),
+        observe=[one for one in seen.observe if all(one in info.shows for info in sides)],
+        force=seen.force if "force" in has else None,
+    )
+
+
+def confirmed(
+    head: Subject, base: Subject, seen: Exchange, precision: str | None
+) -> Shift | Literal["same", "incomparable"]:
+    """Rounding, a tie and an earlier request leave outputs the same."""
+    request, noise = seen.request, output_noise(head.card, precision)
+    if request.cancel_after or (not seen.failure and _is_coarse(request.mode, head, base)):
+        return "incomparable"
     now, before = (_fresh(side, seen) for side in (head, base))
     if not (what := first_difference(output_of(now), output_of(before), noise)):
-        return None
+        return "incomparable" if now.failure else "same"
     if first_difference(output_of(_fresh(base, seen)), output_of(before), noise):
-        return None
+        return "incomparable"  # the engine varies by itself
     if what == "text" and not request.sampling.temperature:
         margin = margin_at_parting(_side(base, "the base"), before, now)
-        if margin is not None and margin <= arithmetic(head.driver.info.precision).tie:
-            return None
+        if margin is not None and margin <= arithmetic(precision).tie:
+            return "same"
     return Shift(now, before, what)
+
+
+def _is_coarse(mode: str | None, *sides: Subject) -> bool:
+    with suppress(StartError, UsageError):
+        declared = (side.driver.info.modes.get(mode or "", Mode()).noise for side in sides)
+        return mode in ROUNDING or all(declared)
+    return True
+
+
+def plain_request(seen: Request) -> Request:
+    """What the reference can judge of a request: the greedy answer to the same messages."""
+    limit = Sampling(max_tokens=min(seen.sampling.max_tokens, 40))
+    kept = {name: getattr(seen, name) for name in ("messages", "longest_edge", "prefill_step")}
+    return Request(**kept, sampling=limit)
+
+
+def is_plain(seen: Request) -> bool:
+    shown = seen.replace(stream=False, logprobs=0).sampled(max_tokens=1)
+    return shown == plain_request(seen).sampled(max_tokens=1)
 
 
 def _fresh(subject: Subject, seen: Exchange) -> Exchange:
     probe = Probe(observe=seen.observe, force=seen.force)
     try:
         return subject.driver.control(seen.request, seen.label, probe)
-    except StartError as error:
-        kind = "unsupported" if isinstance(error, UnsupportedModelError) else "crashed"
+    except (StartError, UsageError) as error:
+        kind = "unsupported" if error.exit_status == UsageError.exit_status else "crashed"
         return seen.replace(generation=None, failure=Failure(kind=kind, message=str(error)))
 
 
 def rule(head: Subject, base: Subject, shift: Shift) -> tuple[Kind, Finding]:
-    """The reference can judge only the plain, greedy answer to the same messages."""
     if (failure := shift.now.failure) and not shift.before.failure:
         said = f"{shift.opening}: {first_line(failure.message)}"
         evidence = Evidence(exchanges=(shift.now,), focus=0, log=failure.log)
         return "regression", Finding("fail", said, evidence, code="regression")
     seen = shift.now.request
-    limit = Sampling(max_tokens=min(seen.sampling.max_tokens, 40))
-    request = Request(messages=seen.messages, sampling=limit, longest_edge=seen.longest_edge)
+    request = plain_request(seen).replace(prefill_step=None)
     chunked = bool(seen.prefill_step)
     now, before = (
         attempt(side, partial(crosscheck, side, request, chunked=chunked)) for side in (head, base)
@@ -97,11 +139,13 @@ def rule(head: Subject, base: Subject, shift: Shift) -> tuple[Kind, Finding]:
         return kind, Finding(
             "pass", f"{shift.opening}, and the result is closer to {name}{moved}.{rest}"
         )
-    if kind == "regression" and now.failed and not before.failed:
+    if kind == "regression" and now.failed and not (before.failed and before.evidence.stage):
         return kind, replace(now, reason=f"{shift.opening}, and now {now.reason}", code=kind)
     if kind == "regression":
         said = f"{shift.opening}, and the result is further from {name}{moved}"
-    elif now.status in ("pass", "fail"):
+    elif now.failed:
+        said = f"{shift.opening}, and both sides differ from {name}{moved}"
+    elif now.passed:
         said = f"{shift.opening}, and {name} does not show which side is right{moved}"
     else:
         said = f"{shift.opening}, and nothing can judge that. {now.reason.rstrip('.')}"
@@ -115,14 +159,19 @@ def _side_taken(now: Finding, old: Exchange, before: Finding, kl: float, old_kl:
     if now.status not in ("pass", "fail"):
         return "changed"
     if old.failure and not (old.request.mode or before.passed or before.evidence.stage):
-        # Any answer is closer than a crash, but what is newly offered has to be right.
-        was_offered = old.failure.kind != "unsupported" and now.evidence.stage
-        return "fixed" if now.passed or was_offered else "regression"
+        return "fixed" if now.passed else "regression"  # in place of no answer, it has to be right
     stages, old_stages = _stages(now), _stages(before)
-    if stages > old_stages or (now.failed and not stages) or kl > _FACTOR * old_kl + _ROUNDING_KL:
+    # A fault hides those after it, so only one that comes before the base's is surely new.
+    first, old_first = (min(map(STAGES.index, one), default=0) for one in (stages, old_stages))
+    is_worse = stages > old_stages or (now.failed and (not stages or first < old_first))
+    if is_worse or kl > _FACTOR * old_kl + _ROUNDING_KL:
         return "regression"
-    is_cure = stages < old_stages and (now.passed or not kl > old_kl)
-    return "fixed" if is_cure or old_kl > _FACTOR * kl + _ROUNDING_KL else "changed"
+    is_closer = old_kl > _FACTOR * kl + _ROUNDING_KL
+    if now.passed:
+        return "fixed" if old_stages or is_closer else "changed"
+    # It is still wrong, and a smaller error of the same kind may be a new one.
+    is_cure = (stages < old_stages and not kl > old_kl) or (first > old_first and is_closer)
+    return "fixed" if is_cure else "changed"
 
 
 def _stages(finding: Finding) -> set[str]:

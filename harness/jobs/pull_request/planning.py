@@ -1,10 +1,12 @@
 """From `--base` and the other flags to a plan."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from importlib.util import find_spec as find_module
+from itertools import chain
 from pathlib import Path
 
 from harness.checkpoints.twins.generic import twin_names
@@ -12,20 +14,24 @@ from harness.checks import DEFAULT, NAMES, find_scenarios
 from harness.core.cards import TWIN, card_names
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
+from harness.core.record import digest
 from harness.core.settings import SETTINGS_FILE, Matrix
+from harness.core.text import few
 from harness.engines.environments import checkouts
 from harness.engines.environments.environments import named_path
 from harness.engines.registry import AUTHORITY, find_setup, find_spec, own_engine
-from harness.engines.spec import specs
+from harness.engines.spec import Spec, specs
 from harness.jobs.pull_request import outputs
 from harness.jobs.pull_request.accepted import read_accepted
 from harness.jobs.pull_request.base import Before, surveyed
 from harness.jobs.pull_request.choosing import CORE, Choice, Depth, choose
 from harness.jobs.pull_request.diff import Diff, find_diff
+from harness.jobs.pull_request.proofs import proofs_of
+from harness.jobs.pull_request.relevance import matches
 from harness.jobs.pull_request.runner import BaseRunner, Gating
 from harness.jobs.run.plan import Plan, cases_of, targets
 from harness.jobs.run.units import Choices, Target, Unit
-from harness.results.run import Base, target_of
+from harness.results.run import Base, lines_by_file, target_of
 
 # Twins read nothing, and the reference is asked only about outputs that changed.
 _CHOSEN_FROM = tuple(name for name in NAMES if name not in ("ocr", "crosscheck"))
@@ -37,18 +43,25 @@ def plan_against(
     """`row` has the flags over the settings, whose paths start from `folder`."""
     setup = _checkout_setup(row, choices)
     spec = find_spec(setup)
-    diff = find_diff(named_path(setup) or Path(), revision, follow_lines=not spec.compiled, out=out)
+    find = partial(
+        find_diff, named_path(setup) or Path(), revision, follow_lines=not spec.compiled, out=out
+    )
     choices = replace(choices, narrowed=True, keep_going=not row.models)
-    maker = _Units(row, choices, folder, diff, spec.compiled)
+    maker = _Units(row, choices, folder, find(), spec)
+    has_torch = bool(find_module("torch") and find_module("torchvision"))
+    standard = tuple(m for m in spec.standard_models if has_torch or not m.startswith(TWIN))
+    if maker.diff.aside and not spec.compiled:
+        plain = chain(*maker.survey(setup.engine, row.models or standard[:1], jobs).values())
+        if used := set(maker.diff.aside) & {file for before in plain for file in before.lines}:
+            maker = _Units(row, choices, folder, find(used=used), spec)
+    diff, places = maker.diff, [proof.place for proof in maker.proofs]
     if row.models:
         names = row.scenarios or (_CHOSEN_FROM if choices.checks else DEFAULT)
         units = maker.units(setup.engine, row.models, names)
         whole, reasons = units, ["The models were named, so coverage chose nothing."]
     else:
-        has_torch = bool(find_module("torch") and find_module("torchvision"))
-        twins = twin_names() if has_torch and (diff.edits or diff.others) else []
-        standard = tuple(m for m in spec.standard_models if has_torch or not m.startswith(TWIN))
-        offered = spec.architectures(maker.dated(setup)) if diff.edits or diff.others else {}
+        twins = twin_names() if has_torch and diff.digests else []
+        offered = spec.architectures(maker.dated(setup)) if diff.digests else {}
         models = [name for name in card_names() if name.startswith("tiny-")]
         types = {name for listed in offered.values() for name in listed}
         models += [TWIN + name for name in twins if name.partition("+")[0] in types]
@@ -61,18 +74,24 @@ def plan_against(
             choice.reasons.append("Install the extra 'reference' for twins of other architectures.")
         units, whole = maker.chosen(setup, choice)
         reasons = choice.reasons
+    if declared := [*filter(maker.is_declared, diff.digests)]:
+        reasons.append(f"Declared not to be about generation: {few(declared)}.")
     scenarios = {(target_of(unit.target.setup), unit.scenario.name) for unit in whole}
-    gating = Gating(diff, scenarios, read_accepted(diff.checkout, diff.digest))
+    accepted, notes = read_accepted(diff)
     base = Base(
         name=revision,
         commit=diff.commit,
-        change=diff.digest,
+        change=digest(diff.digests),
         prefix=diff.prefix,
-        reasons=reasons,
-        lines={file: sorted(edit.new) for file, edit in diff.edits.items() if edit.new},
+        reasons=reasons + notes,
+        lines=lines_by_file(places),
         unfollowed=diff.others,
         strict_lines=choices.settings.strict_lines,
+        places=[place.replace(accepted=place.title in accepted.unjudged) for place in places],
+        files=diff.digests,
+        untracked=diff.untracked,
     )
+    gating = Gating(diff, scenarios, maker.proofs, accepted)
     return Plan(tuple(units), choices, base, partial(BaseRunner, gating))
 
 
@@ -103,20 +122,26 @@ def _twins_by_name(offered: dict[str, list[str]], twins: list[str]) -> dict[str,
     }
 
 
+def _pattern(file: str) -> str:
+    """coverage.py refuses a pattern with a bracket or a plus sign in it."""
+    return re.sub(r"[][*+{}]", "?", file)
+
+
 def _order(unit: Unit) -> int:
     """Outputs show most changes, and soonest. Modes take longest, so they must not start last."""
     return {outputs.SCENARIO.name: 0, "modes": 1}.get(unit.scenario.name, 2)
 
 
 class _Units:
-    def __init__(
-        self, row: Matrix, choices: Choices, folder: Path, diff: Diff, is_compiled: bool
-    ) -> None:
-        self._choices, self._folder, self._diff = choices, folder, diff
+    def __init__(self, row: Matrix, choices: Choices, folder: Path, diff: Diff, spec: Spec) -> None:
+        self._choices, self._folder, self.diff = choices, folder, diff
         against = row.against or (AUTHORITY if find_module("torch") else None)
         self._row = row.replace(against=against)
-        # Only the changed files are followed here. With none, the base still records its lines.
-        self._measured = () if is_compiled else (*diff.edits, "no-such-file")
+        self.is_declared = partial(matches, spec.not_generation + choices.settings.not_generation)
+        self.proofs = proofs_of(diff, self.is_declared, followed=not spec.compiled)
+        # Only the files that matter are followed here. With none, the base still records its lines.
+        files = {*diff.edits, *(file for proof in self.proofs for file in proof.files())}
+        self._measured = () if spec.compiled else (*map(_pattern, sorted(files)), "no-such-file")
         before, now = (checkouts.requirements(path, ()) for path in (diff.base, diff.checkout))
         self._as_of = (
             diff.date
@@ -147,7 +172,7 @@ class _Units:
             for model, depth in depths.items():
                 own = self._at_depth(engine, model, depth)
                 units += own
-                whole += own if depth == Depth.ALL or (depth and self._diff.others) else []
+                whole += own if depth == Depth.ALL or (depth and self.diff.others) else []
         # Something must run, or a broken import would go unseen.
         return sorted(units, key=_order), [units[0], *whole]
 
@@ -162,10 +187,11 @@ class _Units:
             rest = [replace(unit, choices=core) for unit in rest if unit.scenario.name in used]
         return [first, *rest]
 
-    def survey(self, engine: str, models: list[str], jobs: int) -> dict[str, list[Before]]:
+    def survey(self, engine: str, models: Sequence[str], jobs: int) -> dict[str, list[Before]]:
         whole = replace(self._choices, checks=())
         units = [replace(unit, choices=whole) for unit in self.units(engine, models)]
-        return dict(zip(models, surveyed(units, self._diff, jobs, "models"), strict=True))
+        names = [unit.target.setup.card.name for unit in units]
+        return dict(zip(names, surveyed(units, self.diff, jobs, "models"), strict=True))
 
     def _targets(self, engine: str, models: Sequence[str]) -> list[Target]:
         row = self._row.replace(engines=[engine], models=[*dict.fromkeys(models)])

@@ -4,7 +4,7 @@ import json
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -17,13 +17,24 @@ from harness.jobs.pull_request.statements import Lines, as_lines
 from harness.jobs.run.runner import Runner
 from harness.jobs.run.units import Unit
 
+OPENED: Lines = 1  # line 0, which stands for the file as a whole
+
+
+@dataclass(frozen=True)
+class Ran:
+    """By file, the lines that some processes ran."""
+
+    lines: dict[str, Lines] = field(default_factory=dict)
+    live: dict[str, Lines] = field(default_factory=dict)  # those that ran outside any import
+    is_alone: bool = True  # False if the processes also took the requests of other checks
+
 
 @dataclass(frozen=True)
 class Recorded:
     check: Check
     exchanges: dict[str, Exchange]  # the first of each kind that it used
     outputs: dict[str, Output]  # of the same
-    lines: dict[str, Lines]  # by file
+    ran: Ran
     overlaps: bool  # whether it had several requests in flight
 
 
@@ -37,27 +48,33 @@ class Recorder(Runner):
         self._outputs: dict[tuple[int, int], Output] = {}
 
     def recorded(self, unit: Unit) -> list[Recorded]:
-        driver, made = self.subject(unit).driver, []
-        for check, used, folders in self._with_uses(driver, unit):
+        driver = self.subject(unit).driver
+        made = list(self._with_uses(driver, unit))
+        self.close()  # a process saves its lines as it ends
+        read, recorded = cache(self._read), []
+        for check, used, started in made:
             exchanges = {key_of(one): one for one in reversed(used) if not one.overlapped}
             outputs = {key: self._outputs[e.process, e.sequence] for key, e in exchanges.items()}
-            made.append((check, exchanges, outputs, folders, any(one.overlapped for one in used)))
-        self.close()  # a process saves its lines as it ends
-        read = cache(self._read)
-        return [
-            Recorded(check, exchanges, outputs, _union(map(read, folders)), overlaps)
-            for check, exchanges, outputs, folders, overlaps in made
-        ]
+            own = {(one.process, one.sequence) for one in (*used, *check.evidence.exchanges)}
+            folders = {*started, *(driver.line_folders.get(process) for process, _ in own)} - {None}
+            taken = (e for e in driver.log if driver.line_folders.get(e.process) in folders)
+            saved = [one for folder in folders for one in read(folder)]
+            ran = Ran(
+                _union(one.lines for one in saved),
+                _union(one.live for one in saved),
+                all((one.process, one.sequence) in own for one in taken),
+            )
+            overlaps = any(one.overlapped for one in used)
+            recorded.append(Recorded(check, exchanges, outputs, ran, overlaps))
+        return recorded
 
     def _with_uses(
         self, driver: Driver, unit: Unit
-    ) -> Iterator[tuple[Check, list[Exchange], set[Path]]]:
+    ) -> Iterator[tuple[Check, list[Exchange], list[Path]]]:
+        """Each check, with the exchanges that it used and the folders of its own starts."""
         asked, started = len(driver.consulted), len(driver.starts)
         for check in self.checks(unit):
-            used = driver.consulted[asked:]
-            processes = {one.process for one in (*used, *check.evidence.exchanges)}
-            folders = {path for number, path in driver.line_folders.items() if number in processes}
-            yield check, used, folders | set(driver.starts[started:])
+            yield check, driver.consulted[asked:], driver.starts[started:]
             asked, started = len(driver.consulted), len(driver.starts)
 
     def _driver(self, setup: Setup) -> Driver:
@@ -68,14 +85,16 @@ class Recorder(Runner):
         self._outputs[exchange.process, exchange.sequence] = output_of(exchange)
         self._pass_on(exchange)
 
-    def _read(self, folder: Path) -> dict[str, Lines]:
-        return _union(
-            {
+    def _read(self, folder: Path) -> list[Ran]:
+        def named(saved: dict[str, list[int]]) -> dict[str, Lines]:
+            return {
                 Path(file).relative_to(self._root).as_posix(): as_lines(numbers)
-                for file, numbers in json.loads(saved.read_bytes()).items()
+                for file, numbers in saved.items()
             }
-            for saved in folder.glob("*.json")
-        )
+
+        processes = (json.loads(path.read_bytes()) for path in folder.glob("*.json"))
+        both = ((named(one["live"]), named(one["imported"])) for one in processes)
+        return [Ran(_union([live, imported]), live) for live, imported in both]
 
 
 def _union(parts: Iterable[dict[str, Lines]]) -> dict[str, Lines]:

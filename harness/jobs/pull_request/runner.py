@@ -1,28 +1,30 @@
 """Runs a unit's checks on the checkout, and holds each to what the base did."""
 
-import glob
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from harness.checks.scenario import Finding, Subject, as_check
+from harness.checkpoints.weights import architecture
+from harness.checks.scenario import Subject, as_check
 from harness.core.check import Check
 from harness.core.generation import Exchange
-from harness.core.request import Sampling
+from harness.core.text import first_line
 from harness.jobs.pull_request import outputs, races
-from harness.jobs.pull_request.accepted import acceptance
-from harness.jobs.pull_request.base import Before, base_results, on_base
+from harness.jobs.pull_request.accepted import Accepted
+from harness.jobs.pull_request.base import Before, base_results, is_start, narrowed, on_base
 from harness.jobs.pull_request.diff import Diff
-from harness.jobs.pull_request.judging import Kind, confirmed, noise_of, rule
-from harness.jobs.pull_request.recording import Recorded, Recorder
+from harness.jobs.pull_request.moves import Moves, Rulings, moves_of
+from harness.jobs.pull_request.proofs import Proof
+from harness.jobs.pull_request.recording import Ran, Recorded, Recorder
 from harness.jobs.run.baselines import for_the_gate
+from harness.jobs.run.changes import JUDGED
 from harness.jobs.run.runner import Runner
 from harness.jobs.run.units import Unit
-from harness.results.failures import how_it_changed
-from harness.results.run import TargetKey, target_of
+from harness.results.failures import NO_ANSWER, how_it_changed
+from harness.results.run import TargetKey, lines_by_file, target_of
+from harness.results.unjudged import NO_BASE
 
-Ruling = tuple[Kind, Finding]
 _OLD_RACE = "It comes and goes, and further runs of both sides do not show that it is new."
-_NOT_OFFERED: outputs.Output = {"outcome": "unsupported"}  # the base did not even start
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,12 @@ class Gating:
     diff: Diff
     # The targets and scenarios whose checks all run. The others' must reach a changed line.
     whole: set[tuple[TargetKey, str]]
-    accepted: tuple[str, ...] = ()
-    rulings: dict[tuple[TargetKey, object], Ruling] = field(default_factory=dict)
+    proofs: list[Proof]
+    accepted: Accepted
+    # By whether their checks are accepted too, since those block nothing.
+    rulings: dict[tuple[TargetKey, bool], Rulings] = field(default_factory=dict)
     one_sided: set[tuple[TargetKey, bool]] = field(default_factory=set)
+    judged: set[int] = field(default_factory=set)  # the proofs that hold so far
 
 
 class BaseRunner(Runner):
@@ -53,106 +58,145 @@ class BaseRunner(Runner):
 
     def checks(self, unit: Unit) -> Iterator[Check]:
         earlier = base_results(unit, self._diff, self._base)
+        start = next((one for id_, one in earlier.items() if is_start(id_) and one.crashed), None)
         asked = unit
-        if (target_of(unit.target.setup), unit.scenario.name) not in self._gating.whole:
+        if not (start or (target_of(unit.target.setup), unit.scenario.name) in self._gating.whole):
             if not (reaching := [id_ for id_, one in earlier.items() if one.reaches(self._diff)]):
                 return
-            asked = _narrowed(unit, reaching)
+            asked = unit if any(map(is_start, reaching)) else narrowed(unit, reaching)
         for made in self._head.recorded(asked):
-            check = made.check
-            if before := earlier.get(check.id):
+            if before := earlier.get(made.check.id, start):
                 check = self._compared(unit, made, before)
-            if check.status != "pass" and acceptance(check) in self._gating.accepted:
+            else:  # the base does not offer it
+                check = made.check.replace(judged=made.check.status == "pass")
+            check = self._with_places(unit, check, made.ran, before.coverage() if before else Ran())
+            if check.status != "pass" and self._gating.accepted.excuses(check):
                 check = check.replace(status="known", listed="This was accepted with the change.")
-            yield check.replace(lines=self._changed_lines(made))
+            yield check
         self.close()
 
     def _compared(self, unit: Unit, made: Recorded, before: Before) -> Check:
-        check, old = made.check, before.check
+        check, old = made.check, before.check.replace(id=made.check.id)
         if check.status == "error" and check.code == old.code != "harness":
             reason = f"{check.reason} The base cannot make this check either."
             return check.replace(status="skip", reason=reason)
         if check.status == "error" and check.code in ("not-started", "rejected"):
             check = check.replace(status="fail", code="crashed")
-        if made.overlaps:
+        is_unstarted = old.code in ("not-started", "crashed") and not before.outputs
+        is_unstarted &= old.status == "error" or not made.overlaps
+        if made.overlaps and not is_unstarted:
             check = check.replace(severity=None)  # timing decides which answer is spoilt, and where
-            if _is_worse(check, old) and not self._is_race_of(self._head, unit, check):
+            if _is_worse(check, old) and not self._is_race_of(unit, check, the_base=False):
                 return check.replace(status="known", listed=_OLD_RACE)
             is_cured = (old.status, check.status) == ("fail", "pass")
-            if is_cured and not self._is_race_of(self._base, unit, old):
+            if is_cured and not self._is_race_of(unit, old, the_base=True):
                 old = for_the_gate(check)
-        elif _is_worse(check, old):
-            # A fault that comes and goes may have spared the base when it was first run.
-            old = self._again(self._base, unit, check)
-        # A check that was put right explains its own outputs, unless it only shows them.
-        is_explained = old.status == "fail" and check.scenario != outputs.SCENARIO.name
-        if not (_is_worse(check, old) or (check.status == "pass" and is_explained)):
-            check = self._with_outputs(unit, made, before) or check
-        return check.replace(base=old.replace(engine=check.engine))
+        elif (_is_worse(check, old) or check.code in NO_ANSWER) and not is_unstarted:
+            # A fault that comes and goes may have spared the base at first, or struck it just once.
+            old = self._again(unit, check, on_the_base=True)
+        moves = Moves() if _is_worse(check, old) else self._moves(unit, made, before, old)
+        if moves.blocker:
+            blocked = as_check(self._head.subject(unit), check.id, moves.blocker)
+            check = blocked.replace(options=check.options)
+        if is_unstarted and check.status == "fail" and _is_worse(check, old):
+            reason = (
+                f"The base could not start, so nothing shows whether this is new: {check.reason} "
+                f"The base says: {first_line(old.reason)}"
+            )
+            return check.replace(status="error", code=NO_BASE, reason=reason)
+        return check.replace(
+            base=old.replace(engine=check.engine),
+            fixed=None if moves.blocker else moves.fixed,
+            judged=_is_judged(check, old, moves),
+        )
 
-    def _again(self, side: Recorder, unit: Unit, check: Check) -> Check:
-        asked = _narrowed(on_base(unit, self._diff) if side is self._base else unit, [check.id])
-        return for_the_gate(side.recorded(asked)[0].check)
+    def _moves(self, unit: Unit, made: Recorded, before: Before, old: Check) -> Moves:
+        head, check = self._head.subject(unit), made.check
+        # A check that was put right explains its own outputs, unless it only shows them, or the
+        # base answered none of its requests.
+        is_explained = (
+            (old.status, check.status) == ("fail", "pass")
+            and check.scenario != outputs.SCENARIO.name
+            and any(one["outcome"] == "answered" for one in before.outputs.values())
+        )
 
-    def _is_race_of(self, side: Recorder, unit: Unit, failed: Check) -> bool:
-        """Whether only `side` has this fault. Once that is shown, it stands for its others."""
-        other = self._base if side is self._head else self._head
-        key = (target_of(unit.target.setup), side is self._head)
+        def base() -> Subject:
+            return replace(self._base.subject(on_base(unit, self._diff)), reference=head.reference)
+
+        accepted = self._gating.accepted.excuses(check.replace(untracked=self._loaded(made.ran)))
+        rulings = self._gating.rulings.setdefault((target_of(check), accepted), Rulings())
+        return moves_of(made, before, head, base, rulings, is_explained=is_explained)
+
+    def _alone(self, unit: Unit, check: Check, *, on_the_base: bool) -> Recorded:
+        """The check again, in processes that share no request with any other."""
+        unit = narrowed(on_base(unit, self._diff) if on_the_base else unit, [check.id])
+        root = self._diff.base if on_the_base else self._diff.checkout
+        with Recorder(root, self._on_exchange) as recorder:
+            return recorder.recorded(replace(unit, choices=replace(unit.choices, keep_going=True)))[
+                0
+            ]
+
+    def _again(self, unit: Unit, check: Check, *, on_the_base: bool) -> Check:
+        return for_the_gate(self._alone(unit, check, on_the_base=on_the_base).check)
+
+    def _is_race_of(self, unit: Unit, failed: Check, *, the_base: bool) -> bool:
+        """Whether only one side has this fault. Once that is shown, it stands for its others."""
+        key, again = (target_of(unit.target.setup), the_base), partial(self._again, unit, failed)
         if key not in self._gating.one_sided and races.is_one_sided(
-            lambda: self._again(side, unit, failed).status != "pass",
-            lambda: not _is_worse(failed.replace(severity=None), self._again(other, unit, failed)),
+            lambda: again(on_the_base=the_base).status != "pass",
+            lambda: not _is_worse(failed.replace(severity=None), again(on_the_base=not the_base)),
         ):
             self._gating.one_sided.add(key)
         return key in self._gating.one_sided
 
-    def _with_outputs(self, unit: Unit, made: Recorded, before: Before) -> Check | None:
-        head, check = self._head.subject(unit), made.check
-        ruled = None
-        for key, exchange in reversed(made.exchanges.items()):
-            old = before.outputs.get(key) if before.outputs else _NOT_OFFERED
-            if old and outputs.first_difference(made.outputs[key], old, noise_of(head)):
-                ruled = self._ruling(unit, exchange) or ruled
-                if ruled and ruled[0] != "fixed":
-                    return as_check(head, check.id, ruled[1]).replace(options=check.options)
-        return ruled and check.replace(fixed=ruled[1].reason)
+    def _with_places(self, unit: Unit, check: Check, head: Ran, base: Ran) -> Check:
+        gating = self._gating
+        reached = self._reached(unit, check, head, base)
+        # A process that took other checks' requests too may have run these lines for those alone.
+        if check.judged and (new := reached - gating.judged):
+            needs = {gating.proofs[number].place.deleted for number in new}
+            if False in needs and not head.is_alone:
+                head = self._alone(unit, check, on_the_base=False).ran
+            if True in needs and not base.is_alone:
+                base = self._alone(unit, check, on_the_base=True).ran
+            reached = self._reached(unit, check, head, base)
+            gating.judged.update(reached)
+        return check.replace(
+            reached=sorted(reached),
+            lines=lines_by_file(gating.proofs[number].place for number in reached),
+            untracked=self._loaded(head),
+        )
 
-    def _ruling(self, unit: Unit, exchange: Exchange) -> Ruling | None:
-        """One request stands for all of its kind, since a change to a model alters hundreds."""
-        request, target = exchange.request, target_of(unit.target.setup)
-        is_plain = request.sampling == Sampling(max_tokens=request.sampling.max_tokens)
-        kind = (len(request.images), len(request.messages) > 1, is_plain, request.script is None)
-        rulings = self._gating.rulings
-        if known := rulings.get((target, "regression")) or rulings.get((target, kind)):
-            said = (
-                "Its outputs changed too"
-                + {
-                    "fixed": ", as did others that are now closer to the reference.",
-                    "regression": ", as did others that are now further from the reference.",
-                    "changed": ", as did others that nothing can judge.",
-                }[known[0]]
-            )
-            return known[0], Finding(known[1].status, said, code=known[1].code)
-        head, base = self._head.subject(unit), self._base.subject(on_base(unit, self._diff))
-        base = replace(base, reference=head.reference)
-        if not (shift := confirmed(head, base, exchange)):
-            return None
-        ruled = rule(head, base, shift)
-        rulings[target, "regression" if ruled[0] == "regression" else kind] = ruled
-        return ruled
+    def _reached(self, unit: Unit, check: Check, head: Ran, base: Ran) -> set[int]:
+        proofs, card = dict(enumerate(self._gating.proofs)), unit.target.setup.card
+        model_type = architecture(card) if any(one.key for one in proofs.values()) else None
+        reached = {n for n, proof in proofs.items() if proof.holds(head, base, model_type)}
+        # Where one definition is all that changed, another result shows that it was used.
+        moved = check.fixed or (check.base and check.base.status != check.status)
+        is_sole = len(self._diff.digests) == len({one.place.title for one in proofs.values()}) == 1
+        if moved and is_sole:
+            reached |= {n for n, one in proofs.items() if one.place.kind in ("definition", "data")}
+        return reached
 
-    def _changed_lines(self, made: Recorded) -> dict[str, list[int]]:
-        ran = {
-            file: [line for line, sign in edit.new.items() if sign & made.lines.get(file, 0)]
-            for file, edit in self._diff.edits.items()
-        }
-        return {file: sorted(lines) for file, lines in ran.items() if lines}
+    def _loaded(self, ran: Ran) -> list[str]:
+        """A built engine may have used any file."""
+        return [file for file in self._diff.untracked if file in ran.lines or not ran.lines]
+
+
+def _is_judged(check: Check, old: Check, moves: Moves) -> bool:
+    """Whether the lines that it ran count. One fault hides another, unless outputs are compared."""
+    if check.status not in JUDGED:
+        return False
+    if moves.blocker or _is_worse(check, old):
+        return True
+    if check.status != "pass" or check.scenario == outputs.SCENARIO.name:
+        return moves.is_whole
+    is_cured = old.status in ("fail", "known")
+    has_own_claims = (old.status == "pass" or old.code == "unsupported") and not moves.is_open
+    return is_cured or has_own_claims or moves.is_whole
 
 
 def _is_worse(check: Check, old: Check) -> bool:
     if check.status == "fail":
         return old.status != "fail" or bool(how_it_changed(check, old))
     return check.status in ("skip", "error") and old.status == "pass"
-
-
-def _narrowed(unit: Unit, ids: list[str]) -> Unit:
-    return replace(unit, choices=replace(unit.choices, checks=tuple(map(glob.escape, ids))))

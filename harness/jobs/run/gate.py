@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from harness.core.text import counted
+from harness.core.text import counted, few
 from harness.jobs.run.changes import JUDGED, change, check_changes, drift, is_scored
 from harness.jobs.run.pairing import Pair, counterparts, engine_name, pair_checks
 from harness.results.failures import UNREADABLE
 from harness.results.run import Change, Outcome, Run, TargetKey, Verdict, target_of
+from harness.results.unjudged import unjudged
 
 Paired = dict[TargetKey, list[TargetKey]]
 
@@ -26,7 +27,8 @@ def gate(
     note = f"The baseline {name} does not exist, so no score was gated." if name else ""
     if run.base:
         note = _coverage(run)
-        if note and run.base.strict_lines:
+        changes += unjudged(run)
+        if note and run.base.strict_lines and not run.base.files:  # a record without places
             changes.append(Change(kind="untested", reason=note, blocks=True, engine="", model=""))
     elif baseline:
         changes += [*_unpaired(run, baseline, paired), *_missing(run, baseline, paired)]
@@ -53,7 +55,12 @@ def _coverage(run: Run) -> str:
     """So that a pass never stands for lines that nothing looked at."""
     untested = sum(map(len, run.untested().values()))
     changed = sum(map(len, run.base.lines.values())) if run.base else 0
-    return f"No check ran {untested:,} of {counted(changed, 'changed line')}." if untested else ""
+    accepted = {place.title for place in run.base.places if place.accepted} if run.base else ()
+    notes = {
+        f"No judged check ran {untested:,} of {counted(changed, 'changed line')}.": untested,
+        f"Accepted unjudged: {counted(len(accepted), 'changed part')}.": accepted,
+    }
+    return " ".join(sentence for sentence, holds in notes.items() if holds)
 
 
 def _unreadable(pairs: list[Pair]) -> Iterator[Change]:
@@ -108,7 +115,11 @@ def _missing(run: Run, baseline: Run, paired: Paired) -> Iterator[Change]:
 
 def _outcome(run: Run, changes: list[Change], gated_a_score: bool) -> tuple[Outcome, str]:
     counts = run.counts()
-    blocking = sum(one.blocks for one in changes)
+    blocking = sum(one.blocks for one in changes if not one.place)
+    left = [one.place.name or one.place.file for one in changes if one.place]
+    is_blind = (
+        run.base and run.finished and not any(c.judged or c.status == "pass" for c in run.checks)
+    )
     lost = sum(one.unjudged for one in changes if one.check)
     doubts = {
         f"The run stopped after {len(run.done)} of {run.units} parts; use --resume.": (
@@ -116,6 +127,8 @@ def _outcome(run: Run, changes: list[Change], gated_a_score: bool) -> tuple[Outc
         ),
         f"{counted(counts['error'], 'check')} could not be made.": counts["error"],
         f"{counted(lost, 'result')} of the baseline could not be confirmed.": lost,
+        f"The change was not judged in {few(left, 3)}.": left,
+        "No check was judged on both sides.": is_blind,
         "Most pages could not be read.": any(one.kind == "unreadable" for one in changes),
         "Nothing was compared with the baseline.": any(
             one.kind == "not comparable" and not one.check for one in changes
@@ -125,6 +138,8 @@ def _outcome(run: Run, changes: list[Change], gated_a_score: bool) -> tuple[Outc
     if blocking:
         verb = "blocks" if blocking == 1 else "block"
         return "failed", f"{counted(blocking, 'check')} {verb} the gate. {doubt}".strip()
+    if any(one.blocks for one in changes):
+        return "failed", f"{doubt} Strict lines are on, so that blocks the gate."
     if doubt or not (gated_a_score or any(counts[status] for status in JUDGED)):
         return "not judged", doubt or "Nothing was checked."
     headline = f"{counted(counts['pass'], 'check')} passed"

@@ -38,7 +38,7 @@ class Repository:
         env = {**os.environ, "GITHUB_ACTIONS": "", **env}
         done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
         self.output = done.stdout + done.stderr
-        assert done.returncode == status, self.output
+        assert status in (done.returncode, None), self.output
         assert "Traceback" not in self.output
 
     def gate(self, *words, **how):

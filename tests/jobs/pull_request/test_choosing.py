@@ -24,7 +24,7 @@ def chosen(file, line=None):
         for model, ran in SURVEY.items()
     }
     edits = {file: Edit((as_lines([line]),), {}, ())} if line else {}
-    diff = Diff(Path(), "", Path(), "", None, edits, () if line else (file,), "")
+    diff = Diff(Path(), "", Path(), "", None, edits, () if line else (file,), {})
     return choose(diff, ("standard",), ARCHITECTURES, lambda: survey, has_server=True)
 
 

@@ -41,14 +41,14 @@ def test_a_consistent_change_blocks_until_that_very_change_is_accepted(plugin, t
 
 def test_lines_that_nothing_ran_are_listed_and_can_block(plugin):
     line = plugin.edit("echo.py", "seen[:9]", "seen[:8]")
-    run = plugin.gate("--scenario", "load", "--against", "none")
+    run = plugin.gate("--scenario", "load", "--against", "none", status=3)
     assert run.untested() == {"echo.py": [line]}
     assert {check.scenario for check in run.checks} == {"outputs"}
-    assert "No check ran 1 of 1 changed line." in plugin.output
+    assert "No judged check ran 1 of 1 changed line." in plugin.output
     assert f"Untested: echo.py:{line}" in plugin.output
     (plugin.folder / "harness.toml").write_text("strict_lines = true")
     plugin.gate(*QUICK, status=1)
-    assert "untested changed lines" in plugin.output
+    assert "Strict lines are on" in plugin.output
 
 
 def test_a_failure_blocks_only_where_it_is_new_and_its_cure_is_fixed(plugin):

@@ -1,33 +1,84 @@
 """Records the lines that an engine runs, in every Python process that finds this on its path.
 
-Imports are recorded in the launcher, and its children inherit them. A process saves its lines when
-it exits, or when it is told to with SIGUSR2.
+What runs during an import is kept apart, since that does not show that anything used it. Line 0
+stands for opening a file. Imports are recorded in the launcher, and its children inherit them. A
+process saves its lines when it exits, or when it is told to with SIGUSR2.
 """
+
+from __future__ import annotations
 
 import atexit
 import json
 import os
 import signal
+import sys
+import threading
+from collections import defaultdict
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import NoReturn
+from types import FrameType, ModuleType
+from typing import Any, NoReturn
 
 import coverage
 
-_recorder = coverage.Coverage(
-    data_file=None, config_file=False, include=json.loads(os.environ["HARNESS_MEASURED"])
-)
+_root, *_patterns = json.loads(os.environ["HARNESS_MEASURED"])
+_recorder = coverage.Coverage(data_file=None, config_file=False, include=_patterns)
 _recorder.set_option("run:disable_warnings", ["no-data-collected", "already-imported"])
-_exit = os._exit
+_exit, _execute = os._exit, SourceFileLoader.exec_module
+_at_import: dict[str, set[int]] = defaultdict(set)
+_opened: set[str] = set()
+_importing = threading.local()
+
+
+def _is_own(file: str) -> bool:
+    return file.startswith(_root + os.sep) and "site-packages" not in file
+
+
+def _trace_import(frame: FrameType, event: str, _: object) -> Any:
+    if event == "line":
+        _at_import[frame.f_code.co_filename].add(frame.f_lineno or 0)
+    elif event == "call" and frame.f_code.co_filename not in _at_import:
+        return None
+    return _trace_import
+
+
+def _execute_apart(self: SourceFileLoader, module: ModuleType) -> None:
+    tracer, depth = sys.gettrace(), getattr(_importing, "depth", 0)
+    is_own = _is_own(os.path.realpath(self.path))
+    if is_own:
+        _at_import[self.path].add(0)
+    _importing.depth = depth + 1
+    sys.settrace(_trace_import if is_own else None)
+    try:
+        _execute(self, module)
+    finally:
+        sys.settrace(tracer)
+        _importing.depth = depth
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or isinstance(arguments[0], int):
+        return
+    name = os.fsdecode(arguments[0])
+    if name.endswith((".py", ".pyc")):
+        return
+    for file in filter(_is_own, {os.path.abspath(name), os.path.realpath(name)}):  # noqa: PTH100
+        if getattr(_importing, "depth", 0):
+            _at_import[file].add(0)
+        else:
+            _opened.add(file)
 
 
 def _save() -> None:
     if folder := os.environ.pop("HARNESS_LINES_FOLDER", None):
         _recorder.stop()
         data = _recorder.get_data()
-        lines = {file: data.lines(file) for file in data.measured_files()}
+        live = {file: data.lines(file) for file in data.measured_files()}
+        live.update({file: [0] for file in list(_opened)})
+        imported = {os.path.realpath(f): list(lines) for f, lines in list(_at_import.items())}
         Path(folder).mkdir(parents=True, exist_ok=True)
         partial = Path(folder, f"{os.getpid()}.partial")
-        partial.write_text(json.dumps(lines))
+        partial.write_text(json.dumps({"live": live, "imported": imported}))
         partial.rename(partial.with_suffix(".json"))
 
 
@@ -39,6 +90,8 @@ def _save_and_exit(status: int) -> NoReturn:
 
 
 _recorder.start()
+SourceFileLoader.exec_module = _execute_apart  # type: ignore[method-assign, assignment]
+sys.addaudithook(_audit)
 atexit.register(_save)
 os._exit = _save_and_exit
 signal.signal(signal.SIGUSR2, lambda *_: _save_and_exit(0))

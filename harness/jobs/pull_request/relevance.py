@@ -1,0 +1,40 @@
+"""Which changed files may matter to what an engine generates."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from harness.jobs.pull_request.uses import Code
+
+_FOR_PEOPLE = re.compile(
+    r"(^|/)((README|CHANGELOG|CONTRIBUTING)(\.\w+)?\.(md|rst|txt)|LICENSE[^/]*|CITATION\.cff"
+    r"|harness\.toml|noxfile\w*\.py|mkdocs\.yml|[^/]*\.pyc)$|^\.harness/"
+)
+_ASIDE = re.compile(
+    r"(^|/)(\.[^/]*|tests?|docs?|examples|benchmarks|reports|__pycache__|[^/]*\.egg-info)(/|$)"
+    r"|(^|/)(test_[^/]*|conftest)\.py$"
+)
+_PROSE, _PICTURES = (".md", ".rst"), (".ipynb", ".png", ".jpg", ".jpeg", ".gif", ".svg")
+
+
+def looks_inert(root: Path, name: str, code: Code) -> bool:
+    """Docs, tests and the like, unless they lie where a template would, or the code names them."""
+    if _FOR_PEOPLE.search(name):
+        return True
+    if _ASIDE.search(name):
+        return name.endswith(".py") or not code.naming(name)
+    if name.endswith(_PROSE) and in_package(root, name):
+        return False
+    return name.endswith(_PROSE + _PICTURES) and not code.naming(name)
+
+
+def in_package(root: Path, name: str) -> bool:
+    return any((root / one / "__init__.py").exists() for one in PurePosixPath(name).parents[:-1])
+
+
+def matches(patterns: Iterable[str], name: str) -> bool:
+    """A pattern stands for a file, or for a folder with all that it holds."""
+    paths = [name, *map(str, PurePosixPath(name).parents[:-1])]
+    cleaned = (str(PurePosixPath(one.replace("\\", "/").strip("/"))) for one in patterns)
+    return any(fnmatchcase(path, pattern) for pattern in cleaned for path in paths)

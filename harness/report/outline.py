@@ -181,11 +181,14 @@ class Outline:
         modes = dict.fromkeys(
             c.id.partition("/")[2] for c in self.run.checks if c.scenario == "modes"
         )
+        loaded = {file for check in self.run.checks for file in check.untracked}
+        idle = sorted({place.file for place in base.places if place.stray} - loaded)
         return [
             *base.reasons,
             f"Scenarios: {', '.join(ran)}." + f" Modes: {few(modes)}." * bool(modes),
             *(f"Untested: {line_list(*place)}" for place in self.run.untested().items()),
-            *(f"Not followed line by line: {file}" for file in base.unfollowed),
+            *(f"Not followed line by line: {file}" for file in base.unfollowed if file not in idle),
+            *[f"Untracked and never loaded, so not judged: {few(idle)}."] * bool(idle),
         ]
 
     def counts(self) -> str:

@@ -191,6 +191,8 @@ def _checkout(package: Package, checkout: Path, torch: bool, as_of: datetime | N
         found = Environment(Path(sys.executable), notes=("The harness's own dependencies.",))
     env = {
         **_BYTECODE,
+        # Or `python -m` would import the checkout that we stand in, whichever one was named.
+        "PYTHONSAFEPATH": "1",
         "PYTHONPYCACHEPREFIX": str(checkouts.bytecode_folder(root)),
         # So that nothing imported or converted before an edit is used after it.
         "HARNESS_SOURCE": digest(checkouts.stamps(root / package.imported_as)),

@@ -40,13 +40,16 @@ def read_accepted(diff: Diff) -> tuple[Accepted, list[str]]:
     tracked = diff.digests.keys() - set(diff.untracked)
     for path in sorted((diff.checkout / FOLDER).glob("*.json")):
         one = _read(path)
-        if tracked <= one.files.keys() and one.files.items() <= diff.digests.items():
-            same = {
-                name: change
-                for name, change in one.unjudged.items()
-                if any(name.startswith(f"{f}: ") and change == d for f, d in diff.digests.items())
-            }
-            found = found.merged(one.replace(checks=one.checks if one.files else (), unjudged=same))
+        same = {
+            title: file
+            for title, change in one.unjudged.items()
+            for file in diff.digests
+            if title.startswith(f"{file}: ") and change == diff.digests[file]
+        }
+        if tracked <= {*one.files, *same.values()} and one.files.items() <= diff.digests.items():
+            unjudged = {title: one.unjudged[title] for title in same}
+            checks = one.checks if one.files else ()
+            found = found.merged(one.replace(checks=checks, unjudged=unjudged))
         if one.checks and not one.files and not (diff.base / FOLDER / path.name).exists():
             notes.append(
                 f"{FOLDER / path.name} is from an earlier release, and does not name its change. "

@@ -48,8 +48,7 @@ class Shift:
 
 def finer(head: Subject, base_precision: str | None) -> str | None:
     """Of the two sides' precisions, so that a change cannot loosen its own tolerance."""
-    both = (head.driver.info.precision, base_precision)
-    return min(both, key=partial(output_noise, head.card)) if base_precision else both[0]
+    return min(head.driver.info.precision, base_precision, key=partial(output_noise, head.card))
 
 
 def as_both_take(head: Subject, base: Subject, seen: Exchange) -> Exchange:
@@ -73,15 +72,18 @@ def as_both_take(head: Subject, base: Subject, seen: Exchange) -> Exchange:
 
 
 def confirmed(
-    head: Subject, base: Subject, seen: Exchange, precision: str | None
+    head: Subject, base: Subject, seen: Exchange, precision: str | None, *, differed: bool
 ) -> Shift | Literal["same", "incomparable"]:
-    """Rounding, a tie and an earlier request leave outputs the same."""
+    """Asks new processes. Rounding and a tie leave outputs the same.
+
+    If the request `differed` before and does not now, earlier requests had a hand in that.
+    """
     request, noise = seen.request, output_noise(head.card, precision)
     if request.cancel_after or (not seen.failure and _is_coarse(request.mode, head, base)):
         return "incomparable"
     now, before = (_fresh(side, seen) for side in (head, base))
     if not (what := first_difference(output_of(now), output_of(before), noise)):
-        return "incomparable" if now.failure else "same"
+        return "incomparable" if now.failure or differed else "same"
     if first_difference(output_of(_fresh(base, seen)), output_of(before), noise):
         return "incomparable"  # the engine varies by itself
     if what == "text" and not request.sampling.temperature:

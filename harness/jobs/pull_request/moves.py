@@ -65,7 +65,7 @@ def moves_of(
             break
         plain = judging.plain_request(asked.request).fingerprint()
         if asked.failure or not (ruled := rulings.fixed.get(plain)):
-            shift = judging.confirmed(head, base(), asked, precision)
+            shift = judging.confirmed(head, base(), asked, precision, differed=bool(old))
             if not isinstance(shift, judging.Shift):
                 moves.is_whole &= shift == "same"
                 continue

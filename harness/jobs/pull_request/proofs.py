@@ -22,7 +22,9 @@ from harness.jobs.pull_request.uses import Code, Mention, Site, defaults, field_
 from harness.results.run import Place
 
 # Every check runs on what these declare.
-_PACKAGING = re.compile(r"pyproject\.toml|setup\.(py|cfg)|MANIFEST\.in|requirements.*|[^/]*\.lock")
+_PACKAGING = re.compile(
+    r"pyproject\.toml|setup\.(py|cfg)|MANIFEST\.in|requirements.*\.txt|[^/]*\.lock"
+)
 _ABOUT_THE_MODULE = ("__all__", "__version__")
 
 
@@ -70,7 +72,9 @@ def proofs_of(diff: Diff, is_declared: Callable[[str], bool], *, followed: bool)
             own = [Proof(place, OPENED, OPENED, (code.sites(at_import),), both_open=has_old)]
         else:
             own = [Proof(Place(file=file, kind="built"))]
-        is_stray = file in diff.untracked and followed and not in_package(diff.checkout, file)
+        # Any folder of modules may be a namespace package.
+        is_own = "/" in file if file.endswith(".py") else in_package(diff.checkout, file)
+        is_stray = followed and file in diff.untracked and not is_own
         found += [replace(one, place=one.place.replace(stray=is_stray)) for one in own]
     return found
 
@@ -151,10 +155,8 @@ def _uses(
         inner = (one for one in code.statements(file) if one.at_import and one.node in inside)
         needs = [found[0] for one in inner if (found := _uses(code, file, one))]
         return ([site for sites in needs for site in sites],) if needs else ()
-    if not statement.targets:  # a call, which registers or configures what it names
-        names = [one.id for one in ast.walk(node) if isinstance(one, ast.Name)]
-        given = [site for name in names for site in code.defined(file, name)]
-        return (given or code.sites(one for name in names for one in code.named(file, name)),)
+    if not statement.targets:
+        return (_of_call(code, file, node),)
     # That a kernel is not None says nothing of its source.
     is_plain = not any(isinstance(one, ast.Call) for one in ast.walk(node))
     readers = code.users(file, statement)
@@ -167,6 +169,18 @@ def _uses(
     # An attribute that the checkout never reads is there for a base class or a framework.
     in_use = code.bodies(file, owner) + code.sites(code.named(file, owner.name))
     return (sites, in_use) if readers else (in_use,)
+
+
+def _of_call(code: Code, file: str, node: ast.AST) -> list[Site]:
+    """It registers the functions and classes that it is given, or else sets up a library."""
+    names = [one for one in ast.walk(node) if isinstance(one, ast.Name)]
+    called = [one.func for one in ast.walk(node) if isinstance(one, ast.Call)][:1]
+    given = [site for one in names if one not in called for site in code.defined(file, one.id)]
+    imports = (one for one in code.statements(file) if isinstance(one.node, ast.Import))
+    libraries = {name for one in imports for name, _ in _imports(one)} & {one.id for one in names}
+    return given or code.sites(
+        one for name in libraries for one in code.named(file, name, exported=False)
+    )
 
 
 def _changed_entries(
@@ -197,12 +211,12 @@ def _entries(statement: Statement) -> dict[str, tuple[ast.expr, ast.expr]]:
 def _of_entry(
     code: Code, proof: Proof, readers: list[Mention], key: ast.expr, value: ast.expr
 ) -> Proof:
-    """The table was read, and either with this key, or what the entry names was then called."""
+    """The table was read, and either with this key, or what only this entry names was called."""
     file, name = proof.place.file, proof.place.name
     in_functions = (one for one in readers if not one.statement.at_import)
     sites = code.sites(one for one in in_functions if spelled(key) in spelled(one.statement.head))
     match value:
-        case ast.Name(called) | ast.Call(ast.Name(called)):
+        case ast.Name(called) | ast.Call(ast.Name(called)) if len(code.named(file, called)) == 1:
             sites += code.defined(file, called)
     lines = tuple(n for n in proof.place.lines if (lines_of(key) | lines_of(value)) >> n & 1)
     place = proof.place.replace(

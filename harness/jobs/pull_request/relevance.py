@@ -11,10 +11,8 @@ _FOR_PEOPLE = re.compile(
     r"(^|/)((README|CHANGELOG|CONTRIBUTING)(\.\w+)?\.(md|rst|txt)|LICENSE[^/]*|CITATION\.cff"
     r"|harness\.toml|noxfile\w*\.py|mkdocs\.yml|[^/]*\.pyc)$|^\.harness/"
 )
-_ASIDE = re.compile(
-    r"(^|/)(\.[^/]*|tests?|docs?|examples|benchmarks|reports|__pycache__|[^/]*\.egg-info)(/|$)"
-    r"|(^|/)(test_[^/]*|conftest)\.py$"
-)
+_TESTS = re.compile(r"(^|/)(\.[^/]*|tests?|[^/]*\.egg-info|test_[^/]*\.py|conftest\.py)(/|$)")
+_ASIDE = re.compile(r"(^|/)(docs?|examples|benchmarks|reports)(?=/)")
 _PROSE, _PICTURES = (".md", ".rst"), (".ipynb", ".png", ".jpg", ".jpeg", ".gif", ".svg")
 
 
@@ -22,8 +20,11 @@ def looks_inert(root: Path, name: str, code: Code) -> bool:
     """Docs, tests and the like, unless they lie where a template would, or the code names them."""
     if _FOR_PEOPLE.search(name):
         return True
-    if _ASIDE.search(name):
+    if _TESTS.search(name):
         return name.endswith(".py") or not code.naming(name)
+    if folder := _ASIDE.search(name):
+        is_imported = in_package(root, name[: folder.end()])
+        return not (is_imported if name.endswith(".py") else code.naming(name))
     if name.endswith(_PROSE) and in_package(root, name):
         return False
     return name.endswith(_PROSE + _PICTURES) and not code.naming(name)

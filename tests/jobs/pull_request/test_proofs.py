@@ -17,7 +17,7 @@ LIMIT = 10
 UNUSED = 11
 SOURCE = "a + b"
 KERNEL = build(SOURCE)
-TABLE = {"alpha": 1, "beta": 2, "gamma": 3, "used": add, "unused": spare}
+TABLE = {"alpha": 1, "beta": 2, "gamma": 3, "used": hook, "shared": add}
 TABLE["delta"] = 4
 if math.pi:
     FAST = True
@@ -41,6 +41,11 @@ def add(a, passed=40, omitted=41):
     if KERNEL is None or not FAST:  # ran
         return math.floor(a)  # ran
     return KERNEL(a)
+
+def hook():
+    return 0  # ran
+
+register("alpha", spare)
 
 def spare(kind):
     return kind
@@ -100,7 +105,12 @@ def left_unjudged(engine, *, followed=True):
         ('a": 2', 'a": 0', "TABLE['beta']"),
         ('a": 3', 'a": 0', None),  # the model's type
         ('"used"', '"in-use"', None),  # its function ran
-        ('"unused"', '"idle"', {"TABLE['idle']", "TABLE['unused']"}),
+        ('"shared"', '"idle"', {"TABLE['idle']", "TABLE['shared']"}),
+        (
+            '"alpha", spare',
+            '"beta", spare',
+            {"register('alpha', spare)", "register('beta', spare)"},
+        ),
         ("] = 4", "] = 0", "TABLE['delta']"),
         ("= 20", "= 0", "Config.given"),
         ("= 21", "= 0", None),
@@ -127,7 +137,10 @@ def test_a_changed_line_counts_only_where_it_is_used(engine, old, new, name):
 def test_docs_and_tests_need_no_judgement_and_a_template_does(engine):
     for name in ("README.md", "engine/README.md", "NOTES.md", "engine/test_x.py", "engine/chat.md"):
         (engine.folder / name).write_text("words")
-    assert left_unjudged(engine) == {"engine/chat.md"}
+    for folder in ("examples", "engine/reports", "engine/tests"):
+        (engine.folder / folder).mkdir()
+        (engine.folder / folder / "code.py").write_text(f"in_{folder.replace('/', '_')} = 1")
+    assert left_unjudged(engine) == {"engine/chat.md", "in_engine_reports"}
 
 
 def test_no_change_to_a_built_engine_is_judged(engine):

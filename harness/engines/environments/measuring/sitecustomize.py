@@ -21,6 +21,7 @@ from typing import Any, NoReturn
 
 import coverage
 
+os.environ["COVERAGE_CORE"] = "ctrace"  # the only fast one that an import can switch off
 _root, *_patterns = json.loads(os.environ["HARNESS_MEASURED"])
 _recorder = coverage.Coverage(data_file=None, config_file=False, include=_patterns)
 _recorder.set_option("run:disable_warnings", ["no-data-collected", "already-imported"])

@@ -1,5 +1,6 @@
 """Which parts of a change no judged check used, why not, and what to do about it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -17,7 +18,8 @@ _UNREACHED = {
     "built": "This engine is built, so it has no line coverage to show that the change ran.",
 }
 _REACH = "Name a --model, --scenario or --dataset that reaches it, or accept it unjudged."
-_MEND = "Remove that cause (--with PACKAGE adds a missing package), or accept it unjudged."
+_MEND = "Remove that cause, or accept the change unjudged."
+_ADD = "If a package is missing, add it with --with PACKAGE, or under packages in harness.toml."
 _ACCEPT = "Test it in another way, and accept it unjudged."
 
 
@@ -63,10 +65,12 @@ def _why(place: Place, reaching: list[Check], run: Run) -> str:
 
 def _example(check: Check) -> str:
     named = f"{check.id} on {check.model}"
-    if check.status != "pass":
-        failure = (wrong := culprit(check)) and wrong.failure
-        said = first_line(failure.message if failure else check.reason, 300).rstrip(".")
-        return f"{named} says: {said}. {_MEND}"
-    if check.base and check.base.status != "pass":
-        return f"On the base, {named} says: {first_line(check.base.reason, 300)} {_MEND}"
-    return f"{named} passes, but its outputs could not be compared with the base's. {_ACCEPT}"
+    if check.status == "pass":
+        if not check.base or check.base.status == "pass":
+            return (
+                f"{named} passes, but its outputs could not be compared with the base's. {_ACCEPT}"
+            )
+        named, check = f"On the base, {named}", check.base
+    failure = (wrong := culprit(check)) and wrong.failure
+    said = first_line(failure.message if failure else check.reason, 300).rstrip(".")
+    return f"{named} says: {said}. {_ADD if re.search('ImportError|No module', said) else _MEND}"

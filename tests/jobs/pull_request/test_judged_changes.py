@@ -189,11 +189,13 @@ def test_a_new_file_that_is_found_at_run_time_selects_checks(plugin):
     plugin.gate(*ALONE, "--scenario", "load", *checks, status=1)
 
 
-def test_a_crash_of_the_base_is_not_taken_from_the_cache(plugin):
-    add(plugin, "import os", "assert not os.environ.get('DISK_IS_FULL')")
+def test_a_crash_of_the_base_is_not_taken_from_the_cache(plugin, tmp_path_factory):
+    full_disk = tmp_path_factory.mktemp("trouble")
+    add(plugin, "import os", f"assert not os.path.exists({str(full_disk)!r})")
     plugin.commit()
     plugin.edit(*HARMLESS)
-    plugin.harness("run", "--base", "main", *ONE, status=None, DISK_IS_FULL="1")
+    plugin.harness("run", "--base", "main", *ONE, status=None)
+    full_disk.rmdir()
     plugin.edit("echo.py", "len(seen) * 20", "len(seen) // 0")
     plugin.gate(*ONE, status=1)
 

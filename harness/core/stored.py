@@ -68,8 +68,9 @@ def refuse_deep_nesting(data: dict[str, Any], source: object) -> None:
     for _ in range(MAX_DEPTH):
         inner = (one.values() if isinstance(one, dict) else one for one in level)
         level = [value for one in inner for value in one if isinstance(value, dict | list)]
-    if level:
-        raise too_deep(source)
+        if not level:
+            return
+    raise too_deep(source)
 
 
 def too_deep(source: object) -> UsageError:

@@ -13,7 +13,8 @@ _BARRED = (
     r"|\w*(?:reserved|place_?holder|unused|dummy|extra|pad)\w*|(?:image|img|vision|video|media)\w*"
 )
 _SPECIAL = re.compile(
-    rf"<\|(?=\w{{1,60}}\|)(?:{_BARRED})\|>|<\|(?:turn|channel|tool_call|image)>|<(?:turn|channel|tool_call|image)\|>"
+    rf"<\|(?=\w{{1,60}}\|)(?:{_BARRED})\|>"
+    r"|<\|(?:turn|channel|tool_call|image)>|<(?:turn|channel|tool_call|image)\|>"
     r"|<(?:(?:start|end)_of_(?:turn|image|utterance)|[be]os|pad|unk|image|image_soft_token"
     r"|fake_token_around_image|global-img|row_\d+_col_\d+|IMG_CONTEXT|im_(?:start|end|patch)"
     r"|__(?:media|image)__|(?:unused|reserved|special|extra_id)\w*\d|tool_call|/[sw])>"

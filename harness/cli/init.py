@@ -16,6 +16,7 @@ from harness.core.errors import UsageError
 from harness.core.files import write_atomically
 from harness.core.secrets import how_to_give
 from harness.core.text import printable
+from harness.engines.environments.git import commit_of, git
 from harness.engines.registry import DEFAULT_ENGINE, find_setup, own_engine
 from harness.engines.spec import specs
 
@@ -77,10 +78,11 @@ def init(
         print(f"The engine is written as {printable(chosen)}. {advice}")
     if not (engine or own):
         print(f"Name your engine in harness.toml: it now tests the bundled one, {chosen}.")
-    if not re.match(r"(git\+)?(https?|ssh)://", source):
-        print(printable(f"CI cannot reach {source}. Set SOURCE in {noxfile} to a git URL."))
+    if not re.match(r"(git\+)?https?://", source):
+        print(printable(f"CI cannot reach {source}. Set SOURCE in {noxfile} to a public git URL."))
     if is_own:
         print(f"The workflow gates each pull request. To try it: {command} -- --base main")
+        print("Require its check 'not failed' first, and later 'judged' too.")
         print("Have git ignore reports/run/ and .nox/.")
         return
     print(f"Run '{command}', then 'harness accept reports/run'.")
@@ -118,4 +120,18 @@ def _own_source() -> str:
     if commit := record.get("vcs_info", {}).get("commit_id"):
         return _installable(f"git+{record['url']}@{commit}")
     url = urllib.parse.urlsplit(record["url"])
-    return urllib.parse.unquote(url.path) if url.scheme == "file" else _installable(record["url"])
+    if url.scheme != "file":
+        return _installable(record["url"])
+    path = urllib.parse.unquote(url.path)
+    return _published(Path(path)) or path
+
+
+def _published(clone: Path) -> str | None:
+    """The clone's commit at its origin. A fork's pull request has neither variables nor keys."""
+    if not (clone / ".git").exists():
+        return None
+    origin = git(clone, "remote", "get-url", "origin", check=False)
+    found = re.fullmatch(r"(?:https://|ssh://\w+@|\w+@)([^/]+?)[:/]([^/@]+/[^@]+)", origin)
+    if not (found and git(clone, "branch", "-r", "--contains", "HEAD", "origin/*", check=False)):
+        return None
+    return _installable(f"https://{found[1]}/{found[2]}@{commit_of(clone, 'HEAD')}")

@@ -1,11 +1,14 @@
 import json
+import os
 import re
 import runpy
+import subprocess
 import sys
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 from harness.cli import build_app
@@ -71,8 +74,7 @@ def test_a_repository_that_is_an_engine_tests_its_own_checkout(tmp_path, install
     assert read_settings(tmp_path / "harness.toml")[0].matrix[0].engines == ("my@.",)
     assert installs(tmp_path / "noxfile.py") == (f"vlm-harness[reference] @ {tmp_path.as_uri()}",)
     workflow = (tmp_path / ".github/workflows/vlm-harness.yml").read_text()
-    assert 'nox -s regress -- --base "$BASE"' in workflow
-    assert "[ubuntu-latest, macos-latest]" in workflow
+    assert 'harness run --base "$BASE"' in workflow
     assert "wrote" not in init(tmp_path, "--source", URL)
 
 
@@ -105,3 +107,61 @@ def test_an_engine_is_known_by_its_checkout(tmp_path, file, text, engine):
     (tmp_path / file).write_text(text)
     init(tmp_path, "--source", URL)
     assert read_settings(tmp_path / "harness.toml")[0].matrix[0].engines == (engine,)
+
+
+@pytest.fixture
+def workflow(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "mlx-vlm"')
+    init(tmp_path, "--source", URL)
+    return yaml.safe_load((tmp_path / ".github/workflows/vlm-harness.yml").read_text())
+
+
+def test_the_workflow_serves_forks_and_waits_for_no_mac(workflow):
+    assert not re.search(r"\b(vars|secrets)\.", str(workflow))
+    assert workflow[True]["push"]["branches"] == ["main", "master"]  # YAML reads `on` as true
+    assert workflow["concurrency"]["cancel-in-progress"]
+    assert "vlm-harness/environments" in workflow["env"]["ENVIRONMENTS"]
+    assert workflow["jobs"]["macos"]["continue-on-error"]
+    assert workflow["jobs"]["judged"]["needs"] == "linux"
+
+
+@pytest.mark.parametrize(
+    ("status", "green"),
+    [(0, [True, True]), (3, [True, False]), (1, [False, False]), (2, [False, False])],
+)
+def test_the_workflow_shows_the_verdicts_apart(workflow, tmp_path, status, green):
+    def passes(step, **env):
+        env = os.environ | {"HOME": str(tmp_path), "GITHUB_OUTPUT": str(output)} | env
+        return subprocess.run(["bash", "-ec", step["run"]], env=env).returncode == 0
+
+    output, program = tmp_path / "output", tmp_path / ".cache/vlm-harness-nox/regress/bin/harness"
+    program.parent.mkdir(parents=True)
+    program.write_text(f'#!/bin/sh\n[ "$*" = "run --base abc" ] && exit {status}')
+    program.chmod(0o700)
+    jobs = workflow["jobs"]
+    [gate] = (step for step in jobs["linux"]["steps"] if step.get("id") == "gate")
+    not_failed = passes(gate, BASE="abc", WARM="")
+    given = output.read_text().strip().removeprefix("status=")
+    assert [not_failed, passes(jobs["judged"]["steps"][0], STATUS=given)] == green
+
+
+@pytest.mark.parametrize(
+    "origin", [URL, URL.replace("//", "//me:token@"), "git@example.com:me/vlm-harness.git"]
+)
+def test_a_copy_from_a_clone_is_named_by_its_origin(tmp_path, monkeypatch, installs, origin):
+    def git(*words):
+        signed = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        return subprocess.check_output(["git", *signed, *words], cwd=tmp_path, text=True).strip()
+
+    found = Mock(read_text=lambda _: json.dumps({"url": tmp_path.as_uri()}))
+    monkeypatch.setattr("harness.cli.init.distribution", lambda _: found)
+    git("init", "-q")
+    git("commit", "-q", "--allow-empty", "-m", "One")
+    git("remote", "add", "origin", origin)
+    assert "CI cannot reach" in init(tmp_path)  # the commit was never pushed
+    (tmp_path / "noxfile.py").unlink()
+    git("update-ref", "refs/remotes/origin/main", "HEAD")
+    assert "CI cannot reach" not in init(tmp_path)
+    assert installs(tmp_path / "noxfile.py") == (
+        f"vlm-harness @ git+{URL}@{git('rev-parse', 'HEAD')}",
+    )

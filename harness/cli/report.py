@@ -12,6 +12,8 @@ from harness.jobs.run.baselines import find_baseline
 from harness.jobs.run.merge import merge
 from harness.jobs.run.store import load_run, save_run
 from harness.report import write_run
+from harness.report.github import tell_github
+from harness.report.outline import Outline
 from harness.report.terminal import print_run
 from harness.results.folders import PAGES, RUN_FILES, own_folder, refuse_foreign
 
@@ -27,7 +29,8 @@ def report(
     is_whole = len(loaded) == run.shard_count == 1 and run.complete
     if baseline or not is_whole or run.exit_status == 3:
         accepted = find_baseline(baseline, *read_settings(config))
-        if not (accepted and accepted.run) and run.verdict and run.verdict.baseline:
+        is_at_hand = run.base or (accepted and accepted.run)  # --base keeps its own in each check
+        if not is_at_hand and run.verdict and run.verdict.baseline:
             raise UsageError(
                 f"The run was gated against {run.verdict.baseline}, which is not at hand. "
                 "Name it with --baseline."
@@ -44,4 +47,6 @@ def report(
             run = save_run(run, out)
             write_run(run, out)
     print_run(run, out)
+    if run.base and len(runs) > 1:
+        tell_github(Outline(run, out))
     raise Exit(run.exit_status)

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.core.errors import UsageError
 from harness.core.files import unwritable
 from harness.results.bisect import BISECT_FILE
-from harness.results.run import RUN_FILE
+from harness.results.run import IMAGES_FOLDER, RUN_FILE
 from harness.results.sweep import SWEEP_FILE
 
 JOURNAL_FILE = "journal.jsonl"
@@ -56,6 +56,17 @@ def own_folder(out: Path, files: dict[str, bytes]) -> Iterator[None]:
 def refuse_foreign(folder: Path, files: dict[str, bytes]) -> None:
     if foreign := [name for name, mark in files.items() if _is_foreign(folder / name, mark)]:
         raise in_the_way(folder, foreign)
+
+
+def is_result(path: Path) -> bool:
+    """Whether some command of the harness wrote it into its --out folder."""
+    marks = RUN_FILES | BISECT_FILES | SWEEP_FILES
+    if path.name in marks:
+        return (
+            path.is_file() and path.stat().st_size > 0 and not _is_foreign(path, marks[path.name])
+        )
+    is_image = path.parent.name == IMAGES_FOLDER and re.fullmatch("[0-9a-f]{24}", path.name)
+    return bool(is_image) and is_result(path.parents[1] / RUN_FILE)
 
 
 def in_the_way(folder: Path, names: Iterable[str]) -> UsageError:

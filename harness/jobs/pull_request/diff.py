@@ -15,6 +15,7 @@ from harness.engines.environments.git import clone, commit_of, git
 from harness.jobs.pull_request.relevance import looks_inert
 from harness.jobs.pull_request.statements import Edit, edit_between
 from harness.jobs.pull_request.uses import Code
+from harness.results.folders import is_result
 
 # What a build leaves among the sources, such as _version.py. The base may not start without it.
 _GENERATED = (".py", ".so", ".dylib")
@@ -78,7 +79,8 @@ def find_diff(
     new = git(checkout, "ls-files", "--others", "--exclude-standard", "-z").split("\0")
     edits, digests, aside, code = {}, {}, [], Code(checkout)
     for name in sorted({*tracked, *new} - {""}):
-        if checkout in out.parents and (checkout / name).is_relative_to(out):
+        is_out = checkout in out.parents and (checkout / name).is_relative_to(out)
+        if is_out or is_result(checkout / name):  # another shard's, or an earlier run's
             continue
         if name not in used and looks_inert(checkout, name, code):
             aside.append(name)

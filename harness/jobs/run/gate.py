@@ -140,7 +140,9 @@ def _outcome(run: Run, changes: list[Change], gated_a_score: bool) -> tuple[Outc
         return "failed", f"{counted(blocking, 'check')} {verb} the gate. {doubt}".strip()
     if any(one.blocks for one in changes):
         return "failed", f"{doubt} Strict lines are on, so that blocks the gate."
-    if doubt or not (gated_a_score or any(counts[status] for status in JUDGED)):
+    # A shard may get nothing to do, and only the merged run can tell whether a change was judged.
+    is_left_to_merge = not run.finished and (run.base or not run.checks)
+    if doubt or not (is_left_to_merge or gated_a_score or any(counts[s] for s in JUDGED)):
         return "not judged", doubt or "Nothing was checked."
     headline = f"{counted(counts['pass'], 'check')} passed"
     if not run.finished:
@@ -149,4 +151,6 @@ def _outcome(run: Run, changes: list[Change], gated_a_score: bool) -> tuple[Outc
         headline += f"; the change fixes {fixed}"
     expected = counts["fail"] + counts["known"]
     why = "on the base too, or as accepted" if run.base else "as expected"
-    return "passed", headline + (f"; {expected} failed {why}." if expected else ".")
+    headline += f"; {expected} failed {why}." if expected else "."
+    merging = " Merge the shards with 'harness report' for the verdict."
+    return "passed", headline + (merging if is_left_to_merge else "")

@@ -12,6 +12,11 @@ def merge(shards: Sequence[Run], baseline: Baseline | None) -> Run:
     """The merged and gated run. It does not pass while a shard is missing."""
     run, *others = shards
     for other in others:
+        if _change(other) != _change(run):
+            raise UsageError(
+                "These runs did not compare the same change with the same base. Run every shard "
+                "with the same --base and --strict-lines, on the same files."
+            )
         if not run.plan or (other.plan, other.shard_count) != (run.plan, run.shard_count):
             raise UsageError(
                 "These runs are not shards of one plan: their engines, models, cases or shard "
@@ -43,3 +48,7 @@ def merge(shards: Sequence[Run], baseline: Baseline | None) -> Run:
     if run.verdict.outcome == "failed":
         return run.replace(verdict=run.verdict.replace(headline=f"{run.verdict.headline} {lack}"))
     return run.replace(verdict=run.verdict.replace(outcome="not judged", headline=lack))
+
+
+def _change(run: Run) -> object:
+    return run.base and (run.base.commit, run.base.change, run.base.strict_lines)

@@ -1,0 +1,39 @@
+"""Shards of `--base`, in folders inside the checkout, merge to the verdict of a whole run."""
+
+from harness.jobs.run.store import load_run
+
+QUICK = ("--model", "tiny-idefics3", "--check", "load/image-changes-answer", "--against", "none")
+HARMLESS = ("5 + 20 * len(seen)", "len(seen) * 20 + 5")
+
+
+def shards(plugin, statuses, *words):
+    for number, status in enumerate(statuses, 1):
+        part = ("--shard", f"{number}/{len(statuses)}", "--out", f"part{number}")
+        plugin.harness("run", "--base", "main", *QUICK, *words, *part, status=status)
+    return [f"part{number}" for number in range(1, len(statuses) + 1)]
+
+
+def test_a_function_judged_in_any_shard_is_judged_and_an_empty_shard_is_no_failure(plugin):
+    plugin.edit("echo.py", *HARMLESS)
+    parts = shards(plugin, [0, 0])
+    assert sorted(len(load_run(plugin.folder / part).checks) for part in parts) == [0, 1]
+    assert "harness report" in plugin.output
+    plugin.harness("report", *parts)
+    merged, whole = load_run(plugin.folder / "reports/merged"), plugin.gate(*QUICK)
+    assert merged.verdict == whole.verdict
+    plugin.harness("report", parts[0], status=3)
+
+
+def test_only_the_merged_run_can_tell_that_nothing_judged_a_function(plugin):
+    plugin.edit("echo.py", "seen[:9]", "seen[:8]")
+    plugin.harness("report", *shards(plugin, [0, 0]), status=3)
+    assert "not judged in Echo.generate" in plugin.output
+
+
+def test_shards_of_different_changes_do_not_merge(plugin):
+    plugin.edit("echo.py", *HARMLESS)
+    plugin.harness("run", "--base", "main", *QUICK, "--shard", "1/2", "--out", "one")
+    plugin.edit("echo.py", "* 20 + 5", "* 20 + 2 + 3")
+    plugin.harness("run", "--base", "main", *QUICK, "--shard", "2/2", "--out", "two")
+    plugin.harness("report", "one", "two", status=2)
+    assert "did not compare the same change" in plugin.output

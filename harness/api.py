@@ -136,6 +136,7 @@ def prepare_against(
     choices: Choices,
     out: Path,
     jobs: int,
+    warm: bool = False,
     **overrides: object,
 ) -> Plan:
     """The plan for `--base`. The settings' first entry may name the engine, but not the models."""
@@ -145,7 +146,7 @@ def prepare_against(
     own = {name: getattr(flags, name) for name in ("models", "scenarios", "datasets", "mmproj")}
     row = select(settings, flags)[0].replace(**own)
     choices = replace(choices, settings=settings.replace(strict_skips=False))
-    return plan_against(revision, row, choices, folder, out, jobs)
+    return plan_against(revision, row, choices, folder, out, jobs, warm)
 
 
 def _read(

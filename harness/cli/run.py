@@ -47,6 +47,9 @@ def run(
     strict_lines: Annotated[
         bool, Option("--strict-lines", help="With --base, block on lines that no judged check ran.")
     ] = False,
+    warm_cache: Annotated[
+        bool, Option("--warm-cache", help="With --base, also cache what later changes need of it.")
+    ] = False,
     baseline: options.Baseline = None,
     out: options.Out = None,
     check: Annotated[
@@ -100,6 +103,8 @@ def run(
         raise UsageError(f"--with {problem}.")
     if base is not None and (baseline or scheduler):
         raise UsageError("--base goes with neither --baseline nor --scheduler. Leave one out.")
+    if warm_cache and base is None:
+        raise UsageError("--warm-cache caches a base's results. Name that with --base HEAD.")
     overrides = {"time_limit": time_limit, "packages": with_, "strict_lines": strict_lines}
     out, accepted = out or DEFAULT_OUT, None
     try:
@@ -107,7 +112,14 @@ def run(
             plan, accepted = prepare(flags, config, baseline, choices=choices, **overrides)
         else:
             plan = prepare_against(
-                base, flags, config, choices=choices, out=out, jobs=jobs or most_jobs(), **overrides
+                base,
+                flags,
+                config,
+                choices=choices,
+                out=out,
+                jobs=jobs or most_jobs(),
+                warm=warm_cache,
+                **overrides,
             )
         where = {"jobs": jobs or plan.jobs(), "scheduler": scheduler, "fail_fast": fail_fast}
         status = run_plan(plan, out, accepted, part, resume, **where).exit_status

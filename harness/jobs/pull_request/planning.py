@@ -38,9 +38,18 @@ _CHOSEN_FROM = tuple(name for name in NAMES if name not in ("ocr", "crosscheck")
 
 
 def plan_against(
-    revision: str, row: Matrix, choices: Choices, folder: Path, out: Path, jobs: int
+    revision: str,
+    row: Matrix,
+    choices: Choices,
+    folder: Path,
+    out: Path,
+    jobs: int,
+    warm: bool = False,
 ) -> Plan:
-    """`row` has the flags over the settings, whose paths start from `folder`."""
+    """`row` has the flags over the settings, whose paths start from `folder`.
+
+    `warm` first caches what a change to shared code would need of the base.
+    """
     setup = _checkout_setup(row, choices)
     spec = find_spec(setup)
     find = partial(
@@ -60,13 +69,18 @@ def plan_against(
         units = maker.units(setup.engine, row.models, names)
         whole, reasons = units, ["The models were named, so coverage chose nothing."]
     else:
-        twins = twin_names() if has_torch and diff.digests else []
-        offered = spec.architectures(maker.dated(setup)) if diff.digests else {}
+        twins = twin_names() if has_torch and (diff.digests or warm) else []
+        offered = spec.architectures(maker.dated(setup)) if diff.digests or warm else {}
         models = [name for name in card_names() if name.startswith("tiny-")]
         types = {name for listed in offered.values() for name in listed}
         models += [TWIN + name for name in twins if name.partition("+")[0] in types]
         survey = partial(maker.survey, setup.engine, models, jobs)
         has_server = f"{setup.name}-server" in specs()
+        if warm:
+            survey()
+            shared = replace(diff, edits={}, others=("any shared file",))
+            usual = choose(shared, standard, {}, survey, has_server=has_server)
+            surveyed(maker.chosen(setup, usual)[0], diff, jobs, "scenarios")
         choice = choose(
             diff, standard, _twins_by_name(offered, twins), survey, has_server=has_server
         )

@@ -82,3 +82,29 @@ def test_results_of_the_base_that_were_cut_short_are_made_again(plugin):
         path.write_bytes(path.read_bytes()[:40])
     assert all(check.base for check in plugin.gate(*QUICK).checks)
     assert any(path.stat().st_size > 40 for path in stored)
+
+
+def test_a_warm_cache_has_all_that_the_next_change_needs_of_the_base(plugin, monkeypatch):
+    from harness.api import prepare_against
+    from harness.core.settings import Matrix
+    from harness.jobs.pull_request import base, planning
+    from harness.jobs.run.plan import Choices
+
+    def plan(**how):
+        flags, out = Matrix(scenarios=("load",), against="none"), plugin.folder / "reports"
+        return prepare_against("main", flags, None, choices=Choices(), out=out, jobs=1, **how)
+
+    made = []
+    monkeypatch.chdir(plugin.folder)
+    monkeypatch.setenv("HARNESS_CACHE", str(plugin.folder / ".cache"))
+    monkeypatch.setattr(planning, "find_module", lambda _: None)  # so no twin is made
+    monkeypatch.setattr(base, "_made", lambda unit, _: made.append(unit.scenario.name) or {})
+    (plugin.folder / ".git/info/exclude").write_text(".cache")
+    plan(warm=True)
+    assert set(made) == {"outputs", "load"}
+    made.clear()
+    plugin.edit("echo.py", "5 + 20 * len(seen)", "len(seen) * 20 + 5")
+    units = plan().units
+    base.surveyed(units, diff_of(plugin.folder), 1, "scenarios")
+    assert len(units) > 1
+    assert not made

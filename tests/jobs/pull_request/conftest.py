@@ -53,3 +53,21 @@ def plugin(tmp_path):
     )
     (tmp_path / "echo.py").write_text(Path(__file__).with_name("echo.py").read_text())
     return Repository(tmp_path)
+
+
+@pytest.fixture
+def in_process(command, monkeypatch):
+    """Has a repository's commands run in this process, which saves a second on each."""
+
+    def changed(repository):
+        def harness(*words, status=0, **env):
+            with monkeypatch.context() as patch:
+                for name, value in {"GITHUB_ACTIONS": "", **env}.items():
+                    patch.setenv(name, value)
+                ended, repository.output = command(*words)
+            assert status in (ended or 0, None), repository.output
+
+        repository.harness = harness
+        return repository
+
+    return changed

@@ -5,15 +5,19 @@ import tracemalloc
 
 import pytest
 
+from harness.api import prepare_against
 from harness.core.files import cache_root
+from harness.core.settings import Matrix
+from harness.jobs.pull_request import base, planning
 from harness.jobs.pull_request.diff import find_diff
 from harness.jobs.pull_request.statements import edit_between
+from harness.jobs.run.plan import Choices
 
 QUICK = ("--model", "tiny-idefics3", "--check", "load/image-changes-answer", "--against", "none")
 
 
-def diff_of(folder, base="main"):
-    return find_diff(folder, base, follow_lines=True, out=folder / "reports/run")
+def diff_of(folder, revision="main"):
+    return find_diff(folder, revision, follow_lines=True, out=folder / "reports/run")
 
 
 @pytest.mark.parametrize("name", ["weights", "linked.py"])
@@ -75,7 +79,8 @@ def test_a_submodule_is_bumped_in_a_shallow_clone(plugin, tmp_path_factory, has_
     assert (clone / "kernels/kernel.c").read_text() == "new"
 
 
-def test_results_of_the_base_that_were_cut_short_are_made_again(plugin):
+def test_results_of_the_base_that_were_cut_short_are_made_again(plugin, in_process):
+    in_process(plugin)
     plugin.edit("echo.py", "5 + 20 * len(seen)", "len(seen) * 20 + 5")
     stored = sorted((cache_root() / "bases" / plugin.gate(*QUICK).base.commit).glob("*.json"))
     for path in stored:
@@ -85,11 +90,6 @@ def test_results_of_the_base_that_were_cut_short_are_made_again(plugin):
 
 
 def test_a_warm_cache_has_all_that_the_next_change_needs_of_the_base(plugin, monkeypatch):
-    from harness.api import prepare_against
-    from harness.core.settings import Matrix
-    from harness.jobs.pull_request import base, planning
-    from harness.jobs.run.plan import Choices
-
     def plan(**how):
         flags, out = Matrix(scenarios=("load",), against="none"), plugin.folder / "reports"
         return prepare_against("main", flags, None, choices=Choices(), out=out, jobs=1, **how)

@@ -19,18 +19,8 @@ OLD_ACCEPTANCE = Path(__file__).parents[2] / "formats/1/accepted"
 
 
 @pytest.fixture
-def plugin(plugin, command, monkeypatch):
-    """Its commands run in this process, which saves a second on each."""
-
-    def harness(*words, status=0, **env):
-        with monkeypatch.context() as patch:
-            for name, value in {"GITHUB_ACTIONS": "", **env}.items():
-                patch.setenv(name, value)
-            ended, plugin.output = command(*words)
-        assert status in (ended or 0, None), plugin.output
-
-    plugin.harness = harness
-    return plugin
+def plugin(plugin, in_process):
+    return in_process(plugin)
 
 
 def add(plugin, top="", body=""):

@@ -1,15 +1,23 @@
 """Shards of `--base`, in folders inside the checkout, merge to the verdict of a whole run."""
 
+import pytest
+
+from harness.core.errors import UsageError
 from harness.jobs.run.store import load_run
 
 QUICK = ("--model", "tiny-idefics3", "--check", "load/image-changes-answer", "--against", "none")
 HARMLESS = ("5 + 20 * len(seen)", "len(seen) * 20 + 5")
 
 
-def shards(plugin, statuses, *words):
+@pytest.fixture
+def plugin(plugin, in_process):
+    return in_process(plugin)
+
+
+def shards(plugin, statuses):
     for number, status in enumerate(statuses, 1):
         part = ("--shard", f"{number}/{len(statuses)}", "--out", f"part{number}")
-        plugin.harness("run", "--base", "main", *QUICK, *words, *part, status=status)
+        plugin.harness("run", "--base", "main", *QUICK, *part, status=status)
     return [f"part{number}" for number in range(1, len(statuses) + 1)]
 
 
@@ -32,8 +40,8 @@ def test_only_the_merged_run_can_tell_that_nothing_judged_a_function(plugin):
 
 def test_shards_of_different_changes_do_not_merge(plugin):
     plugin.edit("echo.py", *HARMLESS)
-    plugin.harness("run", "--base", "main", *QUICK, "--shard", "1/2", "--out", "one")
+    plugin.harness("run", "--base", "main", *QUICK, "--shard", "8/9", "--out", "one")
     plugin.edit("echo.py", "* 20 + 5", "* 20 + 2 + 3")
-    plugin.harness("run", "--base", "main", *QUICK, "--shard", "2/2", "--out", "two")
-    plugin.harness("report", "one", "two", status=2)
-    assert "did not compare the same change" in plugin.output
+    plugin.harness("run", "--base", "main", *QUICK, "--shard", "9/9", "--out", "two")
+    with pytest.raises(UsageError, match="did not compare the same change"):
+        plugin.harness("report", "one", "two")

@@ -22,6 +22,7 @@ CASES = outward.CASES | {
     name: Case(find, inward.BUILDS_ON.get(name, ()), every_route=True)
     for name, find in inward.CHECKS.items()
 }
+WITHOUT_TEMPLATE = ("tools/calls", "tools/model/*")  # the ids of all other checks
 
 
 def plan(subject: Subject) -> Iterator[Planned]:

@@ -9,8 +9,10 @@ from importlib.util import find_spec as find_module
 from itertools import chain
 from pathlib import Path
 
+from harness.checkpoints.templates import standard_names
 from harness.checkpoints.twins.generic import twin_names
 from harness.checks import DEFAULT, NAMES, find_scenarios
+from harness.checks.tools import WITHOUT_TEMPLATE
 from harness.core.cards import TWIN, card_names
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
@@ -29,6 +31,7 @@ from harness.jobs.pull_request.diff import Diff, find_diff
 from harness.jobs.pull_request.proofs import proofs_of
 from harness.jobs.pull_request.relevance import matches
 from harness.jobs.pull_request.runner import BaseRunner, Gating
+from harness.jobs.pull_request.templates import SURVEYED, about_tools, choose_templates
 from harness.jobs.run.plan import Plan, cases_of, targets
 from harness.jobs.run.units import Choices, Target, Unit
 from harness.results.run import Base, lines_by_file, target_of
@@ -87,6 +90,10 @@ def plan_against(
         if offered and not has_torch:
             choice.reasons.append("Install the extra 'reference' for twins of other architectures.")
         units, whole = maker.chosen(setup, choice)
+        if not (row.scenarios or choices.checks):
+            server = f"{setup.name}-server@{setup.version}" if has_server else setup.engine
+            units += (own := maker.tools(server, standard[0], jobs, choice.reasons))
+            whole += own if diff.others else []
         reasons = choice.reasons
     if declared := [*filter(maker.is_declared, diff.digests)]:
         reasons.append(f"Declared not to be about generation: {few(declared)}.")
@@ -191,7 +198,8 @@ class _Units:
         return sorted(units, key=_order), [units[0], *whole]
 
     def _at_depth(self, engine: str, model: str, depth: Depth) -> list[Unit]:
-        names = self._row.scenarios or _CHOSEN_FROM
+        unasked = [name for name in _CHOSEN_FROM if name != "tools" or self._choices.checks]
+        names = self._row.scenarios or unasked
         first, *rest = self.units(engine, [model], names if depth else ())
         if depth == Depth.CORE and not (self._row.scenarios or self._choices.checks):
             core, used = (
@@ -200,6 +208,23 @@ class _Units:
             )
             rest = [replace(unit, choices=core) for unit in rest if unit.scenario.name in used]
         return [first, *rest]
+
+    def tools(self, engine: str, model: str, jobs: int, reasons: list[str]) -> list[Unit]:
+        """A unit for each template that the change calls for, and one for the other checks."""
+        if not (files := about_tools(self.diff)):
+            return []
+        _, unit = self.units(engine, [model], ["tools"])
+
+        def of(*patterns: str) -> Unit:
+            return replace(unit, choices=replace(unit.choices, checks=patterns))
+
+        def survey() -> dict[str, list[Before]]:
+            units = [of(*(f"tools/{name}/{case}" for case in SURVEYED)) for name in names]
+            return dict(zip(names, surveyed(units, self.diff, jobs, "templates"), strict=True))
+
+        chosen = choose_templates(self.diff, names := standard_names(), survey)
+        reasons.append(f"Tool calls are checked with {few(chosen)}, for {few(files)}.")
+        return [of(*WITHOUT_TEMPLATE), *(of(f"tools/{name}/*") for name in chosen)]
 
     def survey(self, engine: str, models: Sequence[str], jobs: int) -> dict[str, list[Before]]:
         whole = replace(self._choices, checks=())

@@ -1,10 +1,13 @@
 from pathlib import Path
 
+import pytest
+
 from harness.core.check import Check
 from harness.jobs.pull_request.base import Before
 from harness.jobs.pull_request.choosing import CORE, Depth, choose
 from harness.jobs.pull_request.diff import Diff
 from harness.jobs.pull_request.statements import Edit, as_lines
+from harness.jobs.pull_request.templates import choose_templates
 from tests.broken_modes import BROKEN
 
 ARCHITECTURES = {"alpha": "twin:alpha", "beta_vl": "twin:beta_vl", "gamma": None}
@@ -15,16 +18,22 @@ SURVEY = {
 }
 
 
+def hexadecimal(ran):
+    return {file: f"{as_lines(lines):x}" for file, lines in ran.items()}
+
+
+def diff_of(file, line):
+    edits = {file: Edit((as_lines([line]),), {}, ())} if line else {}
+    return Diff(Path(), "", Path(), "", None, edits, () if line else (file,), {})
+
+
 def chosen(file, line=None):
     check = Check(id="outputs/a", scenario="outputs", status="pass", reason="")
     survey = {
-        model: [
-            Before(check=check, outputs={}, lines={f: f"{as_lines(n):x}" for f, n in ran.items()})
-        ]
+        model: [Before(check=check, outputs={}, lines=hexadecimal(ran))]
         for model, ran in SURVEY.items()
     }
-    edits = {file: Edit((as_lines([line]),), {}, ())} if line else {}
-    diff = Diff(Path(), "", Path(), "", None, edits, () if line else (file,), {})
+    diff = diff_of(file, line)
     return choose(diff, ("standard",), ARCHITECTURES, lambda: survey, has_server=True)
 
 
@@ -58,3 +67,31 @@ def test_without_coverage_the_standard_set_or_the_named_architecture_gets_every_
 
 def test_the_core_checks_exist():
     assert set(CORE) <= set(BROKEN)
+
+
+TEMPLATES = {
+    "qwen3": {"app/chat.py": [1], "app/parsers/json.py": [1]},
+    "qwen3.5": {"app/chat.py": [1]},
+    "gemma4": {"app/chat.py": [1], "app/parsers/gemma.py": [1]},
+    "muse": {"app/chat.py": [1, 2]},
+}
+
+
+@pytest.mark.parametrize(
+    ("file", "line", "expected"),
+    [
+        ("app/parsers/gemma.py", 9, ["gemma4"]),
+        ("app/chat.py", 1, ["qwen3", "qwen3.5"]),
+        ("app/chat.py", 2, ["qwen3", "qwen3.5", "muse"]),
+        ("common/chat.cpp", None, [*TEMPLATES]),
+        ("tools/mtmd/clip.cpp", None, []),
+        ("app/cache.py", 1, []),
+    ],
+)
+def test_a_parser_a_template_or_a_route_gets_the_templates_that_use_it(file, line, expected):
+    check = Check(id="tools/a/call", scenario="tools", status="pass", reason="")
+    survey = {
+        name: [Before(check=check, outputs={}, lines={}, live=hexadecimal(ran))]
+        for name, ran in TEMPLATES.items()
+    }
+    assert choose_templates(diff_of(file, line), [*TEMPLATES], lambda: survey) == expected

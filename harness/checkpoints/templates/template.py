@@ -36,6 +36,7 @@ class Form:
 
     parts: bool = False  # text as a list of parts, and not as a string
     null: bool = False  # None for the content of a turn that has only calls
+    sorted_tools: bool = False  # with the keys of every schema in alphabetical order
     raw_arguments: bool = False  # as JSON text, which older templates want
 
 
@@ -71,9 +72,11 @@ class ChatTemplate:
         declared = [
             {"type": "function", "function": tool.model_dump(exclude_none=True)} for tool in tools
         ]
+        form = form or self._form
+        declared = json.loads(json.dumps(declared, sort_keys=form.sorted_tools))
         try:
             [text], _ = render_jinja_template(
-                [[_as_dict(message, form or self._form) for message in messages]],
+                [[_as_dict(message, form) for message in messages]],
                 tools=declared or None,
                 chat_template=self.source,
                 add_generation_prompt=open_turn,
@@ -88,8 +91,8 @@ class ChatTemplate:
     ) -> Iterator[str]:
         """The prompt under each form that the template takes, the usual one first."""
         yield self.render(messages, tools, thinking)
-        for parts, null in product({False, self.takes_parts}, (False, True)):
-            form = Form(parts, null, self._form.raw_arguments)
+        for parts, null, in_order in product({False, self.takes_parts}, *[(False, True)] * 2):
+            form = Form(parts, null, in_order, self._form.raw_arguments)
             with suppress(UnwritableError):
                 yield self.render(messages, tools, thinking, form=form)
 

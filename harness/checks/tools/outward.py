@@ -152,10 +152,18 @@ def _cut(turn: Turn, word: str, speaker: Speaker, route: Route) -> Finding:
     ids = speaker.twin.tokens(said.written)
     limit = next(n for n in range(len(ids)) if word in speaker.twin.decode(ids[:n]))
     spoken = speaker.twin.decode(ids[:limit])
-    thought = spoken[spoken.find(THOUGHT[:3]) :] if turn.reasoning else None
-    claim = partial(ReturnsTurn, reasoning=thought, text=thought and "", finish="length")
     answers = speaker.answers(speaker.request(said, ids).sampled(max_tokens=limit), route)
-    return _each(speaker, answers, lambda one: [claim(one)], "The answer says that it was cut off")
+
+    def claims(answer: Exchange) -> list[Claim]:
+        if not turn.reasoning:
+            return [ReturnsTurn(answer, finish="length")]
+        # An engine that opens the reasoning in its prompt leaves room for a little more of it.
+        least = spoken[spoken.find(THOUGHT[:3]) :]
+        got = ((answer.generation and answer.generation.reasoning) or "").strip()
+        thought = got if THOUGHT.startswith(got) and got.startswith(least) else least
+        return [ReturnsTurn(answer, thought, "", finish="length")]
+
+    return _each(speaker, answers, claims, "The answer says that it was cut off")
 
 
 def _not_called(fields: dict[str, Any], speaker: Speaker, route: Route) -> Finding:

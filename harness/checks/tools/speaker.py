@@ -127,7 +127,8 @@ class Speaker(Prompted):
     def reading(self, said: Said, answer: Exchange) -> Message:
         """The turn that was said, or the answer's own if the template writes the two alike.
 
-        Such a template cannot tell "1" from 1, say. The schema still can.
+        Such a template cannot tell "1" from 1, say. The schema still can, but it cannot bring back
+        a value that the template left out.
         """
         from jsonschema import Draft202012Validator as Validator
 
@@ -142,8 +143,11 @@ class Speaker(Prompted):
         )
         with suppress(UnwritableError, ValueError):
             fits = all(
-                Validator(ours.tool.parameters or {}).is_valid(json.loads(call.arguments))
+                error.validator == "required"
                 for call, ours in zip(got.tool_calls, said.turn.calls, strict=True)
+                for error in Validator(ours.tool.parameters or {}).iter_errors(
+                    json.loads(call.arguments)
+                )
             )
             written = self.template.written(read, said.turn.tools, said.thinking)
             return read if fits and written == said.written else meant

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable, Iterable
 
-from benchmarks import reporting, runs, scoring, stack
+from benchmarks import audit, reporting, runs, scoring, stack
 from benchmarks.figures import Figure
 
 PARTS: dict[str, Callable[[], Iterable[Figure]]] = {
@@ -15,6 +15,7 @@ PARTS: dict[str, Callable[[], Iterable[Figure]]] = {
     "overhead": runs.own_share,
     "scoring": scoring.figures,
     "reporting": reporting.figures,
+    "audit": audit.figures,
 }
 
 

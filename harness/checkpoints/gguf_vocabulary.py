@@ -33,7 +33,7 @@ def add_vocabulary(writer: Any, checkpoint: Checkpoint, size: int) -> None:
         writer.add_token_scores([-float(ranks.get(token, len(merges))) for token in tokens])
     else:
         writer.add_tokenizer_model("gpt2")
-        writer.add_tokenizer_pre(_splitting_rule(tokenizer))
+        writer.add_tokenizer_pre(splitting_rule(tokenizer))
         writer.add_token_merges([" ".join(pair) for pair in merges])
     writer.add_token_list(tokens)
     writer.add_token_types(types)
@@ -50,13 +50,17 @@ def add_vocabulary(writer: Any, checkpoint: Checkpoint, size: int) -> None:
         if end is not None and tokens[end] != special["eos"]:
             writer.add_eot_token_id(end)
             break
-    writer.add_add_bos_token('"SpecialToken"' in json.dumps(tokenizer.get("post_processor")))
+    writer.add_add_bos_token(adds_bos(tokenizer))
     writer.add_add_eos_token(False)
     if template := checkpoint.chat_template:
         writer.add_chat_template(template)
 
 
-def _splitting_rule(tokenizer: dict[str, Any]) -> str:
+def adds_bos(tokenizer: dict[str, Any]) -> bool:
+    return '"SpecialToken"' in json.dumps(tokenizer.get("post_processor"))
+
+
+def splitting_rule(tokenizer: dict[str, Any]) -> str:
     """llama.cpp's name for the way in which text is cut before merging."""
     whole = tokenizer.get("pre_tokenizer") or {}
     steps = whole.get("pretokenizers", [whole])

@@ -30,7 +30,7 @@ GROUPS: dict[Group, str] = {
     "pass": "Passed",
 }
 _NAMED_BY_CODE = (("skip", "unsupported"), *(("fail", code) for code in SHIFTS))
-_ONE_OFF = ("hunt", "replay")  # scenarios whose runs make no baseline
+_ONE_OFF = ("audit", "hunt", "replay")  # scenarios whose runs make no baseline
 _UNJUDGED = Verdict(outcome="not judged", headline="The gate has not judged this run.")
 
 

@@ -31,6 +31,41 @@ ODD = [
 ]
 
 
+ATOMS = [
+    *(*ODD[:13], "x", "'sign.png'", "'%s {} {a}'", "'PNG'", "'RGB'", "(9, 9)", "0", "2", "unknown"),
+    *("Path('sign.png')", "open('sign.png', 'rb')", "io.BytesIO()", "Image.open('sign.png')"),
+]
+CALLED = [
+    *("str", "format", "int", "len", "min", "dict", "list", "range", "zip", "enumerate", "open"),
+    *("Path", "io.BytesIO", "json.dumps", "json.loads", "json.load", "base64.b64encode", "f"),
+    *("os.path.join", "copy.deepcopy", "Image.new", "Image.open", "ollama.chat", "requests.post"),
+    *("x.append", "x.extend", "x.update", "x.pop", "x.get", "x.items", "x.format", "x.replace"),
+    *("x.join", "x.split", "x.encode", "x.decode", "x.read", "x.save", "x.resize", "x.convert"),
+]
+FORMS = [
+    *("({} + {})", "({} * {})", "({} % {})", "({} / {})", "({} | {})", "({} ** {})", "({} in {})"),
+    *("({})[{}]", "({})[{}:]", "[*({}), {}]", "{{**({}), 'a': {}}}", "{{{}: {}}}", "({} or {})"),
+    *("[{} for x in {}]", "{{x: {} for x, y in {}}}", "(x := [{}, {}])", "format({}, {})"),
+]
+
+
+def expression(rng, depth=2):
+    if not depth or rng.random() < 0.3:
+        return rng.choice(ATOMS)
+    one, other = (expression(rng, depth - 1) for _ in range(2))
+    if rng.random() < 0.4:
+        return rng.choice(FORMS).format(one, other)
+    given = rng.choice(("", one, one, f"{one}, {other}", f"{one}, indent={other}", f"**{one}"))
+    return f"{rng.choice(CALLED)}({given})"
+
+
+def generated(rng):
+    """A valid script that gives functions the wrong things, which damage to a text seldom does."""
+    first, second, third = rng.choice(ATOMS), expression(rng), expression(rng, 1)
+    call = f"client.chat.completions.create(messages=[], {rng.choice(('tools', 'seed'))}={third})"
+    return f"def f(a=1, *b, **c):\n    return a, b, c\nx = {first}\nx = {second}\n{call}"
+
+
 def damaged(text, rng):
     words = WORDS.findall(text)
     for _ in range(rng.choice((1, 1, 2, 4))):
@@ -43,7 +78,7 @@ def damaged(text, rng):
     return "".join(words)
 
 
-@pytest.mark.parametrize("language", SEEDS)
+@pytest.mark.parametrize("language", [*SEEDS, "generated python"])
 def test_a_damaged_script_gives_no_traceback_and_no_hang(language, tmp_path, monkeypatch):
     monkeypatch.setattr("harness.cases.images._download", lambda url: PNG)
     (tmp_path / "sign.png").write_bytes(PNG)
@@ -51,7 +86,8 @@ def test_a_damaged_script_gives_no_traceback_and_no_hang(language, tmp_path, mon
     try:
         for seed in range(ROUNDS):
             rng = random.Random(seed)
-            file.write_text(damaged(rng.choice(SEEDS[language]), rng))
+            seeds = SEEDS.get(language)
+            file.write_text(damaged(rng.choice(seeds), rng) if seeds else generated(rng))
             faulthandler.dump_traceback_later(60, exit=True)  # a regular expression heeds no signal
             try:
                 outcomes[bool(read_body(file)[0].model_dump_json())] += 1

@@ -35,6 +35,8 @@ class Expressions(ABC):
         self.budget.spend()
         library, line = self.library, node.lineno
         match node:
+            case ast.Constant(value=int(number)) if number.bit_length() > 256:
+                return Unknown("The number", line)
             case ast.Constant(value=value) if value is not ...:
                 return value
             case ast.Name(id=name):

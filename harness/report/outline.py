@@ -250,7 +250,10 @@ class Outline:
         elif self.run_file and not errors and any(e.scenario not in _ONE_OFF for e in self.urgent):
             text = "To block only on new failures from now on, make this run the baseline."
             if self.run.base and not any(entry.check for entry in blocking):
-                text = "To merge the change without that evidence, accept it and commit the file."
+                text = (
+                    "List what is not about generation under not_generation in harness.toml. "
+                    "To merge the rest unjudged, accept it and commit the file."
+                )
             elif self.verdict.baseline:
                 step = "accept it" if self.run.base else "make this run the baseline"
                 text = f"If the change is intended, {step}."

@@ -13,13 +13,13 @@ NO_BASE = "no-base"  # the code of a check that fails where the base could not s
 
 _UNREACHED = {
     "code": "No check ran its changed lines.",
-    "definition": "No check is known to use it. That its module is imported shows nothing.",
+    "definition": "No check is known to use it, and an import does not count.",
     "data": "No check read this file on both sides, or used what an import read from it.",
     "built": "This engine is built, so it has no line coverage to show that the change ran.",
 }
-_REACH = "Name a --model, --scenario or --dataset that reaches it, or accept it unjudged."
+_REACH = "Name a model, scenario or dataset that reaches it, or accept it unjudged."
 _MEND = "Remove that cause, or accept the change unjudged."
-_ADD = "If a package is missing, add it with --with PACKAGE, or under packages in harness.toml."
+_ADD = "If a package is missing, pass --with PACKAGE, or add it to packages in harness.toml."
 _ACCEPT = "Test it in another way, and accept it unjudged."
 
 

@@ -18,7 +18,7 @@ from harness.jobs.pull_request.uses import Code
 from harness.results.folders import is_result
 
 # What a build leaves among the sources, such as _version.py. The base may not start without it.
-_GENERATED = (".py", ".so", ".dylib")
+_GENERATED = (".py", ".so", ".dylib", ".metallib")
 # The last flag overrides a repository's own setting, which can hide a bumped submodule.
 _CHANGED_FILES = (
     "--name-only",

@@ -86,12 +86,22 @@ def _of_statement(
     code, other = (base, head) if deleted else (head, base)
     signs = {changed.span[0]: changed.sign} if deleted else edit.new
     own = {line: signs[line] for line in changed.span if line in signs}
-    place = Place(file=file, name=changed.name, lines=tuple(own), deleted=deleted)
+    # A name may be defined once for each backend, or as a getter and a setter.
+    nth = sum(
+        one.name == changed.name and one.span[0] <= changed.span[0]
+        for one in code.statements(file)
+        if one.at_import or isinstance(one.node, Function)
+    )
+    place = Place(
+        file=file, name=changed.name + f" #{nth}" * (nth > 1), lines=tuple(own), deleted=deleted
+    )
     if not changed.at_import:
         # A function that only runs at import, as a factory does, counts where its product is used.
-        callers = code.named(file, changed.within[0].name, exported=False)
-        is_free = isinstance(changed.within[0], Function)
-        made = code.sites(one for one in callers if is_free and one.statement.at_import)
+        outer = changed.within[0]
+        callers = (
+            code.named(file, outer.name, exported=False) if isinstance(outer, Function) else []
+        )
+        made = code.sites(one for one in callers if one.statement.at_import)
         for sign in dict.fromkeys(own.values()):
             lines = tuple(line for line in own if own[line] == sign)
             yield Proof(place.replace(lines=lines), sign, sign, (made,))

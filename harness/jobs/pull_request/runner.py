@@ -172,15 +172,15 @@ class BaseRunner(Runner):
         model_type = architecture(card) if any(one.key for one in proofs.values()) else None
         reached = {n for n, proof in proofs.items() if proof.holds(head, base, model_type)}
         # Where one definition is all that changed, another result shows that it was used.
-        moved = check.fixed or (check.base and check.base.status != check.status)
+        was = check.base and check.base.status
+        moved = (check.fixed and was != "error") or (check.status, was) == ("fail", "pass")
         is_sole = len(self._diff.digests) == len({one.place.title for one in proofs.values()}) == 1
         if moved and is_sole:
             reached |= {n for n, one in proofs.items() if one.place.kind in ("definition", "data")}
         return reached
 
     def _loaded(self, ran: Ran) -> list[str]:
-        """A built engine may have used any file."""
-        return [file for file in self._diff.untracked if file in ran.lines or not ran.lines]
+        return [file for file in self._diff.untracked if file in ran.lines]
 
 
 def _is_judged(check: Check, old: Check, moves: Moves) -> bool:

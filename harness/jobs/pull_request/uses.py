@@ -84,9 +84,17 @@ class Code:
         return found
 
     def read(self, file: str, attribute: str) -> list[Mention]:
-        """The mentions of an attribute beside its class or, with none there, anywhere."""
-        holding = self._holding(attribute)
-        for files in ([one for one in holding if _folder(one) == _folder(file)], holding):
+        """The mentions of an attribute beside its class or, with none there, further off."""
+        holding, (parent, _, own) = self._holding(attribute), _folder(file).rpartition("/")
+        near = [one for one in holding if _folder(one) == _folder(file)]
+        # Other architectures have attributes of the same name.
+        is_nested = "/" in parent
+        far = (
+            one
+            for one in holding
+            if not (is_nested and _folder(_folder(one)) == parent) or own in self._texts[one]
+        )
+        for files in (near, far):
             mentions = (one for name in files for one in self._index(name).get(attribute, ()))
             if found := [one for one in mentions if _reads_attribute(one)]:
                 return found

@@ -21,6 +21,8 @@ TABLE = {"alpha": 1, "beta": 2, "gamma": 3, "used": hook, "shared": add}
 TABLE["delta"] = 4
 if math.pi:
     FAST = True
+else:
+    FAST = 7
 
 @dataclass
 class Config:
@@ -83,6 +85,7 @@ def left_unjudged(engine, *, followed=True):
     }
     imported = {
         name: as_lines(n for one in statements_of(text.encode()) if one.at_import for n in one.span)
+        & ~as_lines(n for n, line in enumerate(text.split("\n"), 1) if line.endswith("= 7"))
         for name, text in SOURCES.items()
     }
     ran = Ran({name: live[name] | imported[name] for name in SOURCES}, live)
@@ -100,6 +103,7 @@ def left_unjudged(engine, *, followed=True):
         ("a + b", "a - b", "SOURCE"),
         ("build(SOURCE)", "build(SOURCE, 1)", "KERNEL"),
         ("= True", "= False", None),
+        ("= 7", "= 0", "FAST #2"),  # the import did not run it
         ("math.pi", "math.e", None),
         ('a": 1', 'a": 0', None),  # read by its key
         ('a": 2', 'a": 0', "TABLE['beta']"),

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations
 
 import PIL.Image
 
 from harness.cases.images import open_upright, png
+from harness.checks.common.comparing import different, longer
 from harness.checks.common.consistency import consistent, run_history
 from harness.checks.common.requests import code_image, image_request, in_depth
 from harness.checks.common.variants import near_images, near_prompts
 from harness.checks.scenario import Finding, Planned, Scenario, Subject
+from harness.core.generation import Exchange
 from harness.core.request import Request
 
 
@@ -51,10 +54,30 @@ def _swap(subject: Subject, requests: list[Request]) -> Finding:
     images = len({request.images for request in requests})
     passed = f"{len(requests)} requests over {images} images each got that image's own answer"
     finding = consistent(subject, history, passed)
-    if finding.passed and len({exchange.said for exchange in history}) == 1:
+    if not finding.passed:
+        return finding
+    if len({exchange.said for exchange in history}) == 1:
         reason = "These images all get one answer, so a mix-up could not be seen"
         return replace(finding, status="skip", reason=reason, code="inconclusive")
-    return finding
+    mixed_up = None if subject.driver.info.restartable else _taken_for_each_other(subject, history)
+    return mixed_up or finding
+
+
+def _taken_for_each_other(subject: Subject, history: list[Exchange]) -> Finding | None:
+    """A running server may have mixed up images of one size for good, and so in every order."""
+    shown = {one.request.images[0]: one for one in history}
+    pairs = [
+        (shown[a], shown[b])
+        for a, b in combinations(shown, 2)
+        if (a.width, a.height) == (b.width, b.height)
+    ]
+    if not pairs or any(one.said != other.said for one, other in pairs):
+        return None
+    one, other = (longer(subject, exchange) for exchange in pairs[-1])
+    says = "Images of one size are taken for each other: $of and $other get $got"
+    # A weak model may answer one pair alike.
+    finding = different(subject, other, one, says, may_agree=len(pairs) == 1)
+    return None if finding.passed else finding
 
 
 SCENARIO = Scenario("swap", plan)

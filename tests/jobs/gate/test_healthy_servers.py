@@ -40,6 +40,19 @@ def test_a_stale_image_is_still_caught(serve, run, habit):
     assert run(serve(Stale, **HABITS[habit][1]), "--check", "swap/image-first").status == 1
 
 
+@pytest.mark.parametrize("logprobs", [True, False])
+def test_a_cache_that_keeps_the_first_image_of_each_size_is_caught(serve, run, logprobs):
+    kept = {}
+
+    class BySize(Toy):
+        def see(self, image):
+            return kept.setdefault((image.width, image.height), super().see(image))
+
+    ran = run(serve(BySize, logprobs=logprobs), "--check", "swap/image-first")
+    assert ran.status == 1
+    assert "Images of one size are taken for each other" in ran.printed
+
+
 def test_reasoning_is_recorded_and_can_be_turned_off(serve, run):
     server = serve(thinks="field")
     [check] = run(server, "--check", "load/answers").run.checks

@@ -29,7 +29,6 @@ from harness.engines.workers.protocol import FailedError, UnsupportedError, Work
 
 HOST = "127.0.0.1"
 IMAGE_MARKER = "<image>"
-_MEDIA_MARKER = re.compile(r"<__media_\w*_>")  # llama-server's own, with a random middle
 _WANTS_NEW_LIMIT = re.compile(r"max_tokens\W+is not supported.*max_completion_tokens", re.DOTALL)
 _IN_THE_PROMPT = ("model", "messages", "tools", "tool_choice", "chat_template_kwargs")
 # Several times what any server spends on one streamed token, or on one of its alternatives.
@@ -150,7 +149,8 @@ class Client(Worker):
 
         root, bos = self._server["root"], self._server["bos_text"]
         if "prompt" in wanted and isinstance(prompt := ask("/apply-template").get("prompt"), str):
-            return {"prompt": bos + _MEDIA_MARKER.sub(IMAGE_MARKER, prompt).removeprefix(bos)}
+            prompt = re.sub(self._server["media_marker"], IMAGE_MARKER, prompt)
+            return {"prompt": bos + prompt.removeprefix(bos)}
         ids = ask("/tokenize").get("tokens") if "prompt_ids" in wanted else None
         is_ids = isinstance(ids, list) and all(isinstance(token, int) for token in ids)
         return {"prompt_ids": ids} if is_ids else {}

@@ -79,6 +79,7 @@ class Dialect:
     strongest_penalty: float | None = None
     seeds: int = 2**63  # how many seeds it takes
     penalty_note: str = ""
+    media_marker: str = "(?!)"  # matches its own word for an image, in a prompt that it shows
     modes: dict[str, Mode] = field(default_factory=dict)  # that need no restart, beside MODES
     # Patterns for the errors that it sends as a 500 although they are no crash.
     not_crashes: dict[str, Literal["refused", "unreachable"]] = field(default_factory=dict)

@@ -25,7 +25,7 @@ from harness.engines.workers.protocol import FailedError
 _IMAGE_FORMS = ("data-uri", "url", "path")
 _FOR_THE_CLIENT = (
     *("wire", "max_logprobs", "stream_usage", "top_k_off", "whole_history", "own_window"),
-    *("penalizes_prompt", "seeds", "penalty_note", "not_crashes"),
+    *("penalizes_prompt", "seeds", "penalty_note", "media_marker", "not_crashes"),
 )
 
 

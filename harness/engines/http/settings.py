@@ -27,6 +27,7 @@ class ServerSettings(TypedDict):
     penalizes_prompt: bool | None
     seeds: int
     penalty_note: str
+    media_marker: str
     not_crashes: dict[str, str]
     # The user's options:
     body: Json

@@ -74,6 +74,7 @@ NATIVE = Dialect(
     penalizes_prompt=True,
     seeds=2**31,
     bad_bytes="(?i)utf-?8|failed to parse input",
+    media_marker=r"<__media_\w*_>",  # its middle is random
     thinks=True,
     owner="llamacpp",
     describe=_describe,

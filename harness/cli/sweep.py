@@ -13,7 +13,7 @@ from harness.core.plain import MAX_OUTPUT_TOKENS
 from harness.engines.driver import Driver
 from harness.engines.registry import DEFAULT_ENGINE
 from harness.jobs.run.store import new_run
-from harness.jobs.sweep.execute import Plan, run_sweep
+from harness.jobs.sweep.execute import SweepPlan, run_sweep
 from harness.jobs.sweep.parameters import make_grid
 from harness.report import print_sweep, write_sweep
 from harness.results.folders import SWEEP_FILES, own_folder
@@ -67,7 +67,7 @@ def sweep(
     else:
         cases = [case for case in bundled_cases() if "sweep" in case.scenarios]
     out = out or DEFAULT_OUT
-    plan, stamp = Plan(grid, cases, range(seed, seed + seeds), max_tokens), new_run(())
+    plan, stamp = SweepPlan(grid, cases, range(seed, seed + seeds), max_tokens), new_run(())
     with own_folder(out, SWEEP_FILES):
         found = run_sweep(drivers, plan, options.note)
         found = found.replace(created=stamp.created, command=stamp.command)

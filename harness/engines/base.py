@@ -16,7 +16,7 @@ from harness.core.secrets import hidden, hidden_in_answer, hidden_setting
 from harness.engines.environments.environments import Environment
 from harness.engines.workers.protocol import staggered
 
-Outcome = Generation | Failure
+AnswerOrFailure = Generation | Failure
 
 
 class Engine(ABC):
@@ -45,16 +45,16 @@ class Engine(ABC):
         """The end of its output."""
         return ""
 
-    def attempt(self, request: Request, probe: Probe) -> Outcome:
+    def attempt(self, request: Request, probe: Probe) -> AnswerOrFailure:
         try:
             return self.unknown_field([request]) or self.generate(request, probe)
         except RequestError as error:
             return error.failure
 
-    def overlap(self, requests: Sequence[Request]) -> list[Outcome]:
+    def overlap(self, requests: Sequence[Request]) -> list[AnswerOrFailure]:
         return staggered(lambda request: self.attempt(request, Probe()), requests)
 
-    def sweep(self, requests: Sequence[Request]) -> list[Outcome]:
+    def sweep(self, requests: Sequence[Request]) -> list[AnswerOrFailure]:
         return [self.attempt(request, Probe()) for request in requests]
 
     def unknown_field(self, requests: Sequence[Request]) -> Failure | None:
@@ -104,7 +104,7 @@ class PlainEngine(Engine):
             versions=info.versions | found.versions, notes=info.notes + found.notes
         )
 
-    def outcome(self, reply: Json) -> Outcome:
+    def outcome(self, reply: Json) -> AnswerOrFailure:
         if "failure" in reply:
             failure = Failure.model_validate(reply["failure"])
             return failure.replace(message=hidden(failure.message))

@@ -12,7 +12,7 @@ from harness.core.engine import EngineInfo, Feature, Setup, StartError, StartRef
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.generation import Exchange, Failure, Probe
 from harness.core.request import Request
-from harness.engines.base import Engine, Outcome, Unstarted
+from harness.engines.base import AnswerOrFailure, Engine, Unstarted
 from harness.engines.process import lines_folder
 from harness.engines.registry import start_engine
 from harness.engines.silence import Silence
@@ -72,7 +72,7 @@ class History:
         self,
         requests: Sequence[Request],
         labels: Sequence[str],
-        call: Callable[[Engine], Sequence[Outcome]],
+        call: Callable[[Engine], Sequence[AnswerOrFailure]],
         probe: Probe = _NO_PROBE,
         *,
         overlapped: bool = False,

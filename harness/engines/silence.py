@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from harness.core.engine import Setup, StartError
 from harness.core.generation import Failure, Probe
 from harness.core.request import prompt
-from harness.engines.base import Engine, Outcome
+from harness.engines.base import AnswerOrFailure, Engine
 
 SLOW_SECONDS = 3.0  # a quicker failure costs little, and the next request may do better
 MOST_IN_A_ROW = 5
@@ -24,7 +24,7 @@ class Silence:
             advice = "When it is back, --resume finishes a run."
             raise StartError(f"Gave up on {self._setup.engine}: {self._given_up} {advice}")
 
-    def note(self, engine: Engine, outcomes: Sequence[Outcome], seconds: float) -> None:
+    def note(self, engine: Engine, outcomes: Sequence[AnswerOrFailure], seconds: float) -> None:
         """Raises if the server answers nothing any more: then the fault may lie on the way."""
         costly = ("hung", "unreachable") if seconds >= SLOW_SECONDS else ("hung",)
         kinds = [one.kind for one in outcomes if isinstance(one, Failure)]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from harness.checks.decoding.penalties import NEUTRAL, Answer, Window, threshold
+from harness.checks.decoding.penalties import NEUTRAL, GreedyAnswer, Window, threshold
 from harness.core.request import Sampling
 from harness.engines.registry import start_engine
 from harness.stack.sampler import Sampler
@@ -53,7 +53,7 @@ def test_an_answer_with_nothing_to_penalise_proves_nothing():
 )
 def test_the_threshold_is_where_a_real_sampler_first_changes(seed, parameter, window, offset):
     logits = (np.random.default_rng(seed).normal(size=(10, 7)) + offset).astype(np.float32)
-    answer = Answer([0, 1, 1], logits.argmax(axis=1).tolist(), logits)
+    answer = GreedyAnswer([0, 1, 1], logits.argmax(axis=1).tolist(), logits)
     value, step = threshold(answer, parameter, window)
     assume(NEUTRAL[parameter] + 0.01 < value < 1000)
 

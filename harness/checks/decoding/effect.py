@@ -5,7 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import starmap
 
-from harness.checks.decoding.penalties import Answer, Window, first_wrong_choice, plausible_windows
+from harness.checks.decoding.penalties import (
+    GreedyAnswer,
+    Window,
+    first_wrong_choice,
+    plausible_windows,
+)
 from harness.core.engine import EngineInfo
 from harness.core.generation import Exchange, Probe
 from harness.core.text import counted
@@ -48,26 +53,26 @@ def logits_probe(info: EngineInfo) -> Probe:
     return Probe(observe=("prompt_ids", "logits") if shown else ())
 
 
-def with_logits(exchange: Exchange) -> Answer | None:
+def with_logits(exchange: Exchange) -> GreedyAnswer | None:
     trace, ids = exchange.answer.trace, exchange.answer.token_ids
     if trace.logits is None or trace.prompt_ids is None or not ids:
         return None
-    return Answer(trace.prompt_ids, ids, trace.logits)
+    return GreedyAnswer(trace.prompt_ids, ids, trace.logits)
 
 
-def misapplied_at(answer: Answer, penalty: float, slack: float) -> int | None:
+def misapplied_at(answer: GreedyAnswer, penalty: float, slack: float) -> int | None:
     """The step by which every usual reading of the penalty has been contradicted, if any."""
     steps = [first_wrong_choice(answer, penalty, window, slack) for window in plausible_windows()]
     return None if None in steps else max(step for step in steps if step is not None)
 
 
-def misreading(answers: dict[float, Answer], slack: float) -> str:
+def misreading(answers: dict[float, GreedyAnswer], slack: float) -> str:
     """What an engine made of these penalties, where one change explains every token."""
 
-    def explains(penalty: float, answer: Answer, window: Window) -> bool:
+    def explains(penalty: float, answer: GreedyAnswer, window: Window) -> bool:
         return first_wrong_choice(answer, penalty, window, slack) is None
 
-    def is_weaker(penalty: float, answer: Answer) -> bool:
+    def is_weaker(penalty: float, answer: GreedyAnswer) -> bool:
         fits = [misapplied_at(answer, penalty ** (n / 50), slack) is None for n in range(51)]
         return any(fits) and not fits[-1]
 

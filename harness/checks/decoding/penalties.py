@@ -24,7 +24,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Answer:
+class GreedyAnswer:
     """A greedy answer, with the raw logits from which each token was chosen."""
 
     prompt: Sequence[int]
@@ -39,7 +39,7 @@ def plausible_windows(window: int | None = None, prompt_counts: bool | None = No
     return [Window(size, counts) for size in windows for counts in prompts]
 
 
-def threshold(answer: Answer, parameter: str, window: Window) -> tuple[float, int]:
+def threshold(answer: GreedyAnswer, parameter: str, window: Window) -> tuple[float, int]:
     """The smallest penalty that changes a token of an unpenalised answer, and that token's step.
 
     It is infinite if no penalty would.
@@ -61,7 +61,9 @@ def threshold(answer: Answer, parameter: str, window: Window) -> tuple[float, in
     return best
 
 
-def first_wrong_choice(answer: Answer, penalty: float, window: Window, slack: float) -> int | None:
+def first_wrong_choice(
+    answer: GreedyAnswer, penalty: float, window: Window, slack: float
+) -> int | None:
     """The first step whose token is not the best one under this repetition penalty."""
     for step, (chosen, row) in enumerate(zip(answer.ids, answer.logits, strict=False)):
         seen = _counts(window.history(answer.prompt, answer.ids[:step]), len(row)) > 0

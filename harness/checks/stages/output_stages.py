@@ -1,7 +1,7 @@
 """The stages after the logits: sampler, stopping and detokenising."""
 
 from harness.checks.decoding.effect import misapplied_at, with_logits
-from harness.checks.decoding.penalties import Answer
+from harness.checks.decoding.penalties import GreedyAnswer
 from harness.checks.decoding.tokens import Tokens, piece
 from harness.checks.stages.claims import avoids_token
 from harness.checks.stages.input_stages import StageResult
@@ -105,17 +105,19 @@ def _text_only(ours: Exchange) -> Request:
     return ours.request.replace(messages=(user(_REPETITIVE),), prefill_step=None)
 
 
-def _with_any_logits(asked: Exchange, reference: Side, tokens: Tokens | None) -> Answer | None:
+def _with_any_logits(
+    asked: Exchange, reference: Side, tokens: Tokens | None
+) -> GreedyAnswer | None:
     """The answer with the engine's own logits, or else with the reference's."""
     if own := with_logits(asked):
         return own
     scored = score_under(reference, asked, tokens, ("prompt_ids",))
     prompt_ids = scored.exchange.answer.trace.prompt_ids if scored else None
-    return Answer(prompt_ids, scored.ids, scored.logits) if scored and prompt_ids else None
+    return GreedyAnswer(prompt_ids, scored.ids, scored.logits) if scored and prompt_ids else None
 
 
 def _wrong_penalty(
-    subject: Side, asked: Exchange, answer: Answer, step: int, tokens: Tokens | None
+    subject: Side, asked: Exchange, answer: GreedyAnswer, step: int, tokens: Tokens | None
 ) -> Difference:
     penalty = asked.request.sampling.repetition_penalty
     control = subject.ask(asked.request.sampled(repetition_penalty=1.0), "no penalty", Probe())

@@ -13,7 +13,7 @@ from harness.core.engine import (
 from harness.core.generation import Probe
 from harness.core.plain import Json
 from harness.core.request import Request
-from harness.engines.base import Outcome, PlainEngine, plain, plain_probe
+from harness.engines.base import AnswerOrFailure, PlainEngine, plain, plain_probe
 from harness.engines.process import Launch, Process
 from harness.engines.spec import WorkerRecipe
 from harness.engines.workers.protocol import decode, encode
@@ -59,10 +59,10 @@ class WorkerEngine(PlainEngine):
         asked = plain(request, with_defaults=self._with_defaults)
         return self._call({"op": "generate", "request": asked, "probe": plain_probe(probe)})
 
-    def overlap(self, requests: Sequence[Request]) -> list[Outcome]:
+    def overlap(self, requests: Sequence[Request]) -> list[AnswerOrFailure]:
         return self._many("overlap", requests)
 
-    def sweep(self, requests: Sequence[Request]) -> list[Outcome]:
+    def sweep(self, requests: Sequence[Request]) -> list[AnswerOrFailure]:
         if "sweep" not in self.info.features or self.unknown_field(requests):
             return super().sweep(requests)
         return self._many("sweep", requests)
@@ -80,7 +80,7 @@ class WorkerEngine(PlainEngine):
         self._lines.close()
         self._process.close()
 
-    def _many(self, op: str, requests: Sequence[Request]) -> list[Outcome]:
+    def _many(self, op: str, requests: Sequence[Request]) -> list[AnswerOrFailure]:
         if unknown := self.unknown_field(requests):
             return [unknown] * len(requests)
         asked = [plain(request, with_defaults=self._with_defaults) for request in requests]

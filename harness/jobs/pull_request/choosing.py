@@ -38,7 +38,7 @@ _WORDS = {
 @dataclass
 class Choice:
     depths: dict[str, Depth] = field(default_factory=dict)  # by model
-    served: dict[str, Depth] = field(default_factory=dict)  # likewise, on the engine's server
+    served: dict[str, Depth] = field(default_factory=dict)  # by model, on the engine's server
     reasons: list[str] = field(default_factory=list)
 
     def add(self, model: str, depth: Depth, why: str = "", *, served: bool = False) -> None:
@@ -90,9 +90,9 @@ def choose(
         for model in rest:
             choice.add(model, Depth.CORE, "as one of the standard set")
         if has_server:
-            choice.add(first, further, "likewise", served=True)
+            choice.add(first, further, f"because {file} {kind}", served=True)
             for model in rest[-1:]:  # what already fails on the first would hide a new fault
-                choice.add(model, Depth.CORE, "likewise", served=True)
+                choice.add(model, Depth.CORE, "as one of the standard set", served=True)
         if users and not set(users) & set(standard):
             choice.add(users[0], Depth.CORE, f"because it runs the change to {file}")
     if others := [model for model in dict.fromkeys(compared) if model not in choice.depths]:

@@ -15,7 +15,7 @@ from harness.core.text import first_line
 from harness.engines.driver import Driver
 from harness.jobs.sweep.effect import Study, find_effect
 from harness.jobs.sweep.parameters import Grid, Values, apply
-from harness.jobs.sweep.verdicts import judge, recommend, summarise
+from harness.jobs.sweep.verdicts import judge_output, recommend, summarise
 from harness.judge.evidence import context_of
 from harness.judge.scores import closest
 from harness.results.sweep import (
@@ -39,7 +39,7 @@ _MEANINGS: tuple[Values, ...] = (
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     grid: Grid
     cases: Sequence[Case]
     seeds: Sequence[int] = (0, 1, 2)  # a greedy setting uses only the first
@@ -47,7 +47,7 @@ class Plan:
 
 
 def run_sweep(
-    drivers: Sequence[Driver], plan: Plan, progress: Callable[[str], None] = lambda _: None
+    drivers: Sequence[Driver], plan: SweepPlan, progress: Callable[[str], None] = lambda _: None
 ) -> Sweep:
     """Engines run one at a time. One that cannot start is recorded, unless none can."""
     meaning, notes = _common_meaning(drivers, plan.grid)
@@ -73,7 +73,7 @@ def run_sweep(
 
 class _Runner:
     def __init__(
-        self, driver: Driver, plan: Plan, fixed: Values, progress: Callable[[str], None]
+        self, driver: Driver, plan: SweepPlan, fixed: Values, progress: Callable[[str], None]
     ) -> None:
         self.driver, self.plan, self.fixed, self.progress = driver, plan, fixed, progress
         self.points = plan.grid.settings()
@@ -142,7 +142,7 @@ class _Runner:
         reference = closest(text, case.accepted)
         context = context_of(exchange.engine, self.driver.setup.card, reference)
         soundness = sound(exchange, own_limit=True, expected=reference).test(context)
-        output = judge(case.name, text, answer.finish_reason, reference, control, soundness)
+        output = judge_output(case.name, text, answer.finish_reason, reference, control, soundness)
         return output.replace(seed=seed, completion_tokens=answer.completion_tokens)
 
     def _effect(self, name: str, settings: Sequence[Setting]) -> Effect | None:

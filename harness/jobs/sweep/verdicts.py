@@ -27,7 +27,7 @@ EQUAL_CER = 0.01
 _WORST_FIRST: tuple[TextVerdict, ...] = ("unanswered", "loops", "garbled", "truncated", "clean")
 
 
-def judge(
+def judge_output(
     case: str,
     text: str,
     finish_reason: str | None,

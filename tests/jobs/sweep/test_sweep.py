@@ -11,7 +11,7 @@ from harness.core.generation import Generation
 from harness.core.request import Sampling
 from harness.core.stored import read_json
 from harness.engines.driver import Driver
-from harness.jobs.sweep.execute import Plan, run_sweep
+from harness.jobs.sweep.execute import SweepPlan, run_sweep
 from harness.jobs.sweep.parameters import make_grid
 from harness.results.sweep import Sweep
 from tests.broken import altering, raise_
@@ -22,7 +22,7 @@ CASES = [bundled("dense", max_tokens=32)]
 
 
 def sweep(params, *drivers, cases=CASES):
-    return run_sweep(drivers or [driver()], Plan(make_grid(params), cases)).engines
+    return run_sweep(drivers or [driver()], SweepPlan(make_grid(params), cases)).engines
 
 
 def test_the_command_needs_only_a_parameter(tmp_path):

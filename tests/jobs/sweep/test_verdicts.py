@@ -4,9 +4,9 @@ import pytest
 
 from harness.core.case import Case
 from harness.core.generation import Generation
-from harness.jobs.sweep.execute import Plan, run_sweep
+from harness.jobs.sweep.execute import SweepPlan, run_sweep
 from harness.jobs.sweep.parameters import make_grid
-from harness.jobs.sweep.verdicts import judge
+from harness.jobs.sweep.verdicts import judge_output
 from tests.pairs import bundled, scripted
 
 PROSE = " ".join(bundled("dense").reference.split())
@@ -39,7 +39,7 @@ def sweep(page, healthy=None, reference=PAGE):
     cases = [Case(name="page", prompt="page", reference=reference)]
     cases += [Case(name="healthy", prompt="healthy", reference=HEALTHY)] if healthy else []
     grid = make_grid(["repetition_penalty"], [",".join(map(str, page))])
-    return run_sweep([scripted(answer)], Plan(grid, cases)).engines[0]
+    return run_sweep([scripted(answer)], SweepPlan(grid, cases)).engines[0]
 
 
 def test_weak_penalties_loop_and_strong_ones_are_false_cures_so_none_is_recommended():
@@ -89,8 +89,8 @@ def test_with_no_reference_text_the_control_shows_what_is_lost():
     ids=["whole", "token limit", "gibberish", "gibberish to the limit", "empty"],
 )
 def test_what_ends_a_loop_is_judged_by_the_text_that_it_keeps(text, finish, verdict, false_cure):
-    control = judge("page", looping(9).text, "length", PAGE)
-    output = judge("page", text, finish, PAGE, control)
+    control = judge_output("page", looping(9).text, "length", PAGE)
+    output = judge_output("page", text, finish, PAGE, control)
     assert (output.verdict, output.false_cure) == (verdict, false_cure)
 
 
@@ -103,6 +103,8 @@ def test_a_broken_answer_is_not_clean():
     engine = scripted(
         lambda request: answers.get(request.sampling.repetition_penalty, answers[1.2])
     )
-    plan = Plan(make_grid(["repetition_penalty"], ["1.1,1.2"]), [Case(name="a", reference=HEALTHY)])
+    plan = SweepPlan(
+        make_grid(["repetition_penalty"], ["1.1,1.2"]), [Case(name="a", reference=HEALTHY)]
+    )
     [swept] = run_sweep([engine], plan).engines
     assert [setting.verdict for setting in swept.settings] == ["loops", "garbled", "clean"]

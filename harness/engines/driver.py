@@ -4,9 +4,9 @@ import itertools
 import re
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 from harness.core.engine import EngineInfo, Feature, Setup, StartError, StartRefusedError
 from harness.core.errors import UnavailableError, UsageError
@@ -21,7 +21,7 @@ _NO_PROBE = Probe()
 _process_numbers = itertools.count(1)
 
 
-class History:
+class History(AbstractContextManager["History"]):
     """The requests of one fresh process, in order. It starts with the first of them."""
 
     def __init__(self, driver: "Driver") -> None:
@@ -30,9 +30,6 @@ class History:
         self._engine: Engine | None = None
         self._started_for: object = None
         self._number = next(_process_numbers)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -121,7 +118,7 @@ class History:
         return failure if self._engine and self._engine.alive() else failure.replace(fatal=True)
 
 
-class Driver:
+class Driver(AbstractContextManager["Driver"]):
     """One engine and model, and the processes started for them. Use it from one thread."""
 
     def __init__(
@@ -148,9 +145,6 @@ class Driver:
         self._failed_starts: dict[str, StartError] = {}
         self._unused: Engine | None = None  # started for its info, and asked nothing yet
         self._shared: History | None = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from harness.core.errors import HarnessError, missing_extra
 from harness.core.releases import releases
-from harness.engines.environments.backend import installed_cuda
 from harness.engines.environments.environments import installed_version
+from harness.engines.environments.installer import installed_cuda
 from harness.engines.registry import plugins
 from harness.engines.spec import specs
 

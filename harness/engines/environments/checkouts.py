@@ -1,7 +1,6 @@
 """What a source checkout says of itself. It is read, and never written to."""
 
 import os
-import re
 import shutil
 import tomllib
 from collections.abc import Iterator
@@ -9,6 +8,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+from packaging.utils import canonicalize_name
 
 from harness.core.errors import UsageError
 from harness.core.files import cache_root
@@ -91,7 +92,7 @@ def bytecode_folder(root: Path) -> Path:
 def own_engines(checkout: Path) -> tuple[str, dict[str, str]]:
     """The name of the package that it builds, and the plug-ins that it declares."""
     project = _project(checkout)
-    name = re.sub(r"[-_.]+", "-", str(project.get("name")).lower())
+    name = canonicalize_name(str(project.get("name")))
     return name, project.get("entry-points", {}).get("harness.engines", {})
 
 

@@ -20,7 +20,6 @@ from harness.core.files import cache_root
 from harness.core.record import digest
 from harness.core.releases import find_release, releases
 from harness.engines.environments import builds, checkouts, installer
-from harness.engines.environments.backend import mlx_requirement
 
 RELEASE = re.compile(r"v?\d[\w.+!]*")
 _AS_OF = "as-of"  # a file in an environment, holding the date of its dependencies
@@ -92,7 +91,7 @@ def environment(
     path, added = named_path(setup), [name for name in setup.packages if name not in _TORCH]
     torch = torch or len(added) < len(setup.packages)
     declared = checkouts.requirements(path, package.extras) if path and path.is_dir() else ()
-    mlx = mlx_requirement((*setup.packages, *declared))
+    mlx = installer.mlx_requirement((*setup.packages, *declared))
     package = replace(
         package, undeclared=tuple(mlx if n == "mlx" else n for n in package.undeclared)
     )

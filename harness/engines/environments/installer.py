@@ -4,8 +4,9 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
+from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -29,6 +30,8 @@ PYTHON = f"py{sys.version_info.major}.{sys.version_info.minor}"
 # A release's files are uploaded over some hours, and a dependency of that day may since have been
 # yanked in favour of the next one.
 _GRACE_DAYS = (1, 4, 14, 60)
+# MLX on Linux needs a backend, and the CPU's and CUDA's write over each other's library.
+_CUDA = {"mlx-cuda-13": "cuda13", "mlx-cuda-12": "cuda12", "mlx-cuda": "cuda"}  # and their extras
 
 
 def virtual_environment(
@@ -85,6 +88,18 @@ def install_foreign(python: Path, arguments: list[str]) -> None:
     """Unpack a wheel that was built for another platform, without what it requires."""
     flags = ["--no-deps", "--only-binary", ":all:", "--target", _site_packages(python)]
     install(python, [*arguments, *map(str, flags)], {"MACOSX_DEPLOYMENT_TARGET": "15.0"})
+
+
+def mlx_requirement(asked: Iterable[str] = ()) -> str:
+    """With the backend that these requirements name, or else the one beside the harness."""
+    if sys.platform != "linux":
+        return "mlx"
+    named = [found[1] for one in asked if (found := re.match(r"mlx ?\[(cpu|cuda\d*)]", one))]
+    return f"mlx[{(*named, _CUDA.get(installed_cuda(), 'cpu'))[0]}]"
+
+
+def installed_cuda() -> str:
+    return next((name for name in _CUDA if any(metadata.distributions(name=name))), "")
 
 
 def pin(name: str, version: str, mlx: str) -> str:

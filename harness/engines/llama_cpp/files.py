@@ -108,18 +108,14 @@ def _quantised(model: Path, precision: str, found: Environment | None) -> Path:
 
 def _ready_made(card: Card, name: str) -> Path:
     """llama.cpp is given the first part of a split file, and finds the others beside it."""
-    first, *_ = map(_checked, _parts(card, name))
-    return first
-
-
-def _parts(card: Card, name: str) -> list[Path]:
     names = [name]
     if split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", name):
         parts = range(1, max(int(split[2]), 1) + 1)
         names = [f"{split[1]}-{part:05}-of-{split[2]}.gguf" for part in parts]
-    if card.gguf.repo:
-        return download_files(card.gguf.repo, names, revision=card.gguf_revision)
-    return [Path(one) for one in names]
+    repo, revision = card.gguf.repo, card.gguf_revision
+    paths = download_files(repo, names, revision=revision) if repo else map(Path, names)
+    first, *_ = map(_checked, paths)
+    return first
 
 
 def _checked(path: Path) -> Path:

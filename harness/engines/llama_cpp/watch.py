@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import llama_cpp
@@ -38,8 +38,7 @@ class Watch:
         self._features: list[Any] = []
         self._generating = False
 
-    @contextmanager
-    def attached(self) -> Iterator[None]:
+    def attached(self) -> AbstractContextManager[None]:
         wrappers: list[observing.Wrapping] = [
             (self._llama, "generate", self._generate),
             (self._llama, "sample", self._sample),
@@ -53,10 +52,7 @@ class Watch:
                 llava = sys.modules["llama_cpp.llava_cpp"]
                 wrappers.append((self._llama, "tokenize", self._tokenize))
                 wrappers.append((llava, "llava_eval_image_embed", self._llava_image))
-        with ExitStack() as stack:
-            for owner, name, wrapper in wrappers:
-                stack.enter_context(observing.wrapped(owner, name, wrapper))
-            yield
+        return observing.wrapped(*wrappers)
 
     def trace(self) -> PlainTrace:
         image_id = _IMAGE if self._image_id is None else self._image_id

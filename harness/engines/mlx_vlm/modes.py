@@ -11,23 +11,16 @@ _NO_16_BITS = f"{UNKNOWN_FLAG}|only supports float32"  # MLX on a CPU, for a mix
 _SAMPLED: dict[str, Any] = {"temperature": 1.5, "top_k": 4, "top_p": 0.9}
 
 
-def _converting(*steps: str, unsupported_if: str = UNKNOWN_FLAG) -> Mode:
-    return Mode(options={"convert": list(steps)}, unsupported_if=unsupported_if)
-
-
 def _with(unsupported_if: str = UNKNOWN_FLAG, **options: Any) -> Mode:
     return Mode(options=options, unsupported_if=unsupported_if)
 
 
 _BOTH = {
-    "converted": _converting(""),
-    "converted-twice": _converting("", ""),
-    **{
-        name: _converting(f"--dtype {name}", unsupported_if=_NO_16_BITS)
-        for name in ("float16", "bfloat16")
-    },
-    **{f"{bits}bit": _converting(f"-q --q-bits {bits}") for bits in (8, 4)},
-    **{f"{bits}bit-dequantised": _converting(f"-q --q-bits {bits}", "-d") for bits in (8, 4)},
+    "converted": _with(convert=[""]),
+    "converted-twice": _with(convert=["", ""]),
+    **{name: _with(_NO_16_BITS, convert=[f"--dtype {name}"]) for name in ("float16", "bfloat16")},
+    **{f"{bits}bit": _with(convert=[f"-q --q-bits {bits}"]) for bits in (8, 4)},
+    **{f"{bits}bit-dequantised": _with(convert=[f"-q --q-bits {bits}", "-d"]) for bits in (8, 4)},
     "kv-8bit": _with(kv_bits=8, kv_group_size=32, quantized_kv_start=0),
     "kv-bounded": _with(max_kv_size=4096),
     "bad-draft": _with(_NO_DRAFTS, draft="bad"),

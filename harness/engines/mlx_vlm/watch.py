@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import mlx.core as mx
@@ -41,18 +41,14 @@ class Watch:
             bool(probe["observe"]) or probe["force"] is not None or requests.injects(probe)
         )
 
-    @contextmanager
-    def attached(self) -> Iterator[None]:
+    def attached(self) -> AbstractContextManager[None]:
         wrappers: list[observing.Wrapping] = [(GENERATION, "generate_step", self._generate_step)]
         if self.looks_inside:
             # On the classes, because a module would keep an attribute among its weights.
             wrappers.append((type(self._model.language_model), "__call__", self._language_model))
             if hasattr(self._model, "get_input_embeddings"):
                 wrappers.append((type(self._model), "get_input_embeddings", self._embeddings))
-        with ExitStack() as stack:
-            for owner, name, wrapper in wrappers:
-                stack.enter_context(observing.wrapped(owner, name, wrapper))
-            yield
+        return observing.wrapped(*wrappers)
 
     def trace(self) -> PlainTrace:
         # The engine computes one step ahead of the last that it hands over.

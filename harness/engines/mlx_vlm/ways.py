@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import mlx.core as mx
@@ -54,8 +54,7 @@ class Draft:
         self.good, self._model = good, loaded[0]
         self.settings = {"draft_model": loaded[0], "draft_kind": loaded[1]}
 
-    @contextmanager
-    def knowing(self, answer: list[int], so_far: list[int]) -> Iterator[None]:
+    def knowing(self, answer: list[int], so_far: list[int]) -> AbstractContextManager[None]:
         """The random model still runs, but proposes the answer. `so_far` grows as that is given."""
 
         def propose(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -64,10 +63,8 @@ class Draft:
             return mx.array(tokens, own.dtype).reshape(own.shape)
 
         kind = type(self._model)
-        with ExitStack() as stack:
-            for name in (name for name in dir(kind) if name.startswith("draft_block")):
-                stack.enter_context(observing.wrapped(kind, name, propose))
-            yield
+        names = [name for name in dir(kind) if name.startswith("draft_block")]
+        return observing.wrapped(*((kind, name, propose) for name in names))
 
 
 @contextmanager
@@ -110,7 +107,5 @@ def counted_hits(cache: Any) -> Iterator[list[bool]]:
         hits.append(found is not None)
         return found
 
-    with ExitStack() as stack:
-        if cache is not None:
-            stack.enter_context(observing.wrapped(cache, "get", get))
+    with nullcontext() if cache is None else observing.wrapped((cache, "get", get)):
         yield hits

@@ -4,30 +4,27 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from harness.core.plain import Json, PlainGeneration
 
-Wrapping = tuple[Any, str, Callable[..., Any]]  # the arguments of `wrapped`
+Wrapping = tuple[Any, str, Callable[..., Any]]  # owner, name and wrapper
 
 
 @contextmanager
-def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
-    """For a while, calls of `owner.name(...)` go to `wrapper(original, ...)`."""
-    original, own = getattr(owner, name), vars(owner).get(name)
+def wrapped(*wrappings: Wrapping) -> Iterator[None]:
+    """For a while, calls of each `owner.name(...)` go to `wrapper(original, ...)`."""
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
+    def through(wrapper: Callable[..., Any], original: Any) -> Callable[..., Any]:
+        # On a class it has to bind `self`, which a partial would not.
+        return lambda *args, **kwargs: wrapper(original, *args, **kwargs)
 
-    setattr(owner, name, call)
-    try:
+    with ExitStack() as stack:
+        for owner, name, wrapper in wrappings:
+            stack.enter_context(patch.object(owner, name, through(wrapper, getattr(owner, name))))
         yield
-    finally:
-        if own is None:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, own)
 
 
 def read_stream(pieces: Iterable[str], cancel_after: int | None) -> PlainGeneration:

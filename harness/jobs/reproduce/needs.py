@@ -8,8 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from harness.core.plain import Json
-from harness.engines.environments.backend import mlx_requirement
-from harness.engines.environments.installer import pin
+from harness.engines.environments.installer import mlx_requirement, pin
 from harness.engines.registry import packages
 from harness.results.run import Tested
 

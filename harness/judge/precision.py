@@ -87,19 +87,11 @@ def is_calibrated(precision: str | None) -> bool:
 
 
 def worst(noises: list[Noise]) -> Noise:
-    return Noise(
-        kl=max(noise.kl for noise in noises),
-        gap=max(noise.gap for noise in noises),
-        features=max(noise.features for noise in noises),
-    )
+    return Noise(**{name: max(getattr(one, name) for one in noises) for name in Noise.model_fields})
 
 
 def allowed(measured: Noise) -> Noise:
-    scaled = Noise(
-        kl=measured.kl * HEADROOM.kl,
-        gap=measured.gap * HEADROOM.gap,
-        features=measured.features * HEADROOM.features,
-    )
+    scaled = Noise(**{name: figure * getattr(HEADROOM, name) for name, figure in measured})
     return worst([scaled, FLOOR])
 
 

@@ -49,8 +49,8 @@ def score(
     characters = words = anls = exact = None
     if best is not None:
         pair = normalise(best, keep_case=keep_case), normalise(hypothesis, keep_case=keep_case)
-        characters = _edits(jiwer.process_characters(*pair))
-        words = _edits(jiwer.process_words(*pair))
+        characters = Edits.model_validate(jiwer.process_characters(*pair), from_attributes=True)
+        words = Edits.model_validate(jiwer.process_words(*pair), from_attributes=True)
         apart = characters.errors / max(*map(len, pair), 1)
         for other in (normalise(one, keep_case=keep_case) for one in accepted if one != best):
             apart = min(apart, Levenshtein.normalized_distance(other, pair[1]))
@@ -97,37 +97,22 @@ def align(reference: str, hypothesis: str) -> list[Span]:
 def combined(scores: list[Score]) -> Score:
     """Many cases as one: their summed counts, and the loop with the most repeats."""
     worst = max(scores, key=lambda one: one.repeats)
-    characters = [one.characters for one in scores if one.characters]
-    words = [one.words for one in scores if one.words]
     return worst.replace(
         length=sum(one.length for one in scores),
-        characters=total(characters) if characters else None,
-        words=total(words) if words else None,
+        characters=_total([one.characters for one in scores]),
+        words=_total([one.words for one in scores]),
         anls=_mean([one.anls for one in scores]),
         exact=_mean([one.exact for one in scores]),
         truncated=any(one.truncated for one in scores),
     )
 
 
-def total(edits: list[Edits]) -> Edits:
+def _total(edits: list[Edits | None]) -> Edits | None:
     """The counts of many cases together, whose rate weighs each case by its length."""
-    return Edits(
-        hits=sum(one.hits for one in edits),
-        substitutions=sum(one.substitutions for one in edits),
-        deletions=sum(one.deletions for one in edits),
-        insertions=sum(one.insertions for one in edits),
-    )
+    known = [one.model_dump() for one in edits if one]
+    return Edits(**{name: sum(one[name] for one in known) for name in known[0]}) if known else None
 
 
 def _mean(figures: list[float | None]) -> float | None:
     known = [figure for figure in figures if figure is not None]
     return fmean(known) if known else None
-
-
-def _edits(output: jiwer.CharacterOutput | jiwer.WordOutput) -> Edits:
-    return Edits(
-        hits=output.hits,
-        substitutions=output.substitutions,
-        deletions=output.deletions,
-        insertions=output.insertions,
-    )

@@ -28,10 +28,7 @@ class Scores:
 
     title: str
     count: int
-    cer: float | None
-    wer: float | None
-    anls: float | None
-    exact: float | None
+    whole: Score
     loops: int
     truncated: int
     worst: list[tuple[Entry, Score]]
@@ -74,17 +71,13 @@ def _scores(outline: Outline) -> list[Scores]:
 def _summarise(title: str, cases: list[tuple[Entry, Score]]) -> Scores:
     scores = [score for _, score in cases]
     characters = [score.characters for score in scores if score.characters]
-    whole = combined(scores)
     bins = Counter(bisect_left(_CER_EDGES, edits.rate) for edits in characters)
     labels = ["0", *(f"\u2264 {edge:g}" for edge in _CER_EDGES[1:]), f"> {_CER_EDGES[-1]:g}"]
     many = len(characters) > _MOST_SCORES
     return Scores(
         title=title,
         count=len(cases),
-        cer=whole.cer,
-        wer=whole.wer,
-        anls=whole.anls,
-        exact=whole.exact,
+        whole=combined(scores),
         loops=sum(score.repeats > 0 for score in scores),
         truncated=sum(score.truncated for score in scores),
         worst=nlargest(_MOST_SCORES, cases, key=lambda case: (case[1].cer or 0, case[1].repeats)),

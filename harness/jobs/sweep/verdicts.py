@@ -6,7 +6,7 @@ from statistics import fmean
 from rapidfuzz.distance import LCSseq, Levenshtein
 
 from harness.core.answer_text import normalise
-from harness.core.score import Edits, Score
+from harness.core.score import Score
 from harness.judge import scores as scoring
 from harness.judge.claims.claim import PASS, Judgement
 from harness.results.sweep import (
@@ -70,8 +70,8 @@ def summarise(values: dict[str, Value], outputs: Sequence[Output], *, control: b
         control=control,
         verdict=min((output.verdict for output in outputs), key=_WORST_FIRST.index),
         false_cure=any(output.false_cure for output in outputs),
-        cer=spread(lambda scores: _rate([score.characters for score in scores])),
-        wer=spread(lambda scores: _rate([score.words for score in scores])),
+        cer=spread(lambda scores: scoring.combined(scores).cer),
+        wer=spread(lambda scores: scoring.combined(scores).wer),
         repeats=spread(lambda scores: sum(score.repeats for score in scores)),
         length=spread(lambda scores: sum(score.length for score in scores)),
         outputs=tuple(outputs),
@@ -183,9 +183,5 @@ def _cer(setting: Setting) -> float:
 
 
 def _cer_on(setting: Setting, cases: set[str]) -> float | None:
-    return _rate([o.score.characters for o in setting.outputs if o.score and o.case in cases])
-
-
-def _rate(edits: list[Edits | None]) -> float | None:
-    known = [one for one in edits if one]
-    return scoring.total(known).rate if known else None
+    scores = [o.score for o in setting.outputs if o.score and o.case in cases]
+    return scoring.combined(scores).cer if scores else None

@@ -188,6 +188,14 @@ class Request(Record):
     def is_pasted(self) -> bool:
         return self.written is not None and self.written.body is not None
 
+    def settings(self, *always: str) -> dict[str, Any]:
+        """For a report: what departs from the defaults, and the sampling values in `always`."""
+        if self.written and self.is_pasted:
+            return self.written.settings
+        changed = self.model_dump(exclude={"messages", "written"}, exclude_defaults=True)
+        sampling: dict[str, Any] = changed.pop("sampling", {})
+        return self.sampling.model_dump(include={*always}) | sampling | changed
+
     def translated(self) -> Self:
         """With every sampling value given, whatever a pasted body left to the server."""
         written = self.written

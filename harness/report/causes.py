@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness.core.check import CAUSE, Check
 from harness.core.generation import Exchange
 from harness.core.script import CUE
-from harness.core.text import first_line, quoted
+from harness.core.text import first_line, quoted, shared_start
 from harness.results.failures import culprit, symptom
 
 START_CODES = ("not-started", "rejected", "unsupported")
@@ -102,8 +102,7 @@ def story(check: Check, is_twin: bool) -> dict[str, str]:
         return told | {"Expected": "an answer", "Got": f"no answer ({wrong.failure.kind})"}
     if expected is None or actual is None or expected == actual:
         return told
-    pairs = enumerate(zip(expected, actual, strict=False))
-    at = next((n for n, (one, other) in pairs if one != other), min(len(expected), len(actual)))
+    at = shared_start(expected, actual)
     if is_twin:
         return told | {
             "Expected": "equal text",

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from harness.core.check import Evidence, TokenGap
 from harness.core.generation import Exchange
-from harness.core.request import Request, Sampling
 from harness.report.diff import diff, folded
 from harness.results.evidence import processes
 
@@ -96,16 +95,6 @@ def _row(title: str, evidence: Evidence, pairs: Sequence[tuple[int, int | None]]
     return Row(title, shown, len(turns) - len(shown))
 
 
-def asked(request: Request) -> list[str]:
-    """The settings in which a request departs from plain greedy decoding."""
-    if request.written and request.is_pasted:
-        return settings(request.written.settings)
-    values = request.sampling.model_dump(exclude_defaults=True)
-    values.setdefault("max_tokens", Sampling().max_tokens)
-    values |= request.model_dump(exclude={"messages", "sampling", "written"}, exclude_defaults=True)
-    return settings(values)
-
-
 def settings(values: Mapping[str, object]) -> list[str]:
     return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items()]
 
@@ -128,5 +117,5 @@ def worst_steps(tokens: Sequence[TokenGap], most: int = 6) -> list[tuple[int, To
 
 def evidence_context(thumbnails: Mapping[str, str]) -> dict[str, object]:
     """What the macros of evidence.html call."""
-    calls = (asked, diff, folded, heat, rows, settings, worst_steps)
+    calls = (diff, folded, heat, rows, settings, worst_steps)
     return {"pictures": Pictures(thumbnails), **{call.__name__: call for call in calls}}

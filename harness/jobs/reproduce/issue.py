@@ -5,7 +5,6 @@ from pathlib import Path
 
 from harness.core import markdown
 from harness.core.generation import Exchange
-from harness.core.request import Request
 from harness.jobs.reproduce.needs import install_command
 from harness.jobs.reproduce.standalone import SCRIPT_FILE, input_file
 from harness.judge.evidence import labelled
@@ -84,18 +83,10 @@ def _exchange(exchange: Exchange) -> str:
     for message in request.messages:
         parts = [p if isinstance(p, str) else f"[{input_file(p)}]" for p in message.parts]
         lines.append(f"  {message.role}: {_cut(' '.join(parts), 300)}")
-    lines.append(f"  settings: {_settings(request)}")
+    settings = request.settings("max_tokens", "temperature").items()
+    lines.append("  settings: " + ", ".join(f"{name}={value!r}" for name, value in settings))
     told = f"{failure.kind}: {_public(failure.message)}" if failure else exchange.said
     return "\n".join([*lines, f"  -> {_cut(told, 500)}"])
-
-
-def _settings(request: Request) -> str:
-    always = request.sampling.model_dump(include={"max_tokens", "temperature"})
-    changed = request.model_dump(exclude={"messages", "written"}, exclude_defaults=True)
-    values = always | changed.pop("sampling", {}) | changed
-    if request.written and request.is_pasted:
-        values = request.written.settings
-    return ", ".join(f"{name}={value!r}" for name, value in values.items())
 
 
 def _cut(text: str, limit: int = _MOST_CHARACTERS) -> str:

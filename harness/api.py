@@ -76,11 +76,6 @@ def run(
     return result
 
 
-def load_run(path: Path | str) -> Run:
-    """A saved run, from its folder or its run.json."""
-    return store.load_run(Path(path))
-
-
 def to_frame(*runs: Run) -> "pd.DataFrame":
     """A row for each check. What a check does not have, such as a CER, is `pd.NA`."""
     import pandas as pd

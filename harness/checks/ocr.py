@@ -128,16 +128,7 @@ class _Page:
             return skipped("A twin's text is noise, which no rule describes")
         if self.history[-1].failure:
             return skipped(f"The page got no answer; see ocr/{self.case.name}")
-        claim = ObeysRule(
-            self.history[-1],
-            rule.kind,
-            rule.text,
-            rule.then,
-            max_diffs=rule.max_diffs,
-            case_sensitive=rule.case_sensitive,
-            first_n=rule.first_n,
-            last_n=rule.last_n,
-        )
+        claim = ObeysRule(self.history[-1], rule.kind, **rule.model_dump(exclude={"id", "kind"}))
         finding = self._ruled(claim)
         if finding.failed:
             finding = self._whose(finding, claim, demanded=True)

@@ -161,20 +161,14 @@ def as_check(subject: Subject, check_id: str, finding: Finding) -> Check:
     exchanges = tuple(exchange.without_trace() for exchange in finding.evidence.exchanges)
     scripted = (one.request for one in exchanges if one.request.script)
     twin = next((subject.card.for_request(request).name for request in scripted), "")
+    stored = replace(finding.showing(exchanges=exchanges), reason=finding.reason.rstrip(".") + ".")
     return Check(
         id=check_id,
         scenario=check_id.partition("/")[0],
-        status=finding.status,
-        reason=finding.reason.rstrip(".") + ".",
-        code=finding.code,
-        severity=finding.severity,
         engine=subject.driver.setup.engine,
         model=subject.card.name,
         stand_in=twin and f"scripted {twin}",
-        listed=finding.listed,
-        score=finding.score,
-        inputs=finding.inputs,
-        evidence=finding.evidence.replace(exchanges=exchanges),
+        **vars(stored),
     )
 
 

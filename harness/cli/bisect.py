@@ -20,7 +20,7 @@ from harness.jobs.bisect.revisions import RevisionRange
 from harness.jobs.bisect.store import save_bisection, save_fault, starting_point
 from harness.jobs.reproduce.replay import replay_scenario
 from harness.jobs.run.plan import reference_for
-from harness.report import print_bisect, write_bisect
+from harness.report.bisect import print_bisect, write_bisect
 from harness.report.terminal import Screen
 from harness.results.bisect import Bisection
 from harness.results.folders import BISECT_FILES, own_folder

@@ -15,7 +15,8 @@ from harness.engines.registry import DEFAULT_ENGINE
 from harness.jobs.run.store import new_run
 from harness.jobs.sweep.execute import SweepPlan, run_sweep
 from harness.jobs.sweep.parameters import make_grid
-from harness.report import print_sweep, write_sweep
+from harness.report.sweep_page import write_sweep
+from harness.report.sweep_tables import print_sweep
 from harness.results.folders import SWEEP_FILES, own_folder
 from harness.results.sweep import SWEEP_FILE
 

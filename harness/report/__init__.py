@@ -3,17 +3,12 @@
 from pathlib import Path
 
 from harness.core.files import write_atomically
-from harness.report.bisect import print_bisect, write_bisect
 from harness.report.junit import junit_xml
 from harness.report.outline import Outline
 from harness.report.page import PAGE_FILE
 from harness.report.run_page import run_html
 from harness.report.summary import summary_markdown
-from harness.report.sweep_page import write_sweep
-from harness.report.sweep_tables import print_sweep
 from harness.results.run import Run
-
-__all__ = ["print_bisect", "print_sweep", "write_bisect", "write_run", "write_sweep"]
 
 
 def write_run(run: Run, out_dir: Path) -> None:

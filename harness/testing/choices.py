@@ -7,11 +7,9 @@ from pathlib import Path
 import pytest
 
 from harness.cli.options import engine_options
-from harness.core.engine import Setup
 from harness.core.errors import HarnessError
-from harness.core.settings import SETTINGS_FILE, Matrix, read_settings
+from harness.core.settings import SETTINGS_FILE, Matrix
 from harness.core.text import printable
-from harness.jobs.run.plan import select, setups
 
 
 def settings_file(config: pytest.Config) -> Path | None:
@@ -29,14 +27,6 @@ def flags(config: pytest.Config) -> Matrix:
         scenarios=option.harness_scenario or (),
         options=engine_options(option.harness_option, "--harness-option"),
     )
-
-
-def first_setup(chosen: Matrix, config: Path | None) -> Setup:
-    """The first engine and model of the settings' matrix, unless `chosen` names others."""
-    settings, base = read_settings(config)
-    # A model that the test names is a path from the current folder, and not from the settings.
-    row = select(settings, chosen)[0]
-    return next(setups(row, Path() if chosen.models else base, settings))
 
 
 @contextmanager

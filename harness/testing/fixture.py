@@ -11,7 +11,8 @@ from harness.core.generation import Exchange, Generation
 from harness.core.request import Request
 from harness.core.settings import read_settings
 from harness.engines.driver import Driver
-from harness.testing.choices import first_setup, flags, settings_file, without_traceback
+from harness.jobs.run.plan import select, setups
+from harness.testing.choices import flags, settings_file, without_traceback
 from harness.testing.explain import explain
 
 _MARKER_KEYS = {"engine": "engines", "model": "models", "options": "options"}
@@ -66,12 +67,15 @@ class Engines:
                         raise unknown_name("harness marker keyword", key, _MARKER_KEYS)
                     listed = value if key == "options" else [str(value)]
                     chosen = chosen.replace(**{_MARKER_KEYS[key]: listed})
-            setup = first_setup(chosen, settings_file(self._config))
+            settings, base = read_settings(settings_file(self._config))
+            row = select(settings, chosen)[0]
+            # A model that the test names is a path from the current folder, not the settings'.
+            setup = next(setups(row, Path() if chosen.models else base, settings))
             if self._driver is None or self._driver.setup != setup:
                 self.close()
                 self._driver = Driver(setup)
             _ = self._driver.info
-        return EngineFixture(self._driver, read_settings(settings_file(self._config))[0].encoding)
+        return EngineFixture(self._driver, settings.encoding)
 
     def close(self) -> None:
         if self._driver:

@@ -15,7 +15,7 @@ from harness.core.files import cached
 from harness.core.stored import read_json
 from harness.jobs.reproduce.save import remove_reproduction, save_reproduction
 from harness.jobs.run import store
-from harness.report import write_sweep
+from harness.report.sweep_page import write_sweep
 from harness.results.folders import SWEEP_FILES, refuse_foreign
 from harness.results.reproduction import Reproduction
 from harness.results.sweep import Sweep

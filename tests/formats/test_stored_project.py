@@ -7,7 +7,8 @@ import pytest
 
 import harness
 from harness.core.stored import read_json
-from harness.report import write_bisect, write_sweep
+from harness.report.bisect import write_bisect
+from harness.report.sweep_page import write_sweep
 from harness.results.bisect import Bisection
 from harness.results.sweep import Sweep
 

@@ -5,8 +5,10 @@ from playwright.sync_api import expect
 
 from benchmarks.reporting import many_cases
 from harness.core.engine import EngineInfo
-from harness.report import write_bisect, write_run, write_sweep
+from harness.report import write_run
+from harness.report.bisect import write_bisect
 from harness.report.outline import Outline
+from harness.report.sweep_page import write_sweep
 from tests.report.records import (
     HOSTILE,
     LOOPING,

@@ -4,8 +4,8 @@ import io
 import PIL.Image
 import pytest
 
-from harness.report import write_sweep
 from harness.report.strips import stretches, strips
+from harness.report.sweep_page import write_sweep
 from harness.report.sweep_tables import sweep_csv
 from harness.results.sweep import Output
 from tests.report.records import HOSTILE, LOOPING, PAGE, setting, sweep_of

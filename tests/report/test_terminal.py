@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from harness.report import print_bisect, print_sweep, terminal
+from harness.report import terminal
+from harness.report.bisect import print_bisect
+from harness.report.sweep_tables import print_sweep
 from harness.report.terminal import Progress, print_changes, print_run
 from tests.report.records import (
     HOSTILE,

@@ -1,7 +1,6 @@
 """A model's tokenizer, for reading token ids and for finding them again in an engine's text."""
 
 import functools
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from harness.checkpoints.weights import checkpoint
 from harness.core.cards import Card
+from harness.core.checkpoint import Checkpoint
 from harness.core.errors import HarnessError
 
 # Text is coded after this mark, because some tokenizers add or drop a space at the very start.
@@ -70,15 +70,11 @@ def piece(tokens: Tokens | None, token: int) -> str:
 def _read(folder: Path) -> Tokens | None:
     from tokenizers import Tokenizer
 
-    def setting(file: str, key: str) -> Any:
-        path = folder / file
-        return json.loads(path.read_bytes()).get(key) if path.is_file() else None
-
     if not (folder / "tokenizer.json").is_file():
         return None
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    listed = setting("generation_config.json", "eos_token_id")
-    named = setting("tokenizer_config.json", "eos_token")
+    listed = Checkpoint(folder).read("generation_config.json").get("eos_token_id")
+    named = Checkpoint(folder).read("tokenizer_config.json").get("eos_token")
     ends = listed if isinstance(listed, list) else [listed]
     if named:
         ends.append(tokenizer.token_to_id(named["content"] if isinstance(named, dict) else named))

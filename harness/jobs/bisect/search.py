@@ -53,7 +53,7 @@ def bisect(
     while check:
         say(f"Following {check}")
         chosen = start.replace(check=check, notes=(*start.notes, *survey.notes))
-        result = _Search(span, question, chosen, survey, save, say).finish()
+        result = _Search(survey, chosen, save).finish()
         too_flaky = not result.transitions and any(mixed(t.attempts) for t in result.trials)
         check = survey.instead_of(check) if too_flaky else None
     span.tidy({side.revision for t in result.transitions for side in (t.before, t.after)})
@@ -62,21 +62,13 @@ def bisect(
 
 class _Search:
     def __init__(
-        self,
-        span: RevisionRange,
-        question: Question,
-        start: Bisection,
-        survey: Survey,
-        save: Callable[[Bisection], object],
-        say: Callable[[str], None],
+        self, survey: Survey, start: Bisection, save: Callable[[Bisection], object]
     ) -> None:
         assert start.check
-        self._span, self._question, self._start = span, question, start
-        self._save, self._say = save, say
+        self._span, self._question, self._say = survey.span, survey.question, survey.say
+        self._start, self._save = start, save
         self._revisions = list(start.revisions)
-        self._trials = Trials(span, question, start.check)
-        for trial in start.trials:
-            self._trials.restore(trial)
+        self._trials = Trials(survey.span, survey.question, start.check, start.trials)
         for revision, attempts in survey.attempts.items():
             for examined in attempts:
                 if examined.problem or start.check in examined.checks:

@@ -1,6 +1,8 @@
 """The attempts that a bisect has made so far, and what they say of each revision."""
 
-from harness.core.check import Check, Status
+from collections.abc import Sequence
+
+from harness.core.check import Status
 from harness.jobs.bisect.examine import Attempt, Question, examine
 from harness.jobs.bisect.odds import Odds, judged, mixed
 from harness.jobs.bisect.revisions import RevisionRange
@@ -8,15 +10,12 @@ from harness.results.bisect import Revision, Trial
 
 
 class Trials:
-    def __init__(self, span: RevisionRange, question: Question, check: str) -> None:
+    def __init__(
+        self, span: RevisionRange, question: Question, check: str, saved: Sequence[Trial]
+    ) -> None:
         self._span, self._question, self._check = span, question, check
-        self._trials: dict[Revision, Trial] = {}
-        self._examples: dict[tuple[Revision, Status], Check] = {}
-
-    def restore(self, trial: Trial) -> None:
-        self._trials[trial.revision] = trial
-        if trial.check:
-            self._examples[trial.revision, trial.check.status] = trial.check
+        self._trials = {trial.revision: trial for trial in saved}
+        self._examples = {(t.revision, t.check.status): t.check for t in saved if t.check}
 
     def attempt(self, revision: Revision) -> tuple[Status, str]:
         examined = examine(self._span, revision, self._question, self._check)

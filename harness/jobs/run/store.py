@@ -47,9 +47,9 @@ def new_run(tested: Iterable[Tested]) -> Run:
     )
 
 
-def load_run(path: Path) -> Run:
+def load_run(path: Path | str) -> Run:
     """From a run.json or its folder. A run that was killed gains what its journal holds."""
-    file = path / RUN_FILE if path.is_dir() else path
+    file = Path(path, RUN_FILE) if Path(path).is_dir() else Path(path)
     images = file.parent / IMAGES_FOLDER
     run = migrated(read_json(file, Run, "run", images=images))
     journal = file.parent / JOURNAL_FILE

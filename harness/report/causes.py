@@ -29,7 +29,8 @@ _HINTS = {
     "stream": "the detokenizer, and the handling of stop strings",
     "images": "image decoding and conversion to RGB",
     "long": "chunked prefill, positions and the cache's size",
-    "tools": "the parsers of calls and of reasoning, and how the route translates them",
+    "tools": "the parsers of calls and of reasoning, the decoding of a format, and how the route "
+    "translates them",
 }
 # A kind of cause that also explains the wrong answers of these kinds and scenarios.
 EXPLAINS = {

@@ -106,6 +106,7 @@ CASES = [
     ),
     (claim(soundness.Sound), CALL, answer("")),
     (claim(soundness.FitsSchema, schema={"type": "array"}), answer("[]"), answer("{}")),
+    (claim(soundness.FitsGrammar, sentences=["a b"]), answer("a b"), answer("a")),
     (claim(tools.ReturnsTurn, calls=[("f", "{}")]), CALL, OTHER_CALL),
     (claim(tools.ObeysChoice, value=["f"]), CALL, OTHER_CALL),
     (claim(tools.SameCalls, other=CALL), CALL, OTHER_CALL),

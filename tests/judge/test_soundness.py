@@ -9,7 +9,7 @@ from harness.core.generation import Exchange, Generation
 from harness.core.request import prompt
 from harness.core.tools import ToolCall
 from harness.judge.claims.claim import Context
-from harness.judge.claims.soundness import FitsSchema, Sound
+from harness.judge.claims.soundness import FitsGrammar, FitsSchema, Sound
 from tests.toy_server import serving
 
 LOOP = "Wait, let me read the number once more. " * 12
@@ -115,6 +115,19 @@ def test_a_call_a_blank_page_and_the_harnesss_own_limit_are_no_fault():
 def test_an_answer_is_held_to_its_schema(text, fields, status, reason):
     found = FitsSchema(answered(text, **fields), SEAT).test(Context())
     assert (found.status, reason in found.reason) == (status, True)
+
+
+def test_a_cut_answer_is_blamed_only_if_nothing_could_complete_it():
+    def status(text, **fields):
+        cut = answered(text, finish_reason="length")
+        return FitsSchema(cut, {}, own_limit=True, **fields).test(Context()).status
+
+    whole = '{"a": [true, false, null, -1.5e+3], "b\\n": "\\u00e9\\ud83d\\ude42"}'
+    assert {status(whole[:end]) for end in range(len(whole))} == {"skip"}
+    assert {status(text) for text in ("oak", '{"a" 1', "[trua", '["a\nb', "{} x")} == {"fail"}
+    assert [status(text, may_be_cut=True) for text in ("[1", "", "[x")] == ["pass", "skip", "fail"]
+    found = [FitsGrammar(answered(t, finish_reason="length"), ["ab"]).test(Context()) for t in "ab"]
+    assert [one.status for one in found] == ["skip", "fail"]
 
 
 def test_what_cannot_be_validated_is_not_judged(monkeypatch):

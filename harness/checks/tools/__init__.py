@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.checkpoints.templates import standard_names
 from harness.checkpoints.twins import dictated_twin
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, if_offered, skipped
-from harness.checks.tools import inward, outward, own_model
+from harness.checks.tools import formats, inward, outward, own_model
 from harness.checks.tools.speaker import Case, Route, Speaker, route_name
 from harness.core.cards import TWIN, Card, split_twin
 from harness.core.check import CAUSE
@@ -22,19 +22,22 @@ CASES = outward.CASES | {
     name: Case(find, inward.BUILDS_ON.get(name, ()), every_route=True)
     for name, find in inward.CHECKS.items()
 }
-WITHOUT_TEMPLATE = ("tools/calls", "tools/model/*")  # the ids of all other checks
+CASES |= formats.CASES
+# The ids of all other checks.
+WITHOUT_TEMPLATE = ("tools/calls", *(f"tools/{name}/*" for name in ("model", *formats.FORMATS)))
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
     """Ids are tools/TEMPLATE/CASE, with any other route than the usual one before the case."""
+    routes = [None, *(route for route in _OTHER_ROUTES if route in subject.driver.info.modes)]
+    speakers = _speakers(subject)
+    yield from formats.plan(subject, routes, sees="served" not in speakers)
     if "tools" not in subject.driver.info.takes:
         skip = partial(skipped, "The engine takes no tools", "unsupported")
         yield "calls", partial(if_offered, skip, subject)
         return
-    speakers = _speakers(subject)
     if "served" not in speakers:
         yield from own_model.plan(subject)
-    routes = [None, *(route for route in _OTHER_ROUTES if route in subject.driver.info.modes)]
     for template, speaker in speakers.items():
         # A route's checks stand together, since each route has a process of its own.
         for route in routes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -16,6 +17,8 @@ from harness.judge.loops.detect import detect_loop
 NEEDS_JSONSCHEMA = "Judging a schema needs the jsonschema library: pip install 'jsonschema>=4.20'"
 # A model may name these as it thinks about its prompt.
 _THOUGHT_OF = "<image> <tool_call>"
+# One of these completes any number, escape or literal that a limit has cut.
+_ENDINGS = ("11111", *(word[n:] for word in ("true", "false", "null") for n in range(1, 6)))
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,7 @@ class FitsSchema(Claim):
     kind = "schema"
     schema: dict[str, Any]
     own_limit: bool = False  # as for `Sound`
+    may_be_cut: bool = False  # nothing makes it end, so a valid beginning is enough
 
     def test(self, context: Context) -> Judgement:
         text = text_of(self.of).strip()
@@ -79,11 +83,31 @@ class FitsSchema(Claim):
         try:
             value = json.loads(text, parse_constant=_refuse)
         except (ValueError, RecursionError) as error:
-            if self.of.answer.finish_reason != "length":
+            is_cut = self.of.answer.finish_reason == "length"
+            if not (is_cut and any(_begins_json(text + ending) for ending in _ENDINGS)):
                 return Judgement("fail", f"The answer is not JSON ({error}): {quoted(text, 80)}")
+            if self.may_be_cut and text:
+                return PASS
             reason = "The token limit came before the end of the answer's JSON"
             return Judgement("skip" if self.own_limit else "fail", reason)
         return fits(value, self.schema, "The answer")
+
+
+@dataclass(frozen=True)
+class FitsGrammar(Claim):
+    """The content is one of the grammar's sentences, which are few enough to list."""
+
+    kind = "grammar"
+    sentences: Sequence[str]
+
+    def test(self, context: Context) -> Judgement:
+        text = without_thinking(text_of(self.of)).strip()
+        if text in self.sentences:
+            return PASS
+        is_cut = self.of.answer.finish_reason == "length"
+        if is_cut and any(one.startswith(text) for one in self.sentences):
+            return Judgement("skip", "The token limit came before the end of the answer")
+        return Judgement("fail", f"The answer does not fit the grammar: {quoted(text, 80)}")
 
 
 def fits(value: Any, schema: dict[str, Any], name: str) -> Judgement:
@@ -108,6 +132,18 @@ def fits(value: Any, schema: dict[str, Any], name: str) -> Judgement:
         return PASS
     reason = f"{name} does not fit the schema at {error.json_path}: {first_line(error.message)}"
     return Judgement("fail", reason)
+
+
+def _begins_json(text: str) -> bool:
+    try:
+        json.loads(text, parse_constant=_refuse)
+    except json.JSONDecodeError as error:
+        return error.pos == len(text) or error.msg.startswith("Unterminated string")
+    except RecursionError:
+        return True
+    except ValueError:
+        return False
+    return True
 
 
 def _refuse(constant: str) -> NoReturn:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.checks.scenario import Subject, make_check
-from harness.checks.tools import CASES, SCENARIO, values
+from harness.checks.tools import CASES, SCENARIO, formats, values
 from harness.core.check import CAUSE
 from harness.core.generation import Exchange, Generation, Trace
 from harness.core.request import prompt
@@ -147,12 +147,15 @@ BROKEN = {
 }
 
 
+DICTATED = [name for name in CASES if name not in formats.CASES]  # those need real decoding
+
+
 def test_a_correct_server_passes_every_case(server, twin):
-    checks = run(server, twin, *CASES)
+    checks = run(server, twin, *DICTATED)
     assert {name: one.reason for name, one in checks.items() if one.status != "pass"} == {}
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "generated"])
+@pytest.mark.parametrize("name", [name for name in DICTATED if name != "generated"])
 def test_a_broken_server_fails_for_the_right_reason(name, server, twin):
     faults, reason = BROKEN[name]
     vars(server).update(faults)

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from harness.cases.chat_messages import ImageAccess, read_messages
+from harness.cases.tool_fields import tool_fields
 from harness.core.errors import UsageError, nearest
 from harness.core.request import Message, Request, Sampling
 from harness.core.routes import ROUTES
@@ -27,6 +28,7 @@ _OTHER_NAMES = {
     "repeat_last_n": "penalty_window",
     "prefill_step_size": "prefill_step",
 }
+_FOR_TEMPLATE = "chat_template_kwargs"
 _REQUEST_FIELDS = ("stream", "logprobs", "top_logprobs", "prefill_step", "longest_edge")
 # Fields that cannot change an answer.
 _BOOKKEEPING = (
@@ -63,11 +65,30 @@ def parse_body(body: object, *, allow_urls: bool = False, allow_files: bool = Fa
     if not isinstance(body, dict):
         raise UsageError("A chat body is a JSON object with a 'messages' list.")
     wants_usage(body)
-    settings = Settings(lenient=False)
-    for name, value in body.items():
-        settings.take(name, value)
+    settings, fields = Settings(lenient=False), dict[str, Any]()
+    given = list(body.items())
+    if isinstance(for_template := body.get(_FOR_TEMPLATE), dict):
+        if unknown := sorted(for_template.keys() - {"enable_thinking"}):
+            raise UsageError(f"{_FOR_TEMPLATE}.{unknown[0]:.80} is not implemented. Remove it.")
+        given = [*(one for one in given if one[0] != _FOR_TEMPLATE), *for_template.items()]
+    for name, value in given:
+        if (found := _tool_fields(name, value)) is None:
+            settings.take(name, value)
+        elif any(fields.setdefault(key, one) != one for key, one in found.items()):
+            raise UsageError(f"{name} contradicts another field of the request. Remove one.")
     access = ImageAccess(urls=allow_urls, folder=Path() if allow_files else None)
-    return settings.request(()).replace(messages=read_messages(body.get("messages"), access))
+    messages = read_messages(body.get("messages"), access)
+    return settings.request(()).replace(messages=messages, **fields)
+
+
+def _tool_fields(name: str, value: object) -> dict[str, Any] | None:
+    try:
+        if found := tool_fields(name, value):
+            Request(messages=(), **found)
+    except ValueError as error:
+        problem = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise UsageError(f"{name} = {value!r:.80} cannot be used: {problem}.") from error
+    return found
 
 
 def wants_usage(body: dict[str, Any]) -> bool:

@@ -3,17 +3,21 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from harness.cases import images
+from harness.cases.tool_fields import THOUGHT_FIELDS, read_call
 from harness.core.errors import UsageError
+from harness.core.plain import Json
 from harness.core.request import Image, Message
+from harness.core.tools import ToolCall
 
-_ROLES: dict[str, Literal["system", "user", "assistant"]] = {
+_ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
     "system": "system",
     "developer": "system",
     "user": "user",
     "assistant": "assistant",
+    "tool": "tool",
 }
 _THOUGHTS = ("thinking", "redacted_thinking")  # templates leave those of earlier turns out
 # How PNG, JPEG, GIF, WebP and TIFF files begin in base64.
@@ -59,9 +63,9 @@ def _message(message: object, access: ImageAccess) -> Message:
         raise UsageError("A message is an object with a role and content.")
     role, content = message.get("role"), message.get("content", message.get("images") and [])
     if not isinstance(role, str) or role not in _ROLES:
-        raise UsageError(f"role = {role!r:.40} is not supported. Use system, user or assistant.")
-    if message.get("tool_calls"):
-        raise UsageError("tool_calls are not implemented. Remove them.")
+        raise UsageError(f"role = {role!r:.40} is not supported. Use one of {', '.join(_ROLES)}.")
+    if content is None and message.get("tool_calls"):
+        content = []
     if not isinstance(content, str | list):
         raise UsageError(f"content = {content!r:.40}: it must be a string or a list of parts.")
     attached = message.get("images") or []  # Ollama's own form
@@ -75,7 +79,27 @@ def _message(message: object, access: ImageAccess) -> Message:
             *(read_image(one, access) for one in attached),
             *(_part(one, access) for one in parts),
         ),
+        reasoning=_text_in(message, *THOUGHT_FIELDS),
+        tool_calls=_calls(message.get("tool_calls") or []),
+        tool_call_id=_text_in(message, "tool_call_id"),
+        tool_name=_text_in(message, "name", "tool_name") if role == "tool" else None,
     )
+
+
+def _text_in(message: Json, *names: str) -> str | None:
+    for name in names:
+        if (value := message.get(name)) is not None:
+            return _text(name, value)
+    return None
+
+
+def _calls(given: Any) -> tuple[ToolCall, ...]:
+    try:
+        return tuple(map(read_call, given))
+    except (ValueError, TypeError) as error:
+        raise UsageError(
+            f"tool_calls = {given!r:.80}: it must be a list of functions, each with a name."
+        ) from error
 
 
 def _part(part: object, access: ImageAccess) -> str | Image:
@@ -93,13 +117,17 @@ def _part(part: object, access: ImageAccess) -> str | Image:
                 f"A part of type {kind!r:.40} is not supported. Use text or image_url."
             )
         part = part.get("text")
-    if not isinstance(part, str):
-        raise UsageError(f"text = {part!r:.40}: it must be a string.")
+    return _text("text", part)
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f"{name} = {value!r:.40}: it must be a string.")
     try:
-        part.encode()
+        value.encode()
     except UnicodeEncodeError as error:
-        raise UsageError(f"The text has half a surrogate pair at {error.start}.") from error
-    return part
+        raise UsageError(f"The {name} has half a surrogate pair at {error.start}.") from error
+    return value
 
 
 def read_image(source: object, access: ImageAccess) -> Image:

@@ -8,8 +8,11 @@ import numpy as np
 
 from harness.core.generation import Candidate, Generation, Step
 from harness.core.request import Request
+from harness.core.tools import ToolCall
+from harness.stack.guide import Guide
 from harness.stack.sampler import Logits, Sampler
 from harness.stack.transcript import Transcript
+from harness.stack.turn import Said, Turn
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Chunk:
     text: str
     step: Step | None = None  # when logprobs were asked for
     generation: Generation | None = None  # on the last chunk
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()  # each comes whole
 
 
 @dataclass(frozen=True)
@@ -37,32 +42,48 @@ class Answer:
         transcript: Transcript,
         ending: Ending,
         force: tuple[int, ...] | None = None,
+        turn: Turn | None = None,
+        guide: Guide | None = None,
     ) -> None:
         self.request = request
         self.sampler = sampler
         self.transcript = transcript
         self.ending = ending
         self.force = force
+        self.turn = turn
+        self.guide = guide
         self.ids: list[int] = []
         self.steps: list[Step] = []
         self.finish_reason: str | None = None
         self.first_token_at = 0.0
 
     def advance(self, logits: Logits) -> Chunk:
-        token = self.force[len(self.ids)] if self.force else self.sampler(logits, self.ids)
+        token = self.force[len(self.ids)] if self.force else self.choose(logits)
         self.first_token_at = self.first_token_at or time.perf_counter()
         self.ids.append(token)
         full = len(self.ids) >= self.ending.limit
         ended = self.is_end(token) and (full or not self.force)
         text = self.transcript.advance(self.ids[:-1] if ended else self.ids, final=ended or full)
-        if ended or self.transcript.stopped:
-            self.finish_reason = "stop"
+        ended = ended or self.transcript.stopped
+        new = self.turn.advance(text, final=ended or full) if self.turn else Said(text)
+        if ended or (self.turn and self.turn.is_complete):
+            self.finish_reason = "tool_calls" if self.said.calls else "stop"
         elif full:
             self.finish_reason = "length"
-        if not self.request.logprobs:
-            return Chunk(text)
-        self.steps.append(self.step(logits, token))
-        return Chunk(text, self.steps[-1])
+        step = self.step(logits, token) if self.request.logprobs else None
+        self.steps += [step] if step else []
+        return Chunk(new.text, step, reasoning=new.reasoning, calls=new.calls)
+
+    @property
+    def said(self) -> Said:
+        return self.turn.said if self.turn else Said(self.transcript.text)
+
+    def choose(self, logits: Logits) -> int:
+        if self.guide is None:
+            return self.sampler(logits, self.ids)
+        token = self.sampler(self.guide.masked(logits), self.ids)
+        self.guide.took(token)
+        return token
 
     def is_end(self, token: int) -> bool:
         return token in self.ending.end_ids
@@ -79,7 +100,9 @@ class Answer:
     def generation(self, cached_tokens: int, began: float) -> Generation:
         sampling = self.request.sampling
         return Generation(
-            text=self.transcript.text,
+            text=self.said.text,
+            reasoning=self.said.reasoning or None,
+            tool_calls=self.said.calls,
             finish_reason=self.finish_reason,
             prompt_tokens=len(self.sampler.prompt_ids),
             completion_tokens=len(self.ids),

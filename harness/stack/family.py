@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from harness.core.checkpoint import Checkpoint, Config
 from harness.core.errors import UsageError
-from harness.core.request import Message
+from harness.core.request import Request
 from harness.stack.rotary import Positions
 from harness.stack.text import TextModel
 from harness.stack.tokenizer import Tokenizer
@@ -76,8 +76,8 @@ class Processor:
     def __init__(self, checkpoint: Checkpoint, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
 
-    def render(self, messages: Sequence[Message]) -> str:
-        return self.tokenizer.render(messages)
+    def render(self, request: Request) -> str:
+        return self.tokenizer.render(request)
 
     def tokenize(self, text: str) -> list[int]:
         return self.tokenizer.encode(text)

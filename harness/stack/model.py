@@ -16,13 +16,16 @@ from harness.core.generation import Generation, Probe, Trace
 from harness.core.request import Image, Request, Sampling
 from harness.stack.answer import Answer, Chunk, Ending, Reader
 from harness.stack.family import Features, Picture, Prompt
+from harness.stack.guide import Guide
 from harness.stack.loader import Parts
 from harness.stack.prompt_cache import PromptCache
 from harness.stack.prompts import assemble, check_fits, expand
 from harness.stack.rotary import Positions
 from harness.stack.sampler import Logits, Sampler
+from harness.stack.structure import Structure
 from harness.stack.text import KVCache
 from harness.stack.transcript import Transcript
+from harness.stack.turn import Turn
 
 PREFILL_STEP = 512
 _SWEEP_BATCH = 16  # each row holds its own copy of the prompt's keys and values
@@ -53,6 +56,7 @@ class Model:
         self.precision = parts.precision
         self.context = parts.network.language.context
         self.prompt_cache = prompt_cache
+        self.structure = Structure(self.tokenizer, self.end_ids)
 
     def generate(self, request: Request, probe: Probe = NO_PROBE) -> Generation:
         reader = Reader(request, self.stream(request, probe))
@@ -97,11 +101,12 @@ class Model:
     def prompt(self, request: Request, inject: Trace = NO_TRACE) -> Prompt:
         if not request.messages:
             raise UsageError("The request has no messages. Add one.")
+        self.structure.check(request)
         pictures: list[Picture] = []
         for image in request.images:
             pictures.append(self.picture(image, request.longest_edge))
             check_fits(sum(picture.tokens for picture in pictures), self.context)
-        text = self.processor.render(request.messages) if inject.prompt is None else inject.prompt
+        text = self.processor.render(request) if inject.prompt is None else inject.prompt
         check_fits(len(text) // _LONGEST_TOKEN, self.context)  # spares tokenising a huge text
         ids = inject.prompt_ids or self.processor.tokenize(expand(self.processor, text, pictures))
         check_fits(len(ids), self.context)
@@ -136,7 +141,16 @@ class Model:
             limit = len(force)
         transcript = self.transcript(() if force else sampling.stop)
         ending = Ending(self.end_ids, limit)
-        return Answer(request, self.sampler(sampling, prompt), transcript, ending, force)
+        if turn := self.turn(request, prompt):
+            transcript.markers = self.structure.marker_ids
+        sampler, guide = self.sampler(sampling, prompt), self.guide(request, turn)
+        return Answer(request, sampler, transcript, ending, force, turn, guide)
+
+    def turn(self, request: Request, prompt: Prompt) -> Turn | None:
+        return self.structure.turn(request, prompt.text)
+
+    def guide(self, request: Request, turn: Turn | None) -> Guide | None:
+        return self.structure.guide(request, turn)
 
     def sampler(self, sampling: Sampling, prompt: Prompt) -> Sampler:
         return Sampler(sampling, prompt.ids)

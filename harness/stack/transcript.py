@@ -1,6 +1,6 @@
 """From tokens to text that is safe to stream: whole characters, and no part of a stop string."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from harness.stack.tokenizer import BYTE_PIECE, Tokenizer
 
@@ -11,6 +11,7 @@ class Transcript:
     def __init__(self, tokenizer: Tokenizer, stops: Sequence[str]) -> None:
         self.tokenizer = tokenizer
         self.stops = [stop for stop in stops if stop]
+        self.markers: Collection[int] = ()  # the special tokens that a parser has to see
         self.text = ""  # released so far
         self.stopped = False
 
@@ -28,7 +29,7 @@ class Transcript:
         return released
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.tokenizer.decode(ids)
+        return self.tokenizer.decode(ids, self.markers)
 
     def whole_characters(self, text: str) -> str:
         return text.removesuffix("\ufffd")

@@ -1,18 +1,16 @@
 """The turns of any route's body, with tool calls and their results."""
 
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from harness.cases.tool_fields import THOUGHT_FIELDS, read_call
 from harness.core.harmless import shown_image_address
 from harness.core.plain import Json
 from harness.core.request import Image, Message, Part
-from harness.core.tools import ToolCall
 from harness.core.written import RouteName
 
 # What cannot change an answer.
 _BOOKKEEPING = ("type", "id", "status", "cache_control", "signature", "annotations", "index")
-_THOUGHTS = ("reasoning_content", "reasoning", "thinking")
 _IMAGE_KEYS = ("image_url", "image", "url", "source")
 
 
@@ -49,7 +47,7 @@ class Conversation:
     def _turn(self, turn: Any, where: str) -> Iterator[Message]:
         match turn:
             case {"type": "function_call"}:
-                call = _call(turn | {"id": turn.get("call_id")})
+                call = read_call(turn | {"id": turn.get("call_id")})
                 yield Message(role="assistant", parts=(), tool_calls=(call,))
             case {"type": "function_call_output", "output": output}:
                 parts = self._parts(output, where)
@@ -65,12 +63,12 @@ class Conversation:
 
     def _message(self, turn: Json, where: str) -> Iterator[Message]:
         role, blocks = turn.pop("role"), []
-        thoughts = [turn.pop(name, None) for name in _THOUGHTS]
-        calls = [*map(_call, _listed(turn.pop("tool_calls", None)))]
+        thoughts = [turn.pop(name, None) for name in THOUGHT_FIELDS]
+        calls = [*map(read_call, _listed(turn.pop("tool_calls", None)))]
         for block in _listed(turn.pop("content", None)):
             match block:  # Anthropic's route has these among the parts
                 case {"type": "tool_use"}:
-                    calls.append(_call(block))
+                    calls.append(read_call(block))
                 case {"type": "thinking", "thinking": thought}:
                     thoughts.append(thought)
                 case {"type": "tool_result", "tool_use_id": call}:
@@ -139,16 +137,6 @@ def _add(messages: list[Message], message: Message, *, is_item: bool) -> None:
         )
     else:
         messages.append(message)
-
-
-def _call(given: Any) -> ToolCall:
-    match given:
-        case {"function": {"name": name} as function} | ({"name": name} as function):
-            arguments = function.get("arguments", function.get("input", {}))
-            if not isinstance(arguments, str):
-                arguments = json.dumps(arguments, ensure_ascii=False)
-            return ToolCall(name=name, arguments=arguments, id=given.get("id"))
-    raise ValueError
 
 
 def _is_item(value: Any) -> bool:

@@ -126,7 +126,8 @@ class Client(Worker):
                 answer = reader.stream(reply) if way.streams else reader.whole(reply)
         except FailedError as error:
             for pattern, kind in server["not_crashes"].items():
-                if error.kind == "crashed" and re.search(pattern, str(error)):
+                mistaken_for = "refused" if kind == "unsupported" else "crashed"
+                if error.kind == mistaken_for and re.search(pattern, str(error)):
                     error.kind = kind
             raise
         # Asked after the answer, so that it cannot disturb the history under test.

@@ -81,8 +81,11 @@ class Dialect:
     penalty_note: str = ""
     media_marker: str = "(?!)"  # matches its own word for an image, in a prompt that it shows
     modes: dict[str, Mode] = field(default_factory=dict)  # that need no restart, beside MODES
-    # Patterns for the errors that it sends as a 500 although they are no crash.
-    not_crashes: dict[str, Literal["refused", "unreachable"]] = field(default_factory=dict)
+    # Patterns for the errors that it sends as a 500 although they are no crash, and for the
+    # refusals with which it says that it does not offer a thing for this model.
+    not_crashes: dict[str, Literal["refused", "unreachable", "unsupported"]] = field(
+        default_factory=dict
+    )
     bad_bytes: str = "(?i)utf-?8"  # matches its error when a model's bytes are no text
 
     # It is recognised by any one of the next four.

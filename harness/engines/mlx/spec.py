@@ -8,7 +8,7 @@ from harness.core.engine import Mode, Setup
 from harness.core.errors import UsageError
 from harness.core.request import Sampling
 from harness.engines.environments.environments import Environment, Package, environment, named_path
-from harness.engines.http.dialects import Dialect, same
+from harness.engines.http.dialects import USUAL_FIELDS, Dialect, same
 from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.plugins import STACK_PRELOAD, plugin_recipe
 from harness.engines.spec import Recipe, ServerRecipe, Spec, WorkerRecipe, command_recipe
@@ -42,7 +42,8 @@ _SERVER_MODES = _MODES | {
 HARNESS = Dialect(
     "vlm-harness",
     same(*Sampling.model_fields, "prefill_step", "longest_edge"),
-    fields={},
+    fields=USUAL_FIELDS | {"grammar": "grammar", "thinking_budget": "thinking_budget"},
+    not_crashes={"The bundled stack cannot": "unsupported"},
     features=("stream", "overlap", "logprobs", "prefill_step", "refuses"),
     owner="vlm-harness",
     has_schema=False,

@@ -6,10 +6,10 @@ from importlib.metadata import version
 from typing import get_args
 
 from harness.checkpoints.weights import checkpoint
-from harness.core.engine import EngineInfo, Feature, Setup
+from harness.core.engine import EngineInfo, Feature, Setup, unsupported
 from harness.core.errors import UsageError
 from harness.core.generation import Generation, Observable, Probe
-from harness.core.request import Request, Sampling
+from harness.core.request import Capability, Request, Sampling
 from harness.engines.spec import Options, read_options
 from harness.engines.workers import attributes, modules
 from harness.engines.workers.plugin import Plugin
@@ -19,6 +19,7 @@ from harness.stack.answer import Reader
 from harness.stack.loader import Parts, load_parts
 from harness.stack.model import PREFILL_STEP, Model
 from harness.stack.prompt_cache import PromptCache
+from harness.stack.refusals import NotOfferedError
 
 _HEAD_START = 2  # tokens by which each overlapped request leads the next
 
@@ -43,6 +44,7 @@ class Bundled(Plugin):
         self.info = EngineInfo(
             features=get_args(Feature),
             sampling=tuple(Sampling.model_fields),
+            takes=tuple(one for one in get_args(Capability) if one not in ("model", "extra")),
             shows=get_args(Observable),
             accepts=("prompt", "prompt_ids", "pixels", "features"),
             precision=self.model.precision,
@@ -59,7 +61,10 @@ class Bundled(Plugin):
         changes = probe.watch_state and attributes.watch(self.model.network, probe.restore)
         with modules.recorded(self.model.network, probe.modules) as record:
             answer = partial(self.model.generate, request, probe)
-            generation = in_thread(answer) if self._in_thread else answer()
+            try:
+                generation = in_thread(answer) if self._in_thread else answer()
+            except NotOfferedError as error:
+                raise unsupported(str(error)) from error
         return generation.replace(state_changes=changes() if changes else (), modules=record)
 
     def overlap(self, requests: Sequence[Request]) -> Sequence[Generation | Exception]:

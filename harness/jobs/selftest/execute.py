@@ -6,13 +6,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from harness.checks import NAMES, find_scenarios
+from harness.checks.tools import WITHOUT_TEMPLATE
 from harness.core.check import Check
 from harness.core.errors import UsageError
 from harness.engines.registry import DEFAULT_ENGINE, find_setup
 from harness.jobs.run.plan import Plan, reference_for
 from harness.jobs.run.runner import Runner
-from harness.jobs.run.units import Choices, Target
+from harness.jobs.run.units import Choices, Target, Unit
 from harness.jobs.selftest.faults import FAULTS, Fault
+
+# Of the standard templates, one that the stack reads. The others would only take time.
+_OF_TOOLS = (*WITHOUT_TEMPLATE, "tools/qwen3/*")
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,9 @@ class Conditions:
     seed: int  # of the twin's weights, and of the scenarios' images and samples
     over_http: bool = False
 
-    def plan(self, scenario: str, fault: Fault | None = None, ids: Collection[str] = ()) -> Plan:
+    def units(
+        self, scenario: str, fault: Fault | None = None, ids: Collection[str] = ()
+    ) -> list[Unit]:
         engine, options = ("planted", {"fault": fault.name}) if fault else (DEFAULT_ENGINE, {})
         setup = find_setup("mlx-server" if self.over_http else engine, self.model, options=options)
         if setup.card.twin:
@@ -32,7 +38,11 @@ class Conditions:
         if (reference := reference_for(setup, self.against)) is None:
             raise UsageError("A selftest needs a reference. Name an engine with --against.")
         choices = Choices(seed=self.seed, checks=tuple(map(glob.escape, ids)))
-        return Plan.of(Target(setup, reference), find_scenarios([scenario]), choices)
+        units = Plan.of(Target(setup, reference), find_scenarios([scenario]), choices).units
+        fewer = replace(choices, checks=choices.checks or _OF_TOOLS)
+        return [
+            replace(one, choices=fewer) if one.scenario.name == "tools" else one for one in units
+        ]
 
 
 @dataclass(frozen=True)
@@ -71,7 +81,7 @@ def catch(fault: Fault, conditions: Conditions, *, every_scenario: bool = False)
         for name in dict.fromkeys([*meant, *NAMES]):
             if failures and name not in meant and not every_scenario:
                 break
-            for check in runner.started(conditions.plan(name, fault).units):
+            for check in runner.started(conditions.units(name, fault)):
                 if check.status == "error":
                     errors.append(check)
                 if check.status == "fail":
@@ -85,11 +95,7 @@ def catch(fault: Fault, conditions: Conditions, *, every_scenario: bool = False)
 def healthy_checks(conditions: Conditions, ids: Collection[str] | None = None) -> list[Check]:
     """The checks with these ids, or all of every scenario, on the stack with no fault."""
     with Runner() as runner:
-        return (
-            []
-            if ids == set()
-            else list(runner.started(conditions.plan("all", ids=ids or ()).units))
-        )
+        return [] if ids == set() else list(runner.started(conditions.units("all", ids=ids or ())))
 
 
 def alarms(checks: Sequence[Check]) -> list[Check]:

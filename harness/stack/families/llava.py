@@ -1,7 +1,7 @@
 """LLaVA-1.5: one square view, a late layer of CLIP or SigLIP, and a two-layer projector."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
@@ -11,7 +11,7 @@ import PIL.Image
 
 from harness.core.checkpoint import Checkpoint, Config
 from harness.core.errors import UsageError
-from harness.core.request import Message
+from harness.core.request import Request
 from harness.stack.family import (
     CLIP_PIXELS,
     Family,
@@ -64,8 +64,8 @@ class LlavaProcessor(Processor):
         self.side, self.patches = tower.image_size, tower.image_size // tower.patch_size
         self.view_tokens = self.patches**2 + tower.class_token - _skipped(checkpoint.config)
 
-    def render(self, messages: Sequence[Message]) -> str:
-        return self.tokenizer.render(messages, plain_marker=self.marker + "\n")
+    def render(self, request: Request) -> str:
+        return self.tokenizer.render(request, plain_marker=self.marker + "\n")
 
     def prepare(self, image: PIL.Image.Image) -> Picture:
         kind = self.config.get("image_processor_type", "")

@@ -1,12 +1,12 @@
 """DeepSeek-VL in the layout that DeepSeek published, and that mlx-community converted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import ClassVar
 
 import PIL.Image
 
 from harness.core.checkpoint import Checkpoint, Config
-from harness.core.request import Message
+from harness.core.request import Request
 from harness.stack.families.deepseek_vl import DeepseekVL, DeepseekVLProcessor
 from harness.stack.family import Family, Weights
 from harness.stack.refusals import require
@@ -63,12 +63,12 @@ class MultiModalityProcessor(DeepseekVLProcessor):
     def settings(self, checkpoint: Checkpoint) -> tuple[Config, Config]:
         return _translated(checkpoint.config)
 
-    def render(self, messages: Sequence[Message]) -> str:
+    def render(self, request: Request) -> str:
         if self.tokenizer.template_source:
-            return self.tokenizer.render(messages, plain_marker=self.marker)
+            return self.tokenizer.render(request, plain_marker=self.marker)
         # The published files have no template: the conversation's format is in DeepSeek's code.
-        text = "" if messages[0].role == "system" else f"{_SYSTEM}\n\n"
-        for message in messages:
+        text = "" if request.messages[0].role == "system" else f"{_SYSTEM}\n\n"
+        for message in request.messages:
             said = marked(message, self.marker)
             speaker = "" if message.role == "system" else f"{message.role.capitalize()}: "
             end = self.tokenizer.named["eos_token"] if message.role == "assistant" else "\n\n"

@@ -3,11 +3,13 @@
 import json
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 
 from harness.core.generation import Candidate, Generation, Step
 from harness.core.plain import Json
+from harness.core.tools import ToolCall
 from harness.stack.answer import Chunk
 from harness.stack.model import Model
 
@@ -23,11 +25,14 @@ class Reply:
     top_logprobs: int | None  # None when logprobs were not asked for
     id: str = field(default_factory=lambda: f"chatcmpl-{uuid.uuid4().hex}")
     created: int = field(default_factory=lambda: int(time.time()))
+    _call_numbers: Iterator[int] = field(default_factory=count)
 
     def whole(self, generation: Generation) -> Json:
+        calls = [*map(_call, generation.tool_calls)]
+        message = {"role": "assistant", "content": generation.text or (None if calls else "")}
         choice = {
             "index": 0,
-            "message": {"role": "assistant", "content": generation.text},
+            "message": message | _given(reasoning_content=generation.reasoning, tool_calls=calls),
             "logprobs": self._logprobs(generation.steps or ()),
             "finish_reason": generation.finish_reason,
         }
@@ -39,8 +44,10 @@ class Reply:
     def events(self, chunk: Chunk, *, with_usage: bool) -> list[str]:
         events = []
         logprobs = self._logprobs([chunk.step] if chunk.step else ())
-        if chunk.text or (logprobs and logprobs["content"]):
-            events.append(self._delta({"content": chunk.text}, logprobs))
+        calls = [{"index": next(self._call_numbers), **_call(one)} for one in chunk.calls]
+        delta = _given(content=chunk.text, reasoning_content=chunk.reasoning, tool_calls=calls)
+        if delta or (logprobs and logprobs["content"]):
+            events.append(self._delta(delta or {"content": ""}, logprobs))
         if generation := chunk.generation:
             events.append(self._delta({}, finish_reason=generation.finish_reason))
             if with_usage:
@@ -90,6 +97,15 @@ def error(status: int, message: str) -> Json:
     kind = "server_error" if status >= 500 else "invalid_request_error"
     code = "invalid_api_key" if status == 401 else None
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def _call(call: ToolCall) -> Json:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _given(**fields: object) -> Json:
+    return {name: value for name, value in fields.items() if value}
 
 
 def _usage(generation: Generation) -> Json:

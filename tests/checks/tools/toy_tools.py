@@ -28,12 +28,24 @@ AS_TAGS = (
 )
 SPECIAL = [f"<|{name}|>" for name in ("end", "system", "user", "assistant", "tool", "picture")]
 PLAIN = ["<think>", "</think>", "<call>", "</call>"]
+READING = {
+    "start_anchor": "<|assistant|>",
+    "fields": {
+        "reasoning_content": {"open": "<think>", "close": "</think>"},
+        "tool_calls": {
+            **{"open": "<call>", "close": "</call>", "repeats": True, "content": "json"},
+            "transform": {"type": "function", "function": "{content}"},
+        },
+        "content": {},
+    },
+}
 
 
 def write_source(folder, call=AS_JSON):
     """The settings of a checkpoint, from which a twin takes its template."""
     added = [{"content": token, "special": token in SPECIAL} for token in (*SPECIAL, *PLAIN)]
     settings = {"eos_token": "<|end|>", "added_tokens_decoder": dict(enumerate(added))}
+    settings |= {"response_template": READING} if call == AS_JSON else {}
     folder.mkdir()
     (folder / "config.json").write_text('{"model_type": "idefics3"}')
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))

@@ -21,7 +21,7 @@ def planted(**options):
 def test_each_kind_has_two_faults_or_more():
     counts = Counter(fault.kind for fault in FAULTS.values())
     assert min(counts[kind] for kind in KINDS) >= 2
-    assert len(KINDS) == 12
+    assert len(KINDS) == 14
     assert {fault.scenario for fault in FAULTS.values()} <= set(NAMES)
 
 

@@ -11,6 +11,7 @@ from harness.jobs.selftest.faults import (
     sampling,
     state,
     streams,
+    tools,
 )
 from harness.jobs.selftest.faults.fault import KINDS, Fault
 from harness.stack.loader import Parts
@@ -19,7 +20,7 @@ from harness.stack.prompt_cache import PromptCache
 
 __all__ = ["FAULTS", "Fault", "Planted", "find_fault"]
 
-_MODULES = (state, caches, pictures, prompts, sampling, decoding, streams)
+_MODULES = (state, caches, pictures, prompts, sampling, decoding, streams, tools)
 _FOUND = [item for module in _MODULES for item in vars(module).values() if isinstance(item, Fault)]
 FAULTS = {fault.name: fault for fault in sorted(_FOUND, key=lambda f: KINDS.index(f.kind))}
 

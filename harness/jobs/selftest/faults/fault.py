@@ -24,6 +24,8 @@ Kind = Literal[
     "image decoding",
     "engines diverge",
     "stream and stop contract",
+    "tool calls and reasoning",
+    "structured output",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Chunks = Generator[Chunk, None, None]

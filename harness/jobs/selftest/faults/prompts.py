@@ -86,7 +86,7 @@ class StraySpace(Faulty):
 
     def prompt(self, request: Request, inject: Trace = NO_TRACE) -> Prompt:
         if inject.prompt is None:
-            text, marker = self.processor.render(request.messages), self.processor.marker
+            text, marker = self.processor.render(request), self.processor.marker
             inject = replace(inject, prompt=text.replace(marker, f" {marker}"))
         return super().prompt(request, inject)
 

@@ -13,6 +13,7 @@ from harness.jobs.pull_request.accepted import FOLDER, Accepted
 ALONE = ("--against", "none", "--jobs", "1")
 MODEL = ("--model", "tiny-idefics3")
 ONE = (*MODEL, *ALONE, "--check", "outputs/one-image")
+CHOSEN = (*ALONE, "--scenario", "load", "--check", "*/image-a*")  # one of outputs and one of load
 HARMLESS = ("echo.py", "5 + 20 * len(seen)", "len(seen) * 20 + 5")
 FIRST_LINE = "        seen = [image"
 OLD_ACCEPTANCE = Path(__file__).parents[2] / "formats/1/accepted"
@@ -175,8 +176,7 @@ def test_a_new_file_that_is_found_at_run_time_selects_checks(plugin):
     plugin.commit()
     forgets = "def after(request):\n    assert request.sampling.max_tokens > 1"
     (plugin.folder / "hooks/second.py").write_text(forgets)
-    checks = ("--check", "outputs/one-image", "--check", "load/image-adds-tokens")
-    plugin.gate(*ALONE, "--scenario", "load", *checks, status=1)
+    plugin.gate(*CHOSEN, status=1)
 
 
 def test_a_crash_of_the_base_is_not_taken_from_the_cache(plugin, tmp_path_factory):
@@ -197,8 +197,7 @@ def test_a_template_is_not_taken_for_docs(plugin, path):
     (plugin.folder / "system.md").write_text("Be brief.")
     plugin.commit()
     (plugin.folder / "system.md").write_text("Be")
-    checks = ("--check", "outputs/one-image", "--check", "load/image-adds-tokens")
-    assert plugin.gate(*ALONE, "--scenario", "load", *checks, status=1).base.unfollowed
+    assert plugin.gate(*CHOSEN, status=1).base.unfollowed
 
 
 @pytest.mark.parametrize("declared", ["features=('logprobs',)", "shows=('pixels',)"])

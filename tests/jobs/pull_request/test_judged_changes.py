@@ -62,10 +62,13 @@ def test_every_changed_function_needs_a_judged_line_or_an_acceptance(plugin):
     (plugin.folder / "ui/page.py").write_text("def show():\n    return 1")
     (plugin.folder / "harness.toml").write_text('not_generation = ["./ui/"]')
     plugin.git("add", "ui")
-    assert unjudged(plugin.gate(*ONE, status=3)) == {"demo"}
+    (plugin.folder / "models").mkdir()
+    (plugin.folder / "models/new.py").write_text("def forward():\n    return 1")
+    assert unjudged(plugin.gate(*ONE, status=3)) == {"demo", "forward"}
     plugin.harness("accept", "reports/run")
+    plugin.git("add", "models")
     (plugin.folder / "notes.txt").write_text("Untracked, and no part of the change.")
-    assert "Accepted unjudged: 1 changed part" in plugin.gate(*ONE).verdict.headline
+    assert "Accepted unjudged: 2 changed parts" in plugin.gate(*ONE).verdict.headline
     plugin.edit("echo.py", "return 2", "return 3")
     plugin.gate(*ONE, status=3)
 
@@ -84,6 +87,16 @@ def test_a_deleted_line_counts_where_it_ran_on_the_base(plugin):
     plugin.edit("echo.py", "        unused = 0\n", "")
     plugin.edit("echo.py", "    print(1)\n", "")
     assert unjudged(plugin.gate(*ONE, status=3)) == {"demo"}
+
+
+def test_the_base_does_not_import_the_checkout_that_the_user_stands_in(plugin):
+    (plugin.folder / "command.py").write_text("print(1)")
+    add(plugin, "import subprocess, sys")
+    called = "subprocess.check_output([sys.executable, '-m', 'command'])"
+    plugin.edit("echo.py", "repr(seen)", f"repr({called})")
+    plugin.commit()
+    plugin.edit("command.py", "1", "2")
+    plugin.gate(*ONE, status=1)
 
 
 SEEING = """\

@@ -21,6 +21,18 @@ _NAME = re.compile(
     """,
     re.VERBOSE,
 )
+# The fields of a request's body that go into the prompt, shape the answer, or take fixed words.
+_CONTENT = re.compile(
+    r"""system|instructions|suffix|template|chat_template(_kwargs)?|documents|prediction
+    | images|image_data|stop(_sequences)?|bad_words|dry_sequence_breakers|logit_bias
+    | (response_|output_)?format|(json_|input_)?schema|text|output_config|structured_outputs
+    | grammar|regex|ebnf|guided_\w+|functions?|function_call|tool_choice|parameters|description
+    | name|type|reasoning|thinking|think|verbosity|keep_alive|samplers|service_tier|modalities
+    | include|truncation|cache_control
+    """,
+    re.VERBOSE,
+)
+_MEDIA = re.compile(r"(video|audio|file)(_url)?|source")
 _SWITCH = r"true|false|null|on|off|yes|no|auto|none"
 _VARIABLE = re.compile(rf"{_SWITCH}|[\d,.]{{0,4}}", re.IGNORECASE)
 _WORD = re.compile(
@@ -112,7 +124,35 @@ def shown_urls(text: str, hide: Callable[[str], str] | None = None) -> str:
 def shown_image_address(source: str) -> str:
     """The plain words of its path stay too, so that a public image needs no placeholder."""
     plain = re.findall(r"(?<=/)(?:[a-z_-]{1,15}|\w\w?|\d{1,7})(?=/)", source.partition("?")[0])
-    return shown_urls(source, lambda part: part if part in plain else _hide(part))
+    return shown_urls(source, lambda part: part if part in plain else _hide(part, in_request=True))
+
+
+def shown_field(name: str, value: JsonValue) -> JsonValue:
+    """A field of a pasted body. Its numbers stay, and so does the text of a field that is known."""
+    if name in ("messages", "input", "prompt"):
+        return _shown_media(value)
+    if _CONTENT.fullmatch(name):
+        return value
+    if isinstance(value, dict):
+        return {key: shown_field(key, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [shown_field(name, item) for item in value]
+    if not isinstance(value, str) or _is_harmless(name, value):
+        return value
+    return _hide(value, in_request=True)
+
+
+def _shown_media(value: JsonValue, is_media: bool = False) -> JsonValue:
+    """A conversation, in which the address of a video or a document may be signed."""
+    if isinstance(value, dict):
+        return {
+            key: _shown_media(item, bool(_MEDIA.fullmatch(key)) or (is_media and key == "url"))
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_shown_media(item, is_media) for item in value]
+    is_address = is_media and isinstance(value, str) and _URL.match(value)
+    return shown_image_address(str(value)) if is_address else value
 
 
 def shown_arguments(words: Sequence[str]) -> tuple[str, ...]:
@@ -166,8 +206,9 @@ def _is_harmless(name: str, value: JsonValue) -> bool:
     return bool(is_known or _WORD.fullmatch(_text(value)))
 
 
-def _hide(text: str) -> str:
-    return text if not text or PLACEHOLDER.fullmatch(text) else placeholder(text)
+def _hide(text: str, *, in_request: bool = False) -> str:
+    is_shown = not text or PLACEHOLDER.fullmatch(text)
+    return text if is_shown else placeholder(text, in_request=in_request)
 
 
 def _text(value: JsonValue) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -20,7 +21,8 @@ from urllib.parse import quote, quote_plus, unquote
 
 KEY_VARIABLE = "HARNESS_API_KEY"
 HIDDEN = "[hidden]"
-PLACEHOLDER = re.compile(r"HIDDEN_J?[0-9A-F]{4}")  # with J, its value is JSON
+# With J, its value is JSON. With R, it is part of a request's body.
+PLACEHOLDER = re.compile(r"HIDDEN_[JR]?[0-9A-F]{4,5}")
 SECRET_NAME = re.compile(r"(key|token|secret|pass(word|wd)?|pin|auth|credentials?)$", re.IGNORECASE)
 _ADDRESS_NAME = re.compile(r"INDEX|PROXY|FIND_LINKS|ENDPOINT", re.IGNORECASE)
 # A path has one slash there, once `Path` has been given a URL.
@@ -29,19 +31,20 @@ _URL = re.compile(r"(\b[a-z][a-z\d+]+://?)([^\s/]*@)?([^\s?'\"]*)(\?[^\s'\"]+)?"
 values: dict[str, str] = {}  # by placeholder
 
 
-def placeholder(value: object) -> str:
+def placeholder(value: object, *, in_request: bool = False) -> str:
     text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
-    name = f"HIDDEN_{'' if isinstance(value, str) else 'J'}{_tag(text)}"
-    values[name] = text
-    return name
+    kind = "R" * in_request if isinstance(value, str) else "J"
+    # Among a dataset's thousands of values some share a tag, and the later takes the next one.
+    names = (f"HIDDEN_{kind}{tag:04X}" for tag in itertools.count(_tag(text)))
+    return next(name for name in names if values.setdefault(name, text) == text)
 
 
 @cache
-def _tag(text: str) -> str:
+def _tag(text: str) -> int:
     """Equal on every machine, for shards and baselines. So that it gives no password away, it is
     slow to compute, and so short that one wrong guess in 65,536 fits it too."""
     data = text.encode(errors="backslashreplace")
-    return hashlib.scrypt(data, salt=b"vlm-harness", n=2**14, r=8, p=1, dklen=2).hex().upper()
+    return int(hashlib.scrypt(data, salt=b"vlm-harness", n=2**14, r=8, p=1, dklen=2).hex(), 16)
 
 
 def known() -> dict[str, str]:
@@ -90,8 +93,12 @@ def hidden(text: str, *also: str, words: bool = True) -> str:
 
 
 def hidden_in_answer(data: Any) -> Any:
-    """An answer is judged, so a secret that the model may have said by itself is left in it."""
-    return each_text(data, _replacer(_secrets(), words=False))
+    """An answer is judged, so a secret that the model may have said by itself is left in it.
+
+    So is a value from a request, such as an invoice's number, which the page may show too.
+    """
+    secrets = tuple(one for one in _secrets() if not one[1].startswith("HIDDEN_R"))
+    return each_text(data, _replacer(secrets, words=False))
 
 
 def hidden_setting(value: Any) -> Any:

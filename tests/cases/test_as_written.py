@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from harness.cases.codes import draw_code
 from harness.cases.pasted.bodies import parse_pasted
 from harness.cases.pasted.reading import read_body
+from harness.core import secrets
 from harness.core.cards import Card
 from harness.core.engine import Setup
 from harness.core.request import Request, Sampling
@@ -217,8 +218,8 @@ def test_an_image_that_nobody_can_read_is_not_the_servers_fault(command):
 def test_a_reproduction_sends_the_same_body_and_keeps_no_key(command, script):
     body = {"prompt": "Read.", "images": DATA, "options": {"num_ctx": 9}}
     with recording("ollama", [LOOP]) as server:
-        secrets = {"api_key": "sk-in-the-paste"}
-        assert replayed(command, server, body | secrets, "--save", "kept")[0] == 1
+        key = {"api_key": "sk-in-the-paste"}
+        assert replayed(command, server, body | key, "--save", "kept")[0] == 1
         server.calls.clear()
         assert script("kept")[0] == 1
         assert command("replay", "kept", "--engine", server.url, *MOCK)[0] == 1
@@ -226,3 +227,37 @@ def test_a_reproduction_sends_the_same_body_and_keeps_no_key(command, script):
     stored = b"".join(file.read_bytes() for file in Path().glob("*/**/*") if file.is_file())
     assert b"sk-in-the-paste" not in stored + str(server.headers).encode()
     assert DATA[0] not in Path("kept/reproduction.json").read_text()
+
+
+def test_unknown_fields_are_sent_and_their_text_is_not_stored(command, monkeypatch):
+    video = {"type": "video_url", "video_url": {"url": "http://127.0.0.1/a?sig=private-1"}}
+    server_tool = {"type": "mcp", "authorization_token": "private-2", "headers": {"X": "private-3"}}
+    body = {
+        "messages": [{"role": "user", "content": [video]}],
+        "tools": [server_tool],
+        "login": "private-4",
+        "keep_alive": "5m",
+    }
+    with recording(rules=[LOOP]) as server:
+        status, output = replayed(command, server, body, "--save", "kept")
+        assert (status, server.calls[0][1]) == (1, {"model": "mock"} | body)
+        given = {name: value for name, value in secrets.values.items() if "private-" in value}
+        monkeypatch.setattr(secrets, "values", {})
+        status, advice = command("replay", "kept", "--engine", server.url, *MOCK)
+        assert (status, len(given), "HARNESS_HIDDEN_R" in advice) == (3, 4, True)
+        for name, value in given.items():
+            monkeypatch.setenv(f"HARNESS_{name}", value)
+        assert command("replay", "kept", "--engine", server.url, *MOCK)[0] == 1
+        assert server.calls[-1] == server.calls[0]
+    stored = b"".join(file.read_bytes() for file in Path().glob("*/**/*") if file.is_file())
+    assert b"private-" not in stored + output.encode()
+
+
+def test_values_with_one_tag_stay_apart_and_an_answer_may_hold_them(monkeypatch):
+    monkeypatch.setattr(secrets, "values", {})
+    monkeypatch.setattr(secrets, "_tag", lambda _: 0xFFFF)
+    numbers = ["INV-2024-001", "INV-2024-002"]
+    requests = [parse_pasted(HELLO | {"invoice": number}) for number in numbers]
+    with recording(rules=[{"content": numbers[0]}]) as server:
+        assert [driver_of(server).ask(one).text for one in requests] == [numbers[0]] * 2
+    assert [body["invoice"] for _, body in server.calls] == numbers

@@ -2,7 +2,6 @@
 
 import base64
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,12 @@ from harness.cases.pasted.routes import image_places, is_body, put, route_of
 from harness.cases.pasted.translation import translated
 from harness.cases.pasted.values import Budget
 from harness.core.errors import HarnessError, UsageError
-from harness.core.harmless import shown_image_address
+from harness.core.harmless import shown_field, shown_image_address
 from harness.core.request import Image, Request
 from harness.core.written import ImagePlace, Written
 
-_SECRETS = ("api_key", "api-key", "x-api-key", "authorization", "authorization_token")
-_CONVERSATION = ("messages", "input")
+# The user's own model and key take their place.
+_THE_AUTHORS = ("model", "api_key", "api-key", "x-api-key", "authorization")
 
 
 def parse_pasted(body: object, *, folder: Path = Path(), url: str = "") -> Request:
@@ -29,7 +28,7 @@ def parse_pasted(body: object, *, folder: Path = Path(), url: str = "") -> Reque
     if not isinstance(body, dict) or not is_body(body):
         raise UsageError("A chat body is a JSON object with a 'messages' list.")
     Budget().leaves(body)
-    body = _as_json({name: value for name, value in body.items() if name != "model"})
+    body = _as_json({k: v for k, v in body.items() if str(k).lower() not in _THE_AUTHORS})
     route = route_of(body, url)
     sources = [(keys, one) for keys, one in image_places(body) if one and isinstance(one, str)]
     found, unread = _images([source for _, source in sources], folder)
@@ -48,7 +47,7 @@ def parse_pasted(body: object, *, folder: Path = Path(), url: str = "") -> Reque
             put(body, keys, shown_image_address(source))
     written = Written(
         route=route,
-        body=body,
+        body={name: shown_field(name, value) for name, value in body.items()},
         places=tuple(places),
         uncarried=tuple(uncarried),
         unread=tuple(unread),
@@ -57,20 +56,9 @@ def parse_pasted(body: object, *, folder: Path = Path(), url: str = "") -> Reque
 
 
 def _as_json(body: dict[str, Any]) -> Any:
-    """A copy, as a client would send it, but for any key: we send only the user's own."""
-
-    def keyless(fields: dict[str, Any]) -> dict[str, Any]:
-        return {
-            k: v for k, v in fields.items() if not (k.lower() in _SECRETS and isinstance(v, str))
-        }
-
-    def copied(value: Any, hook: Callable[[dict[str, Any]], Any] | None) -> Any:
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
-        return json.loads(text, object_hook=hook)
-
+    """A copy, as a client would send it."""
     try:
-        body = keyless(copied(body, None))
-        return {k: v if k in _CONVERSATION else copied(v, keyless) for k, v in body.items()}
+        return json.loads(json.dumps(body, ensure_ascii=False, allow_nan=False).encode())
     except UnicodeEncodeError as error:
         raise UsageError("Its text has half a surrogate pair. Remove that.") from error
     except (TypeError, ValueError) as error:

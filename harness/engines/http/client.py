@@ -73,7 +73,7 @@ class Client(Worker):
             streams = bool(body.get("stream", route.startswith("ollama")))
             way = _Way(server["routes"][route], route, streams, MAX_OUTPUT_TOKENS)
             try:
-                return self._send(request, probe, body, way, settings_in(body))
+                return self._send(request, probe, body, way, settings_in(body, written))
             except FailedError as error:
                 if written["unread"] and str(error).startswith("HTTP 500"):
                     reason = f"{error} The server may lack an image. {written['unread'][0]}"

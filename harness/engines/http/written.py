@@ -6,7 +6,7 @@ import base64
 from collections.abc import Sequence
 from typing import Any
 
-from harness.core.plain import Json, PlainRequest
+from harness.core.plain import Json, PlainRequest, PlainWritten
 from harness.core.secrets import how_to_give, revealed
 from harness.engines.http.settings import ServerSettings
 from harness.engines.workers.protocol import FailedError
@@ -46,5 +46,7 @@ def written_body(request: PlainRequest, server: ServerSettings, urls: Sequence[s
     return body
 
 
-def settings_in(body: Json) -> Json:
-    return {name: value for name, value in body.items() if name not in _CONVERSATION}
+def settings_in(body: Json, written: PlainWritten) -> Json:
+    """For the record, where a pasted field keeps its placeholders."""
+    stored = {name: value for name, value in (written["body"] or {}).items() if how_to_give(value)}
+    return {name: value for name, value in (body | stored).items() if name not in _CONVERSATION}

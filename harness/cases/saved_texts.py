@@ -27,6 +27,7 @@ class Text:
     image: str | None = None
     prompt: str = ""
     written: str | None = None  # the cell that a hypothesis was taken from
+    marks: dict[str, str] = field(default_factory=dict)  # the row's other plain cells
 
 
 @dataclass
@@ -129,7 +130,12 @@ class Side:
                 name = as_text(value("name", cells), "name") or (image and stem(image))
                 prompt = str(value("prompt", cells) or "")
                 written = cell if isinstance(cell, str) else None
-                yield Text(accepted, row.where, name, image, prompt, written)
+                marks = {
+                    other: str(one)[:1024]
+                    for other, one in cells.items()
+                    if other != header and isinstance(one, str | int)
+                }
+                yield Text(accepted, row.where, name, image, prompt, written, marks)
 
     def _header(self, cells: dict[str, object]) -> str | None:
         if (header := self.columns.find(self.role, cells)) or self.role == "reference":

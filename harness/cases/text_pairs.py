@@ -51,6 +51,11 @@ def read_pairs(
                 f"{reference} has {len(wanted)} rows and {hypothesis} has {len(got)}. "
                 "Give both a 'name' column, so that rows can be matched."
             )
+        if header := _reordered(wanted, got):
+            raise UsageError(
+                f"Column {header!r} shows that {reference} and {hypothesis} have their rows in "
+                f"different orders. Match them with --column name={header}."
+            )
         matched = list(zip(wanted, got, strict=True))
     else:
         ours, theirs = _keyed(_by_page(wanted, got), _by_page(got, wanted), problems)
@@ -83,6 +88,15 @@ def _text(hypothesis: Text, reference: Text) -> str:
     """Where the reference is JSON as it stands, so is the hypothesis."""
     is_json = structure(reference.accepted[0]) is not reference.accepted[0]
     return (is_json and hypothesis.written) or hypothesis.accepted[0]
+
+
+def _reordered(wanted: list[Text], got: list[Text]) -> str | None:
+    """A column that has the same values on both sides, but in another order."""
+    for header in wanted[0].marks if wanted else ():
+        ours, theirs = ([text.marks.get(header) for text in texts] for texts in (wanted, got))
+        if ours != theirs and Counter(ours) == Counter(theirs):
+            return header
+    return None
 
 
 def _by_page(texts: list[Text], others: list[Text]) -> list[Text]:

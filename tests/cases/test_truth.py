@@ -86,6 +86,29 @@ def test_lists_of_accepted_answers(cells):
     assert case.prompt == ("When?" if "When?" in str(cells) else None)
 
 
+@pytest.mark.parametrize(
+    ("header", "more"),
+    [
+        ("answer", {"question": "What is the predicted date?"}),
+        ("answer", {"question": "When?", "format": "Str"}),
+        ("answers", {"question": "When was the dictionary printed?"}),
+    ],
+)
+def test_a_list_is_not_taken_for_json_that_nobody_asked_for(header, more):
+    assert case_of(**{header: "['3 March', '03/03']"}, **more).accepted == ("3 March", "03/03")
+
+
+@pytest.mark.parametrize("header", ["qid", "question"])
+def test_unnamed_rows_in_another_order_are_not_paired_by_place(header):
+    rows = [{header: "first", "answer": "a"}, {header: "second", "answer": "b"}]
+    said = [{header: row[header], "prediction": row["answer"]} for row in rows]
+    write({"t.jsonl": jsonl(*rows), "same.jsonl": jsonl(*said), "h.jsonl": jsonl(*said[::-1])})
+    with pytest.raises(UsageError, match=f"--column name={header}"):
+        pairs("t.jsonl", "h.jsonl")
+    right = [("a", "a"), ("b", "b")]
+    assert pairs("t.jsonl", "h.jsonl", name=header) == pairs("t.jsonl", "same.jsonl") == right
+
+
 def test_the_best_answer_counts_and_anls_forgives_less_than_half():
     near, far, right = (harness.score(t, ["3 March", "03/03"]) for t in ("03/08", "May", "3 march"))
     assert (near.cer, near.anls, near.exact) == (0.2, 0.8, 0)

@@ -35,8 +35,8 @@ def references(cells: dict[str, Any], columns: Columns) -> tuple[str, ...]:
     question = str(
         columns.value("prompt", cells) or cells.get("messages") or cells.get("body") or ""
     )
-    asks_for_it = any(word in question.lower() for word in ("json", "dict")) or cells.get("format")
-    if isinstance(cell, str) and (asks_for_it or cells.get("response_format")):
+    is_listed = isinstance(value, list) and "answers" in (columns.form, header)
+    if isinstance(cell, str) and not is_listed and _asks_for_json(question, cells):
         # The structure is the answer, unless it only lists structures that are accepted.
         if not (isinstance(value, list) and all(structure(one) is not one for one in value)):
             return _texts([cell])
@@ -67,6 +67,12 @@ def hypothesis(cell: object) -> str:
     value = structure(cell)
     text = page_text(value) if value != [] else ""
     return as_text(cell, "hypothesis") if text is None else text
+
+
+def _asks_for_json(question: str, cells: dict[str, Any]) -> bool:
+    named = cells.get("format")  # Ollama's field, or else a dataset's own column
+    is_set = named == "json" or isinstance(named, dict) or cells.get("response_format")
+    return bool(is_set or re.search(r"(?<![a-z])(json|dict(ionary)?(?![a-z]))", question, re.I))
 
 
 def _refuse_broken(cell: str) -> None:

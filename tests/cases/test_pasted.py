@@ -157,3 +157,17 @@ def test_every_route_gives_the_same_request(paste, body):
 )
 def test_a_request_that_is_no_whole_chat_cannot_be_translated(paste, body, words):
     assert words in paste(body).written.uncarried
+
+
+def test_of_two_bodies_in_a_report_neither_is_chosen(paste):
+    works, breaks = (f"```json\n{chat(DATA, text)}\n```\n" for text in ("Hi.", "Read."))
+    with pytest.raises(UsageError, match="several requests"):
+        paste(f"This works:\n{works}This does not:\n{breaks}")
+    reply = '```json\n{"prompt": "Read.", "content": ""}\n```'
+    assert paste(f"{breaks}Again:\n{breaks}It gives:\n{reply}").messages[0].texts == ("Read.",)
+
+
+@pytest.mark.parametrize("path", ["/generate", "/embeddings", "/v1/embeddings"])
+def test_another_route_is_not_replayed_as_one_of_ours(paste, path):
+    with pytest.raises(UsageError, match=f"It goes to '{path}'"):
+        paste(f"""curl localhost:1{path} -d '{{"input": "Hi"}}'""")

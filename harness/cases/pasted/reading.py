@@ -65,9 +65,19 @@ def _call(text: str, folder: Folder, budget: Budget) -> Call:
             "It holds no request. Paste a JSON body, a curl or Invoke-RestMethod command, or a "
             "Python call of the OpenAI, Anthropic or Ollama client, of requests or of httpx."
         )
-    return Call(
-        next(filter(route_in, re.findall(r"https?://[^\s'\"`]++", text)), ""), _parsed(block)
-    )
+    url = next(filter(route_in, re.findall(r"https?://[^\s'\"`]++", text)), "")
+    # A report often shows a request that works before the one that does not.
+    others = [Call(url, one, len(one) - len(one.lstrip("\n"))) for one in blocks if _is_chat(one)]
+    first = Call(url, _parsed(block), len(block) - len(block.lstrip("\n")))
+    return _the_request([first, *others], budget) if len(blocks) > 1 and others else first
+
+
+def _is_chat(block: str) -> bool:
+    """Whether it is a whole request, and no reply or log that quotes one."""
+    with suppress(ValueError):
+        body = json.loads(block, strict=False)
+        return is_body(body) and not body.keys() & {"content", "choices", "output", "type"}
+    return False
 
 
 def _blocks(text: str) -> list[str]:

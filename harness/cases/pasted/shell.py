@@ -17,6 +17,11 @@ _WORD = re.compile(rf"#[^\n]*|((?:{_PIECE})++)", re.DOTALL)
 _HEREDOC = re.compile(
     r"""(?<!<)<<-? *+(['"]?)(\w++)\1([^\n]*+)(.*?)(?:\n[ \t]*+\2\b|(\Z))""", re.DOTALL
 )
+# Where a body may have gone, if not to a route that is replayed.
+_OTHER_ROUTE = re.compile(
+    r"\S*?/(api|v1)/(?!tags|models|version)\S*+"
+    r"|(\w++://)?[^/]*+/(generate\w*+|embeddings?|invocations|infill|predict|tokenize|rerank)/?"
+)
 _COMMAND = re.compile(r"^[ \t]*+(?:[$%>#] )?(?:(?:export )?\w++=\S|cat |echo |.*?\bcurl\b)", re.M)
 
 
@@ -30,9 +35,7 @@ def shell_call(
     if len({word[word.find("{") :].strip() for word in texts}) > 1:
         raise UsageError("It makes several requests. Keep one.")
     urls = [word for word in words if re.fullmatch(r"[^\s{]++", word) and "/" in word]
-    url = next(filter(route_in, urls), None) or next(
-        (word for word in urls if re.match(r"\S*?/(api|v1)/(?!tags|models|version)", word)), ""
-    )
+    url = next(filter(route_in, urls), None) or next(filter(_OTHER_ROUTE.fullmatch, urls), "")
     files = (found[1] for w in words if (found := re.fullmatch(r"(?:-d|--[\w-]+=)?@(.{2,})", w)))
     return url, next(iter(texts), None), next(files, None)
 

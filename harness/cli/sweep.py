@@ -76,7 +76,7 @@ def sweep(
         write_sweep(found, out)
     print_sweep(found, out)
     # An engine that answered only the control, or nothing, has not been swept.
-    if not all(
+    if any(swept.stopped for swept in found.engines) or not all(
         any(s.length for s in swept.settings[1:] or swept.settings) for swept in found.engines
     ):
         raise Exit(3)

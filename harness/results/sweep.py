@@ -105,6 +105,7 @@ class EngineSweep(Record):
     recommendation: Recommendation
     effects: tuple[Effect, ...] = ()
     notes: tuple[str, ...] = ()  # where a value means something else on this engine
+    stopped: bool = False  # the engine was lost on the way, and the rest is unanswered
 
 
 class Sweep(Record):

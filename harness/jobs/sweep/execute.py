@@ -1,6 +1,7 @@
 """Running a grid of settings over cases, on one engine or several."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from harness.checks.common.soundness import sound
@@ -8,7 +9,7 @@ from harness.checks.decoding.case_requests import transcription
 from harness.checks.decoding.penalties import NEUTRAL
 from harness.core.case import Case
 from harness.core.engine import StartError
-from harness.core.generation import Exchange
+from harness.core.generation import Exchange, Failure
 from harness.core.plain import DEFAULT_PENALTY_WINDOW
 from harness.core.request import Request, prompt
 from harness.core.text import first_line
@@ -78,6 +79,7 @@ class _Runner:
         self.driver, self.plan, self.fixed, self.progress = driver, plan, fixed, progress
         self.points = plan.grid.settings()
         self.notes: dict[str, None] = {}
+        self.lost = ""  # why the engine stopped answering
 
     def run(self) -> EngineSweep:
         outputs: list[list[Output]] = [[] for _ in self.points]
@@ -91,17 +93,34 @@ class _Runner:
             summarise(values, found, control=point == 0)
             for point, (values, found) in enumerate(zip(self.points, outputs, strict=True))
         ]
-        effects = [self._effect(axis.name, settings) for axis in self.plan.grid.axes]
+        effects = []
+        for axis in self.plan.grid.axes:
+            with self._unless_lost():
+                effects.append(self._effect(axis.name, settings))
+        recommendation = recommend(settings, self.plan.grid.severity)
+        if self.lost:
+            recommendation = Recommendation(values=None, reason=self.lost)
         if self.driver.setup.card.twin:
             self.notes["A twin's text is noise, so only the parameters' effects mean much."] = None
         return EngineSweep(
             engine=self.driver.setup.engine,
             info=self.driver.known_info,
             settings=tuple(settings),
-            recommendation=recommend(settings, self.plan.grid.severity),
+            recommendation=recommendation,
             effects=tuple(effect for effect in effects if effect),
             notes=tuple(self.notes),
+            stopped=bool(self.lost),
         )
+
+    @contextmanager
+    def _unless_lost(self) -> Iterator[None]:
+        """Once there are answers, they are kept whatever becomes of the engine."""
+        try:
+            yield
+        except StartError as error:
+            if not any(exchange.generation for exchange in self.driver.log):
+                raise
+            self.lost = self.lost or _reason(str(error))
 
     def _request(self, case: Case, values: Values) -> Request:
         request = transcription(self.driver.setup.card, case)
@@ -124,11 +143,15 @@ class _Runner:
         return sorted(answers, key=lambda answer: answer[0])
 
     def _send(self, requests: Sequence[Request]) -> list[Exchange]:
-        driver = self.driver
-        if "sweep" in driver.info.features:
-            return driver.shared(requests[0]).sweep(requests)
-        # One by one, so that a request that kills the process does not take the others with it.
-        return [driver.ask(request) for request in requests]
+        driver, got = self.driver, list[Exchange]()
+        with self._unless_lost():
+            if "sweep" in driver.info.features:
+                return driver.shared(requests[0]).sweep(requests)
+            # One by one, so that a request that kills the process does not take the others with it.
+            for request in requests:
+                got.append(driver.ask(request))
+        lost = Failure(kind="unreachable", message=self.lost)
+        return [*got, *(Exchange(request=one, failure=lost) for one in requests[len(got) :])]
 
     def _output(self, case: Case, exchange: Exchange, control: Output | None) -> Output:
         seed = exchange.request.sampling.seed

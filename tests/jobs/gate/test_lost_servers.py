@@ -3,8 +3,10 @@
 import pytest
 
 from harness.core.engine import StartError
+from harness.core.stored import read_json
 from harness.engines.http.transport import Transport
 from harness.engines.workers.protocol import FailedError
+from harness.results.sweep import Sweep
 
 SCENARIOS = ("--check", "load/answers", "--check", "repeat/same-request", "--against", "none")
 
@@ -68,6 +70,16 @@ def test_a_hunt_and_a_sweep_give_up(serve, command, line):
     with pytest.raises(StartError, match="Gave up"):
         command("sweep", *named, "--param", "top_k=2,3")
     assert line.dropped == 4
+
+
+def test_a_sweep_keeps_the_answers_that_it_got(serve, command, line, tmp_path):
+    line.drops = lambda number, _: number > 2
+    named = ("--engine", serve().url, "--model", "toy", "--out", str(tmp_path / "swept"))
+    status, output = command("sweep", *named, "--param", "top_k=2,3")
+    assert (status, "Gave up" in output, line.dropped) == (3, True, 2)
+    [swept] = read_json(tmp_path / "swept/sweep.json", Sweep, "sweep").engines
+    outputs = [output for setting in swept.settings for output in setting.outputs]
+    assert 0 < sum(output.verdict != "unanswered" for output in outputs) < len(outputs)
 
 
 def test_the_real_time_limit_leads_there_too(serve, run):

@@ -8,6 +8,7 @@ import re
 # write, such as <loc_12>, <|box_start|> or <|ref|>, has none of these names.
 _BARRED = (
     r"im_\w+|(?:start|end|begin)_?of_?(?:text|turn|sentence|message|image|video|thought)(?:_token)?"
+    r"|endof(?:assistant|user|system|prompt|img)|(?:start|end)_response|hy_(?:assistant|user)"
     r"|\w*_header_id|(?:start|end)_of_role|eo[tm](?:_id)?|[be]os|end|start|turn|channel|message"
     r"|return|call|user|assistant|system|observation|tool_?calls?\w*|python_tag|fim_\w+|file_sep"
     r"|\w*(?:reserved|place_?holder|unused|dummy|extra|pad)\w*|(?:image|img|vision|video|media)\w*"
@@ -17,7 +18,7 @@ _SPECIAL = re.compile(
     r"|<\|(?:turn|channel|tool_call|image)>|<(?:turn|channel|tool_call|image)\|>"
     r"|<(?:(?:start|end)_of_(?:turn|image|utterance)|[be]os|pad|unk|image|image_soft_token"
     r"|fake_token_around_image|global-img|row_\d+_col_\d+|IMG_CONTEXT|im_(?:start|end|patch)"
-    r"|__(?:media|image)__|(?:unused|reserved|special|extra_id)\w*\d|tool_call|/[sw])>"
+    r"|seed:[be]os|__(?:media|image)__|(?:unused|reserved|special|extra_id)\w*\d|tool_call|/[sw])>"
     r"|(?-i:\[(?:/?INST|PAD\d*|UNK|IMG_(?:BREAK|END)|TOOL_CALLS|gMASK|multimodal|img-\d+)\])",
     re.IGNORECASE,
 )

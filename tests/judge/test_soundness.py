@@ -18,6 +18,7 @@ TOKENS = [
     *("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|user|>", "<|end|>", "<|image_pad|>", "</s>"),
     *("<|reserved_special_token_5|>", "<|vision_start|>", "<end_of_turn>", "<unused49>", "<pad>"),
     *("<end_of_utterance>", "<image>", "<row_1_col_2>", "[INST]", "[PAD151665]", "<tool_call>"),
+    *("<|endofassistant|>", "<|END_RESPONSE|>", "<seed:eos>", "<\uff5chy_Assistant\uff5c>"),
     "<\uff5cend\u2581of\u2581sentence\uff5c>",
 ]
 UNDECODED = [

@@ -21,7 +21,10 @@ def sound(exchange: Exchange, *, own_limit: bool, expected: str | None = None) -
     else:
         is_empty = exchange.generation is not None and not exchange.content.strip()
         blank = is_empty and bool(request.images) and all(map(is_blank, request.images))
-    return Sound(exchange, "\n".join(asked), may_be_empty=blank, own_limit=own_limit)
+    # A pasted body has the field as it was written, and an option shows in what was sent.
+    sent = (exchange.generation and exchange.generation.sent) or {}
+    keeps = sent.get("skip_special_tokens") is False
+    return Sound(exchange, "\n".join(asked), blank, own_limit, keeps_special=keeps)
 
 
 def at_own_limit(subject: Subject, exchange: Exchange, pasted: Request | None = None) -> bool:

@@ -29,6 +29,7 @@ class Sound(Claim):
     asked: str = ""  # the request's text: what that or the page shows may be said again
     may_be_empty: bool = False
     own_limit: bool = False  # the harness chose the token limit, so to reach it is no fault
+    keeps_special: bool = False  # the request asks the server to leave special tokens in
 
     def test(self, context: Context) -> Judgement:
         if context.twin:
@@ -48,7 +49,7 @@ class Sound(Claim):
         ):
             for pattern in context.strip:
                 part = re.sub(pattern, " ", part)
-            if token := special_token(part, known):
+            if not self.keeps_special and (token := special_token(part, known)):
                 reason = f"The {name} has the special token {quoted(token)} in its text"
                 return Judgement("fail", reason, "special-token")
             # A limit may fall inside a character.

@@ -76,6 +76,7 @@ def init(
     print()
     if advice := how_to_give(chosen):
         print(f"The engine is written as {printable(chosen)}. {advice}")
+        print("CI needs that too. If it is no secret, write it in its place in harness.toml.")
     if not (engine or own):
         print(f"Name your engine in harness.toml: it now tests the bundled one, {chosen}.")
     if not re.match(r"(git\+)?https?://", source):

@@ -48,7 +48,7 @@ _WORD = re.compile(
 )
 _SEGMENT = re.compile(
     r"|v\d+(beta|alpha)?\d*|api|openai|chat|completions|responses|messages|models|simple"
-    r"|[\w.+-]+\.(whl|gz|zip|png|jpe?g|webp|gif|tiff?|pdf)"
+    r"|[\w.+-]+\.(whl|gz|zip|png|jpe?g|webp|gif|tiff?|pdf|mp[34]|webm|mov|wav)"
 )
 _LOGIN = r"[^/?#]*|[^/?#\[]*:(?!\d+/).*"  # people leave a password's slash unescaped
 _URL = re.compile(rf"([A-Za-z][\w+]*://)(?:({_LOGIN})@)?([^/?#]*)([^?#]*)(\?[^#]*)?(#.*)?")

@@ -21,7 +21,7 @@ class Silence:
 
     def raise_if_given_up(self) -> None:
         if self._given_up:
-            advice = "When it is back, --resume finishes a run."
+            advice = "When it is back, repeat the command; 'harness run' takes --resume."
             raise StartError(f"Gave up on {self._setup.engine}: {self._given_up} {advice}")
 
     def note(self, engine: Engine, outcomes: Sequence[AnswerOrFailure], seconds: float) -> None:

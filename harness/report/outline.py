@@ -17,7 +17,7 @@ from harness.core.text import counted, few
 from harness.engines.trust import chooses_code, runs_own_code
 from harness.report.causes import EXPLAINS, SHIFTS, Signature, signature, story
 from harness.report.wording import line_list, shell, shown_path
-from harness.results.run import RUN_FILE, Change, Place, Run, TargetKey, Verdict, target_of
+from harness.results.run import ONE_OFF, RUN_FILE, Change, Place, Run, TargetKey, Verdict, target_of
 from harness.results.unjudged import NO_BASE
 
 Group = Literal["blocking", "error", "known", "skip", "pass"]
@@ -30,7 +30,6 @@ GROUPS: dict[Group, str] = {
     "pass": "Passed",
 }
 _NAMED_BY_CODE = (("skip", "unsupported"), *(("fail", code) for code in SHIFTS))
-_ONE_OFF = ("audit", "hunt", "replay")  # scenarios whose runs make no baseline
 _UNJUDGED = Verdict(outcome="not judged", headline="The gate has not judged this run.")
 
 
@@ -240,14 +239,12 @@ class Outline:
         if any(e.check and e.check.score and e.check.score.repeats for e in blocking):
             text = "To learn what ends a loop, run harness sweep --param repetition_penalty on it."
             advice.append(Advice(text))
+        again = "repeat the command" + " with --resume" * self.run.resumable
         if errors:
-            text = (
-                "Some checks could not be made. Remove the cause, and add --resume to retry them."
-            )
-            advice.append(Advice(text))
+            advice.append(Advice(f"Some checks could not be made. Remove the cause, and {again}."))
         if not self.run.complete:
-            advice.append(Advice("The run is unfinished. Repeat its command with --resume."))
-        elif self.run_file and not errors and any(e.scenario not in _ONE_OFF for e in self.urgent):
+            advice.append(Advice(f"The run is unfinished, so {again}."))
+        elif self.run_file and not errors and any(e.scenario not in ONE_OFF for e in self.urgent):
             text = "To block only on new failures from now on, make this run the baseline."
             if self.run.base and not any(entry.check for entry in blocking):
                 text = (

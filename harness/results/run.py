@@ -13,6 +13,7 @@ from harness.core.harmless import options_label
 from harness.core.record import Record
 from harness.core.settings import Thresholds
 
+ONE_OFF = ("audit", "hunt", "replay")  # commands, and their scenarios, that make no baseline
 RUN_FILE = "run.json"
 IMAGES_FOLDER = "images"
 
@@ -188,6 +189,13 @@ class Run(Record):
     def finished(self) -> bool:
         """Whether it is complete, and holds every shard."""
         return self.complete and len(self.shards) == self.shard_count
+
+    @property
+    def resumable(self) -> bool:
+        """Whether the command that made it has --resume."""
+        if self.command[1:]:
+            return self.command[1] not in ONE_OFF
+        return not self.checks or any(check.scenario not in ONE_OFF for check in self.checks)
 
     def targets(self) -> list[TargetKey]:
         return list(dict.fromkeys(map(target_of, self.checks)))

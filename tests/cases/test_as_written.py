@@ -164,6 +164,7 @@ def test_a_field_that_cannot_be_carried_is_named_in_every_report(command):
     reports = [file.read_text() for file in Path("out").glob("[a-z]*.*")]
     assert len(reports) >= 4
     assert all("options.num_ctx" in text.replace("\\", "") for text in (output, *reports))
+    assert not any("--resume" in text for text in (output, *reports))
 
 
 def test_one_such_case_leaves_a_dataset_not_judged(command):
@@ -230,7 +231,7 @@ def test_a_reproduction_sends_the_same_body_and_keeps_no_key(command, script):
 
 
 def test_unknown_fields_are_sent_and_their_text_is_not_stored(command, monkeypatch):
-    video = {"type": "video_url", "video_url": {"url": "http://127.0.0.1/a?sig=private-1"}}
+    video = {"type": "video_url", "video_url": {"url": "http://127.0.0.1/a.mp4?sig=private-1"}}
     server_tool = {"type": "mcp", "authorization_token": "private-2", "headers": {"X": "private-3"}}
     body = {
         "messages": [{"role": "user", "content": [video]}],
@@ -261,3 +262,9 @@ def test_values_with_one_tag_stay_apart_and_an_answer_may_hold_them(monkeypatch)
     with recording(rules=[{"content": numbers[0]}]) as server:
         assert [driver_of(server).ask(one).text for one in requests] == [numbers[0]] * 2
     assert [body["invoice"] for _, body in server.calls] == numbers
+
+
+@pytest.mark.parametrize(("skips", "status"), [(True, 1), (False, 0)])
+def test_special_tokens_are_no_fault_where_the_request_asks_for_them(command, skips, status):
+    with recording(rules=[{"content": "Row F.<|im_end|>"}]) as server:
+        assert replayed(command, server, HELLO | {"skip_special_tokens": skips})[0] == status

@@ -121,10 +121,9 @@ def _outcome(run: Run, changes: list[Change], gated_a_score: bool) -> tuple[Outc
         run.base and run.finished and not any(c.judged or c.status == "pass" for c in run.checks)
     )
     lost = sum(one.unjudged for one in changes if one.check)
+    again = "use --resume" if run.resumable else "repeat it"
     doubts = {
-        f"The run stopped after {len(run.done)} of {run.units} parts; use --resume.": (
-            not run.complete
-        ),
+        f"The run stopped after {len(run.done)} of {run.units} parts; {again}.": not run.complete,
         f"{counted(counts['error'], 'check')} could not be made.": counts["error"],
         f"{counted(lost, 'result')} of the baseline could not be confirmed.": lost,
         f"The change was not judged in {few(left, 3)}.": left,

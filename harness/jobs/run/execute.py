@@ -26,7 +26,7 @@ from harness.results.run import RUN_FILE, Result, Run, Tested, Verdict
 SNAPSHOT_SHARE = 0.01
 UNFINISHED = Verdict(
     outcome="not judged",
-    headline="The run has not finished; if it was stopped, repeat it ('harness run' takes --resume).",
+    headline="The run has not finished. If it stopped, repeat it; 'harness run' takes --resume.",
 )
 
 

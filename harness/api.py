@@ -15,6 +15,7 @@ from harness.jobs.reproduce.replay import reproduction_scenario
 from harness.jobs.run import execute, store
 from harness.jobs.run.baselines import Baseline, find_baseline
 from harness.jobs.run.plan import Plan, chooses, make_plan, select
+from harness.jobs.run.references import recording_file
 from harness.jobs.run.units import Choices
 from harness.results.folders import RUN_FILES, own_folder
 from harness.results.run import Run, target_of
@@ -41,7 +42,8 @@ def run(
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
     options: Mapping[str, JsonValue] | None = None,
-    against: str | None = None,
+    against: str | Path | None = None,
+    against_model: str | None = None,
     baseline: Path | str | None = None,
     config: Path | str | None = None,
     out: Path | str | None = None,
@@ -58,7 +60,8 @@ def run(
         columns=dict(columns or {}),
         encoding=encoding,
         options=dict(options or {}),
-        against=against,
+        against=against and str(against),
+        against_model=against_model,
     )
     plan, accepted = prepare(flags, _path(config), _path(baseline))
     with (
@@ -157,16 +160,20 @@ def _read(
         )
     # Paths in the settings start from their folder, and those in `flags` from the current one.
     flags = flags.replace(
-        models=[
-            m if m in card_names() or not Path(m).exists() else str(Path(m).resolve())
-            for m in flags.models
-        ],
+        models=[*map(_anchored, flags.models)],
+        against=flags.against and str(recording_file(flags.against) or flags.against),
+        against_model=flags.against_model and _anchored(flags.against_model),
         datasets=[str(Path(path).expanduser().resolve()) for path in flags.datasets],
         mmproj=flags.mmproj and str(Path(flags.mmproj).resolve()),
     )
     given = {name: value for name, value in overrides.items() if value}
     given["packages"] = (*settings.packages, *given.get("packages", ()))
     return flags, settings.replace(**given), base
+
+
+def _anchored(model: str) -> str:
+    is_path = model not in card_names() and Path(model).exists()
+    return str(Path(model).resolve()) if is_path else model
 
 
 def _names(value: str | Sequence[str]) -> tuple[str, ...]:

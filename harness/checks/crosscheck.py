@@ -10,6 +10,7 @@ from harness.checks.decoding.case_requests import case_request
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged, skipped
 from harness.checks.stages.comparison import PREFILL_STEP, SAME_ENGINE, Conclusion, compare
 from harness.checks.stages.sides import Side, reference_side
+from harness.core.cards import Card
 from harness.core.case import Case
 from harness.core.check import Evidence, Status
 from harness.core.engine import StartError
@@ -69,13 +70,15 @@ def crosscheck(subject: Subject, request: Request, *, chunked: bool = True) -> F
         reason = f"The reference, {theirs}, is unusable: {first_line(str(error))}"
         facts = {"conclusion": "the reference is unusable"}
         return Finding("error", reason, Evidence(facts=facts, log=error.log), code="reference")
-    scorer = replace(scorer, counts_tokens=partial(trusted, replace(subject, driver=reference)))
+    if not scorer.is_recording:  # which keeps only the counts that can be trusted
+        scorer = replace(scorer, counts_tokens=partial(trusted, replace(subject, driver=reference)))
+    scorer = replace(scorer, is_source=reference.setup.card != subject.card)
     if not (_sizes_images(driver) and _sizes_images(reference)):
         request = request.replace(longest_edge=None)
     # A process of its own, so that state left by another case is not mistaken for a stage.
     with driver.history() as history:
         side = Side(ours, driver.info, history.ask, counts_tokens=partial(trusted, subject))
-        found = compare(side, scorer, request, subject.card, in_chunks=chunked)
+        found = compare(side, scorer, request, _judged_as(subject, reference), in_chunks=chunked)
     status, code = _UNJUDGED.get(found.conclusion, ("pass", ""))
     finding = Finding(status, found.reason, found.evidence, code=code)
     if found.claim:
@@ -83,6 +86,13 @@ def crosscheck(subject: Subject, request: Request, *, chunked: bool = True) -> F
         finding = replace(finding, status=broken.status, code=broken.code, severity=broken.severity)
         finding = finding.showing(focus=0, claims=broken.evidence.claims)
     return replace(finding, inputs=request.fingerprint())
+
+
+def _judged_as(subject: Subject, reference: Driver) -> Card:
+    """A copy has its source's tokens, and the noise of a twin if that is one."""
+    own, source = subject.card, reference.setup.card
+    card = source if source.twin or (source.weights and not source.served) else own
+    return card.replace(strip=own.strip, tolerances=card.tolerances | own.tolerances)
 
 
 def _sizes_images(driver: Driver) -> bool:

@@ -19,7 +19,7 @@ from harness.checks.scenario import (
     skipped,
     unanswered,
 )
-from harness.checks.stages.logit_stages import Steps
+from harness.checks.stages.logit_stages import Steps, margin_at_parting
 from harness.checks.stages.sides import reference_side, score_under
 from harness.core.case import Case, TextRule
 from harness.core.check import Status
@@ -207,6 +207,8 @@ class _Page:
                 doubt = f"{theirs.engine} has another prompt ({counts[1]} tokens, not {counts[0]})"
             elif self.subject.driver.info.samples(self.request):
                 doubt = "two engines never sample alike"
+            elif self._leaves_a_recording_at_a_tie(ours, theirs):
+                doubt = "it leaves the recording at a tie, after which that says nothing"
             elif self._parts_at_a_tie(ours):
                 why = f"{theirs.engine} avoids it only by a tie, so it is the model's"
                 return excused("pass", why)
@@ -216,15 +218,25 @@ class _Page:
                 )
         return failure if demanded else excused("skip", f"{doubt}, so only a baseline can gate it")
 
+    def _leaves_a_recording_at_a_tie(self, ours: Exchange, theirs: Exchange) -> bool:
+        reference = self.subject.reference
+        if reference is None or not reference.setup.recording:
+            return False
+        margin = margin_at_parting(reference_side(reference, ""), theirs, ours)
+        precisions = self.subject.driver.info.precision, reference.info.precision
+        return margin is not None and margin <= tolerance(self.subject.card, *precisions).gap
+
     def _parts_at_a_tie(self, ours: Exchange) -> bool:
         """Whether the reference, led along our answer, finds each token as good as its best."""
         reference, sampling = self.subject.reference, self.request.sampling
         if reference is None or sampling != Sampling(max_tokens=sampling.max_tokens):
             return False
         judge = reference_side(reference, reference.setup.engine)
+        if not judge.can_score:
+            return False
         try:
-            tokens = find_tokens(self.subject.card, loaded_here=judge.can_score)
-            scored = score_under(judge, ours, tokens) if judge.can_score else None
+            tokens = find_tokens(reference.setup.card, loaded_here=True)
+            scored = score_under(judge, ours, tokens)
         except NoAnswerError:
             return False
         precisions = self.subject.driver.info.precision, reference.info.precision

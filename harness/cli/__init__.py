@@ -19,6 +19,7 @@ COMMANDS = {
     "run": "Run scenarios on an engine, write a report, and gate on the result.",
     "sweep": "Try a parameter's values, say which one to use, and whether the engine applies it.",
     "audit": "Judge a checkpoint from its files, alone or against its source.",
+    "record": "Keep a reference's answers in a file, to judge engines where it cannot run.",
     "compare": "Say what got worse or better between two runs, and gate on it.",
     "accept": "Make a run the baseline, so that only what is new blocks the gate.",
     "report": "Write a saved run's report again, or merge shards into one run and gate on it.",

@@ -19,7 +19,7 @@ from harness.jobs.bisect.released import ReleaseRange
 from harness.jobs.bisect.revisions import RevisionRange
 from harness.jobs.bisect.store import save_bisection, save_fault, starting_point
 from harness.jobs.reproduce.replay import replay_scenario
-from harness.jobs.run.plan import reference_for
+from harness.jobs.run.references import reference_for
 from harness.report.bisect import print_bisect, write_bisect
 from harness.report.terminal import Screen
 from harness.results.bisect import Bisection
@@ -70,6 +70,7 @@ def bisect(
     dpi: options.Dpi = None,
     encoding: options.Encoding = None,
     against: Annotated[str | None, Option(help="A reference engine, which stays fixed.")] = None,
+    against_model: options.AgainstModel = None,
     out: options.Out = None,
     mmproj: options.Mmproj = None,
     engine_option: options.EngineOptions = None,
@@ -106,7 +107,7 @@ def bisect(
         tuple(scenarios),
         check,
         tuple(cases),
-        reference_for(setup, against or "none"),
+        reference_for(setup, against, model=against_model) if against or against_model else None,
         settings.thresholds,
         seed,
         thorough,

@@ -20,6 +20,14 @@ MODEL_HELP = "A card's name or file, a hub id, a folder, twin:TYPE, or a GGUF fi
 
 EngineName = Annotated[str, Option("--engine", help=ENGINE_HELP)]
 ModelName = Annotated[str, Option("--model", help=MODEL_HELP)]
+AgainstModel = Annotated[
+    str | None,
+    Option(
+        "--against-model",
+        metavar="MODEL",
+        help="The reference's own checkpoint, such as the one that a copy was made from.",
+    ),
+]
 Mmproj = Annotated[Path | None, Option("--mmproj", help="The projector of a GGUF model.")]
 EngineOptions = Annotated[
     list[str] | None,

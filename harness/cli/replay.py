@@ -14,16 +14,17 @@ from harness.core.engine import Setup
 from harness.core.errors import UsageError
 from harness.core.harmless import shown_engine
 from harness.engines.registry import DEFAULT_ENGINE, check_name
-from harness.engines.trust import chooses_code, refuse_unless_named
+from harness.engines.trust import chooses_code, refuse_unless_named, runs_own_code
 from harness.jobs.reproduce.pasted import pasted_scenario
 from harness.jobs.reproduce.replay import replay_scenario
 from harness.jobs.reproduce.replay_source import chosen_checks, read_source
 from harness.jobs.reproduce.save import save_reproduction
-from harness.jobs.run.plan import Plan, reference_for
+from harness.jobs.run.plan import Plan
+from harness.jobs.run.references import reference_for
 from harness.jobs.run.units import Choices, Target
 from harness.report.terminal import Screen
 from harness.results.reproduction import Reproduction
-from harness.results.run import Run
+from harness.results.run import Run, Tested
 
 DEFAULT_OUT = Path("reports/replay")
 
@@ -47,6 +48,7 @@ def replay(
     against: Annotated[
         str | None, Option(help="The reference engine, or none. [default: as recorded]")
     ] = None,
+    against_model: options.AgainstModel = None,
     save: Annotated[
         Path | None, Option(metavar="DIR", help="Save the check there as a reproduction.")
     ] = None,
@@ -89,7 +91,7 @@ def replay(
         scenario = replay_scenario(named, tries)
 
     setup = setup.replace(time_limit=time_limit or setup.time_limit)
-    reference = _reference(setup, against, recorded[0].tested.reference if recorded else None)
+    reference = _reference(setup, against, against_model, recorded[0].tested if recorded else None)
     choices = Choices(seed=recorded[0].seed if recorded else 0)
     run = run_plan(Plan.of(Target(setup, reference), [scenario], choices), out or DEFAULT_OUT)
     if save and not recorded:
@@ -122,11 +124,17 @@ def _setup(
     return setup
 
 
-def _reference(setup: Setup, against: str | None, recorded: Setup | None) -> Setup | None:
-    if against is None:
-        usable = recorded and not chooses_code(recorded)
-        return recorded.replace(card=setup.card) if recorded and usable else None
-    return reference_for(setup, against)
+def _reference(
+    setup: Setup, against: str | None, model: str | None, tested: Tested | None
+) -> Setup | None:
+    was = tested.reference if tested else None
+    if against or not (tested and was) or chooses_code(was):
+        return reference_for(setup, against, model=model) if against or model else None
+    if model:
+        return reference_for(setup, was.engine, was.options, model)
+    if was.card == tested.card or setup.card != tested.card:
+        return was.replace(card=setup.card)
+    return None if runs_own_code(was.card) else was  # it had a checkpoint of its own
 
 
 def _loaded(reproduction: Reproduction) -> Reproduction:

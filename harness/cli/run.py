@@ -34,8 +34,9 @@ def run(
     dataset: options.Dataset = None,
     against: Annotated[
         str | None,
-        Option(help="The reference engine, or none. [default: llama-cpp for mlx, else mlx]"),
+        Option(help="A reference engine, a recording, or none. [default: llama-cpp or mlx]"),
     ] = None,
+    against_model: options.AgainstModel = None,
     base: Annotated[
         str | None,
         Option(metavar="REV", help="Gate a checkout against its merge base with this revision."),
@@ -87,6 +88,7 @@ def run(
         scenarios=tuple(scenario or ()),
         datasets=(str(dataset),) if dataset else (),
         against=against,
+        against_model=against_model,
         mmproj=str(mmproj) if mmproj else None,
         options=options.engine_options(engine_option),
         against_options=options.engine_options(against_option, "--against-option"),

@@ -24,6 +24,7 @@ Feature = Literal[
     "watch_state",
     "modules",  # shows what enters and leaves each module of its network
     "refuses",  # tells a bad request from its own crash
+    "recorded",  # answers only what a recording holds
 ]
 # What an engine takes unless it says otherwise. Never add to it: old plug-ins rely on it.
 BASIC_SAMPLING = (
@@ -62,6 +63,7 @@ class Setup(Record):
     time_limit: float = 600.0  # seconds for a start, and for each request
     pins: dict[str, str] = {}  # dependencies held at these versions in the engine's environment
     packages: tuple[str, ...] = ()  # requirements added to that environment
+    recording: str | None = None  # the file that answers in the engine's place
     # For a checkout that is compared with its base, and so never taken ready-built:
     as_of: datetime | None = None  # the date of the commit whose dependencies both sides get
     measured: tuple[str, ...] = Field(default=(), exclude=True)  # files whose lines are recorded

@@ -60,7 +60,8 @@ class Matrix(Record):
     models: tuple[str, ...] = ()
     scenarios: tuple[str, ...] = ()
     datasets: tuple[str, ...] = ()
-    against: str | None = None  # "none" runs without a reference
+    against: str | None = None  # an engine or a recording; "none" runs without a reference
+    against_model: str | None = None  # the reference's own checkpoint
     mmproj: str | None = None
     options: dict[str, JsonValue] = {}
     against_options: dict[str, JsonValue] = {}

@@ -19,8 +19,10 @@ from harness.engines.http import command
 from harness.engines.http.engine import connect
 from harness.engines.http.local import start_server
 from harness.engines.plugins import checkout_recipe, plugin_recipe
+from harness.engines.recorded import Playback
 from harness.engines.spec import AnyRecipe, ServerRecipe, Spec, specs
 from harness.engines.workers.engine import start_worker
+from harness.results.recording import read_recording
 
 DEFAULT_ENGINE = "mlx"
 DEFAULT_REFERENCE = "llama-cpp"  # for the default engine
@@ -72,6 +74,8 @@ def find_recipe(setup: Setup) -> AnyRecipe:
 
 def start_engine(setup: Setup, recipes: dict[str, AnyRecipe] | None = None) -> Engine:
     """`recipes` keeps what was prepared for each setup, which costs more than a twin's start."""
+    if setup.recording:
+        return Playback(setup, read_recording(Path(setup.recording)))
     check_name(setup)
     given = setup.with_secrets()
     try:

@@ -44,7 +44,9 @@ def refuse_unless_named(recorded: Setup, *, engine: bool, model: bool, options: 
 
 
 def _is_a_place(setup: Setup) -> bool:
-    return setup.is_server or bool(setup.version and not RELEASE.fullmatch(setup.version))
+    if setup.is_server or setup.recording:
+        return True
+    return bool(setup.version and not RELEASE.fullmatch(setup.version))
 
 
 def _has_server_options(setup: Setup) -> bool:

@@ -82,8 +82,11 @@ def output_noise(card: Card, precision: str | None) -> float:
 
 def is_calibrated(precision: str | None) -> bool:
     """Whether the name says how much noise to expect."""
-    name = _canonical(precision)
-    return name in _ARITHMETIC or bool(re.fullmatch(r"[\d.]+bit|(i?q|mxfp|nvfp|fp|int)\d\w*", name))
+    return _canonical(precision) in _ARITHMETIC or is_quantised(precision)
+
+
+def is_quantised(precision: str | None) -> bool:
+    return bool(re.fullmatch(r"[\d.]+bit|(i?q|mxfp|nvfp|fp|int)\d\w*", _canonical(precision)))
 
 
 def worst(noises: list[Noise]) -> Noise:

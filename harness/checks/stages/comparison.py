@@ -16,6 +16,7 @@ from harness.checks.stages.output_stages import (
     compare_sampler,
     compare_stopping,
 )
+from harness.checks.stages.recorded import compare_steps, is_followed, with_steps
 from harness.checks.stages.sides import Difference, Side, same_text, score_under
 from harness.core.cards import Card
 from harness.core.check import Evidence, Table
@@ -27,7 +28,16 @@ from harness.engines.registry import AUTHORITY
 from harness.judge.claims.claim import Claim
 from harness.judge.claims.reading import IsNotText
 from harness.judge.loops.detect import find_loop
-from harness.judge.precision import COARSEST, FLOOR, SAME_INPUT_KL, Noise, is_calibrated, tolerance
+from harness.judge.precision import (
+    COARSEST,
+    FLOOR,
+    SAME_INPUT_KL,
+    UNHEALTHY_FEATURES,
+    Noise,
+    is_calibrated,
+    is_quantised,
+    tolerance,
+)
 
 Conclusion = Literal[
     "agree",
@@ -100,7 +110,11 @@ def compare(
 def _within_precision(subject: Side, reference: Side, card: Card, ours: Exchange) -> Comparison:
     """An unknown precision is held to 16 bits. What only quantising explains is left unjudged."""
     known = [side.info.precision for side in (subject, reference)]
-    found = _Walk(subject, reference, card, ours, tolerance(card, *known)).conclude()
+    limit = tolerance(card, *known)
+    if reference.is_source and is_quantised(subject.info.precision):
+        # A converter may quantise the tower and the projector too, so the logits have to decide.
+        limit = limit.replace(features=UNHEALTHY_FEATURES)
+    found = _Walk(subject, reference, card, ours, limit).conclude()
     if found.conclusion != "differs" or all(map(is_calibrated, known)) or card.twin:
         return found
     if _Walk(subject, reference, card, ours, tolerance(card, COARSEST)).conclude().claim:
@@ -119,7 +133,8 @@ class _Walk:
     ) -> None:
         self.subject, self.reference, self.card, self.ours = subject, reference, card, ours
         self.names = (subject.name, reference.name)
-        self.tokens = find_tokens(card, loaded_here=reference.can_score)
+        has_no_weights = reference.is_recording and not subject.info.restartable
+        self.tokens = None if has_no_weights else find_tokens(card, loaded_here=reference.can_score)
         self.limit = limit
         self.plain = ours.request.replace(prefill_step=None)
         self.swapped = not reference.can_score
@@ -191,6 +206,8 @@ class _Walk:
             difference = compare_logits(self.steps, ours, self.limit, scorer, self.tokens)
         else:
             difference = self._by_text()
+        if self.reference.is_recording and not difference:
+            difference = self._by_recording()
         shown = self.steps is not None and self.steps.kl is not None
         self.results |= {"first logits": (shown, None), "decoding": (True, None)}
         if difference:
@@ -208,9 +225,21 @@ class _Walk:
         if margin is not None:
             self.excuse = f"{detail}, which lie {margin:.2g} apart in log-probability"
             return Difference("decoding", self.excuse) if margin > self.limit.gap else None
+        if self.reference.is_recording and not with_steps(self.reference, theirs).answer.steps:
+            raise UnusableError(f"{detail}, and it holds no log-probabilities to show a tie")
         if not same_text(self._their_answer().text, theirs.text):
             raise UnusableError("it shows no logits, and answers one greedy request in two ways")
         return Difference("decoding", f"{detail}, and neither shows whether that is a tie")
+
+    def _by_recording(self) -> Difference | None:
+        ours, theirs, recording = self.ours, self.theirs, self.reference
+        difference = compare_steps(self.subject, ours, recording, theirs, self.limit.gap)
+        if self.excuse and not (difference or is_followed(recording, theirs, ours)):
+            raise UnusableError(
+                f"{parting(ours, theirs, self.names)}, and it does not hold that token, so it "
+                "cannot tell whether the precision explains that"
+            )
+        return difference
 
     def _sampler(self) -> None:
         strong = min(side.info.penalty_up_to(3.0) for side in (self.subject, self.reference))

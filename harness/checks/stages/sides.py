@@ -20,6 +20,11 @@ class Side:
     ask: Callable[[Request, str, Probe], Exchange]
     one_pass: bool = False  # a reference may leave its decode path, and the subject may not
     counts_tokens: Callable[[], bool] = lambda: True  # whether its usage can be trusted
+    is_source: bool = False  # it runs the checkpoint that the other side's is a copy of
+
+    @property
+    def is_recording(self) -> bool:
+        return "recorded" in self.info.features
 
     @property
     def can_score(self) -> bool:

@@ -6,11 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import JsonValue
-
 from harness.cases.datasets import bundled_cases, load_dataset
 from harness.checkpoints.twins.generic import expand, twin_names
-from harness.checkpoints.weights import architecture
 from harness.checks import DEFAULT, find_scenarios
 from harness.checks.scenario import Scenario
 from harness.core.cards import DEFAULT_MODEL, TWIN
@@ -22,14 +19,11 @@ from harness.core.generation import Exchange
 from harness.core.record import digest
 from harness.core.settings import Matrix, Settings
 from harness.engines.registry import (
-    AUTHORITY,
     DEFAULT_ENGINE,
-    DEFAULT_REFERENCE,
-    check_name,
     find_setup,
     find_spec,
 )
-from harness.engines.spec import specs
+from harness.jobs.run.references import for_recording, recording_of, reference_for
 from harness.jobs.run.runner import Runner
 from harness.jobs.run.units import NO_REFERENCE, Choices, Target, Unit, matches
 from harness.results.run import Base, Run, TargetKey, target_of
@@ -105,7 +99,12 @@ class Plan:
         parts: list[object] = []
         for setup in self._setups():
             card = setup.card
-            names = (card.weights, card.gguf.model, card.gguf.mmproj, setup.version)
+            names = (
+                card.weights,
+                card.gguf.model,
+                card.gguf.mmproj,
+                setup.recording or setup.version,
+            )
             parts += [card.fingerprint(), *(_files(Path(name), out) for name in names if name)]
         return digest(parts)
 
@@ -132,7 +131,9 @@ def make_plan(
     every_twin = any(f"{TWIN}*" in row.models for row in rows)
     choices = replace(choices, keep_going=len(by_key) > 1, every_twin=every_twin)
     for row, listed in found:
-        scenarios = find_scenarios(row.scenarios or (("all",) if choices.checks else DEFAULT))
+        recording = recording_of(listed[0]) if listed else None
+        usual = ("all",) if choices.checks else recording.cases if recording else DEFAULT
+        scenarios = find_scenarios(row.scenarios or usual)
         cases = cases_of(row, base)
         for target in listed:
             if target != by_key[key := target_of(target.setup)]:
@@ -141,7 +142,7 @@ def make_plan(
                     "Give each its own card file and name."
                 )
             own = [s for s in scenarios if len(scenarios) == 1 or not _repeats(s, target, listed)]
-            for unit in Plan.of(by_key[key], [*own, *extra], choices, cases).units:
+            for unit in for_recording(Plan.of(by_key[key], [*own, *extra], choices, cases).units):
                 if units[key].setdefault(_key(unit), unit).case != unit.case:
                     raise UsageError(
                         f"Two datasets have a case named {_key(unit)[-1]!r}. "
@@ -173,7 +174,7 @@ def select(settings: Settings, flags: Matrix) -> list[Matrix]:
     if flags.engines:
         inherited |= {"options": {}, "against": None, "against_options": {}}
     if flags.models:
-        inherited |= {"mmproj": None}
+        inherited |= {"mmproj": None, "against_model": None}
     return [rows[0].replace(**inherited | given)]
 
 
@@ -191,41 +192,15 @@ def setups(row: Matrix, base: Path, settings: Settings) -> Iterator[Setup]:
             yield setup.replace(time_limit=settings.time_limit, packages=settings.packages)
 
 
-def reference_for(
-    setup: Setup, against: str, options: dict[str, JsonValue] | None = None
-) -> Setup | None:
-    """The engine that --against names, on the same model."""
-    if against == NO_REFERENCE:
-        return None
-    reference = Setup(
-        engine=against,
-        options=options or {},
-        role="reference",
-        card=setup.card,
-        time_limit=setup.time_limit,
-    ).without_secrets()
-    check_name(reference)
-    return reference
-
-
 def targets(row: Matrix, base: Path, settings: Settings) -> list[Target]:
     return [
         Target(
             setup,
-            reference_for(setup, row.against or _usual_reference(setup), row.against_options),
-            row.against not in (None, NO_REFERENCE),
+            reference_for(setup, row.against, row.against_options, row.against_model, base),
+            bool(row.against_model) or row.against not in (None, NO_REFERENCE),
         )
         for setup in setups(row, base, settings)
     ]
-
-
-def _usual_reference(setup: Setup) -> str:
-    # A server's model may be far larger than this machine should download unasked.
-    if not (setup.card.twin or (setup.card.weights and not setup.card.served)):
-        return DEFAULT_REFERENCE if setup.name == DEFAULT_ENGINE else NO_REFERENCE
-    if (kind := architecture(setup.card)) and not specs()[DEFAULT_ENGINE].runs(kind):
-        return AUTHORITY
-    return DEFAULT_REFERENCE if setup.name == DEFAULT_ENGINE else DEFAULT_ENGINE
 
 
 def cases_of(row: Matrix, base: Path) -> list[Case] | None:

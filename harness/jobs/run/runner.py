@@ -14,6 +14,7 @@ from harness.core.generation import Exchange
 from harness.core.secrets import hidden
 from harness.core.text import first_line
 from harness.engines.driver import Driver
+from harness.engines.recorded import NOT_RECORDED
 from harness.engines.registry import reference_defect
 from harness.jobs.run.units import NO_REFERENCE, Target, Unit
 from harness.results.run import Result, target_of
@@ -73,7 +74,14 @@ class Runner:
     def checks(self, unit: Unit) -> Iterator[Check]:
         """Each check is made when it is asked for, so a caller can stop at the first failure."""
         options = target_of(unit.target.setup).options
-        for check in self._made(self.subject(unit), unit):
+        subject = self.subject(unit)
+        asked = subject.reference.consulted if subject.reference else []
+        seen = len(asked)
+        for check in self._made(subject, unit):
+            if check.status == "skip" and any(e.failure == NOT_RECORDED for e in asked[seen:]):
+                reason = f"{check.reason} To judge it, record the scenario {check.scenario}."
+                check = check.replace(status="error", code="reference", reason=reason)
+            seen = len(asked)
             yield _as_listed(check.replace(options=options), unit)
 
     def started(self, units: Iterable[Unit]) -> Iterator[Check]:

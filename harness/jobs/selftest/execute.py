@@ -10,7 +10,8 @@ from harness.checks.tools import WITHOUT_TEMPLATE
 from harness.core.check import Check
 from harness.core.errors import UsageError
 from harness.engines.registry import DEFAULT_ENGINE, find_setup
-from harness.jobs.run.plan import Plan, reference_for
+from harness.jobs.run.plan import Plan
+from harness.jobs.run.references import reference_for
 from harness.jobs.run.runner import Runner
 from harness.jobs.run.units import Choices, Target, Unit
 from harness.jobs.selftest.faults import FAULTS, Fault

@@ -65,6 +65,8 @@ def _why(place: Place, reaching: list[Check], run: Run) -> str:
 
 def _example(check: Check) -> str:
     named = f"{check.id} on {check.model}"
+    if check.code == NO_BASE:
+        return f"{named} could not start on the base. {_MEND}"
     if check.status == "pass":
         if not check.base or check.base.status == "pass":
             return (

@@ -99,10 +99,8 @@ class BaseRunner(Runner):
             blocked = as_check(self._head.subject(unit), check.id, moves.blocker)
             check = blocked.replace(options=check.options)
         if is_unstarted and check.status == "fail" and _is_worse(check, old):
-            reason = (
-                f"The base could not start, so nothing shows whether this is new: {check.reason} "
-                f"The base says: {first_line(old.reason)}"
-            )
+            why = first_line(old.reason.replace(old.engine, "it")).rstrip(".")
+            reason = f"The base could not start ({why}), so this may not be new. {check.reason}"
             return check.replace(status="error", code=NO_BASE, reason=reason)
         return check.replace(
             base=old.replace(engine=check.engine),

@@ -156,6 +156,7 @@ def test_a_base_that_cannot_start_makes_no_wrong_answer_a_fix(plugin, seeing):
     plugin.edit("echo.py", "* 1.0", "* 3.0")
     [check] = plugin.gate(*seeing, status=3).checks
     assert check.reason.startswith("The base could not start")
+    assert "a_missing_package" in check.reason
 
 
 def test_an_acceptance_does_not_excuse_the_same_edit_in_another_function(plugin):

@@ -47,7 +47,7 @@ def test_other_rounding_passes_and_a_small_error_in_the_logits_does_not(own):
 
 
 @pytest.mark.releases
-def test_undoing_a_real_fix_of_mlx_vlm_is_red_and_making_it_is_fixed(tmp_path):
+def test_undoing_a_real_fix_of_mlx_vlm_is_red_and_making_it_hides_no_other_fault(tmp_path):
     checkout = Repository(repository(tmp_path / "mlx-vlm"), commit=False)
     file = "mlx_vlm/models/lfm2_vl/lfm2_vl.py"
     guard = "if self.projector_use_layernorm:\n            self.layer_norm"
@@ -57,4 +57,6 @@ def test_undoing_a_real_fix_of_mlx_vlm_is_red_and_making_it_is_fixed(tmp_path):
     assert "Missing 2 parameters" in checkout.output
     checkout.commit()
     checkout.git("checkout", "HEAD~", "--", file)
-    assert {change.kind for change in checkout.gate(*words).verdict.changes} == {"fixed"}
+    # It loads now, but gives an image other tokens than transformers does.
+    [check] = checkout.gate(*words, "--check", "load/answers", status=3).checks
+    assert (check.code, check.evidence.stage) == ("no-base", "image tokens")

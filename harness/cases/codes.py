@@ -14,7 +14,7 @@ from harness.core.request import Image
 LABELS = tuple("ABCDEFGH")
 STANDARD_SIZE = (512, 512)
 # No word is part of another, or likely in a model's own description of a card.
-_WORDS = (
+WORDS = (
     *("TIGER", "PIANO", "MANGO", "ROBOT", "CANOE", "WHALE", "TULIP", "FUDGE"),
     *("ZEBRA", "BANJO", "MELON", "WAGON", "IGLOO", "SHARK", "DAISY", "BREAD"),
     *("KOALA", "FLUTE", "ONION", "TRUCK", "CABIN", "SQUID", "MAPLE", "HONEY"),
@@ -29,7 +29,7 @@ def code_of(label: str, seed: int = 0) -> str:
     """The word on a card. For one seed, every label has its own."""
     if label not in LABELS:
         raise unknown_name("code card", label, LABELS)
-    return _WORDS[(LABELS.index(label) + seed * (len(LABELS) + 3)) % len(_WORDS)]
+    return WORDS[(LABELS.index(label) + seed * (len(LABELS) + 3)) % len(WORDS)]
 
 
 @functools.lru_cache(maxsize=256)

@@ -8,7 +8,10 @@ from harness.core.errors import unknown_name
 
 # Each is the `SCENARIO` of the module of that name.
 DEFAULT = ("load", "repeat", "swap", "ocr", "penalty", "crosscheck")
-NAMES = (*DEFAULT, "chat", "params", "stream", "concurrent", "images", "long", "modes", "tools")
+NAMES = (
+    *DEFAULT,
+    *("sees", "chat", "params", "stream", "concurrent", "images", "long", "modes", "tools"),
+)
 
 
 def find_scenarios(names: Iterable[str]) -> list[Scenario]:

@@ -28,13 +28,14 @@ _HINTS = {
     "penalty": "the penalty's formula, and the tokens that it looks back over",
     "stream": "the detokenizer, and the handling of stop strings",
     "images": "image decoding and conversion to RGB",
+    "sees": "the order of the images, and their cropping, resizing, tiling and channels",
     "long": "chunked prefill, positions and the cache's size",
     "tools": "the parsers of calls and of reasoning, the decoding of a format, and how the route "
     "translates them",
 }
 # A kind of cause that also explains the wrong answers of these kinds and scenarios.
 EXPLAINS = {
-    "blind": ("load", "swap", "ocr", "chat", "images", "crosscheck"),
+    "blind": ("load", "swap", "ocr", "sees", "chat", "images", "crosscheck"),
     "state": ("overlap",),
 }
 

@@ -85,6 +85,7 @@ CASES = [
     (claim(reading.IsNotText, value="a b"), answer("a c"), answer(" a b")),
     (claim(reading.Contains, value="Total"), answer("TOTAL 4"), answer("sum 4")),
     (claim(reading.Lacks, value="END"), answer("go on"), answer("go END on")),
+    (claim(reading.Names, value="RED"), answer("It is Red."), answer("It is centered.")),
     (claim(reading.AvoidsOpening, value="a b"), answer("a c"), answer("a b c")),
     (claim(reading.MaxErrorRate, value=0.25), answer("<p>Abcx"), answer("abxx")),
     (claim(reading.NoLoop), answer("so on"), answer("and so on, " * 30)),

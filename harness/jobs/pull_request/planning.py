@@ -37,7 +37,7 @@ from harness.jobs.run.units import Choices, Target, Unit
 from harness.results.run import Base, lines_by_file, target_of
 
 # Twins read nothing, and the reference is asked only about outputs that changed.
-_CHOSEN_FROM = tuple(name for name in NAMES if name not in ("ocr", "crosscheck"))
+_CHOSEN_FROM = tuple(name for name in NAMES if name not in ("ocr", "sees", "crosscheck"))
 
 
 def plan_against(

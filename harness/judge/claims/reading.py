@@ -116,6 +116,22 @@ class AvoidsOpening(_Passage):
 
 
 @dataclass(frozen=True)
+class Names(Claim):
+    """The answer has the word `value`, in any case, and not the word `wrong`."""
+
+    kind, model_bound = "names", True
+    value: str
+    wrong: str = ""
+
+    def test(self, context: Context) -> Judgement:
+        text = _transcript(self, context).strip()
+        words = re.findall("[a-z]+", text.lower())
+        holds = self.value.lower() in words and self.wrong.lower() not in words
+        reason = f"Asked for {self.of.label}, it says {quoted(text)} and not {quoted(self.value)}"
+        return Judgement("fail", reason).unless(holds)
+
+
+@dataclass(frozen=True)
 class ObeysRule(Claim):
     """A dataset's `TextRule`: `text` is present, is absent, or comes before `then`."""
 

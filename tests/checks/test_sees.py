@@ -203,3 +203,13 @@ def test_a_bare_url_from_the_verdict_to_a_reproduction(command, script):
         assert (script("kept")[0], command(*run)[0]) == (0, 0)
         server.toy = BLIND()
         assert command(*run)[0] == 3
+
+
+def test_a_recording_holds_all_that_convicts_a_blind_server(command):
+    asked = ("--model", "toy", "--scenario", "sees")
+    with pytest.MonkeyPatch.context() as patch, serving(Reader) as server:
+        patch.setattr(sees, "SKILLS", {"colours": drawn.SKILLS["colours"]})
+        assert not command("record", "--engine", server.url, *asked, "--out", "kept.json")[0]
+        server.toy = BLIND()
+        status, printed = command("run", "--engine", server.url, *asked, "--against", "kept.json")
+    assert (status, "kept.json gets them right" in " ".join(printed.split())) == (1, True)

@@ -9,6 +9,12 @@ from gguf import TokenType
 from harness.checkpoints.gguf_source import not_exported
 from harness.core.checkpoint import Checkpoint
 
+# llama.cpp's converter leaves these special tokens in the output, where its parser needs them.
+_VISIBLE = (
+    *("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>"),
+    *("<|tool_response>", "<tool_response|>", '<|"|>'),
+)
+
 
 def add_vocabulary(writer: Any, checkpoint: Checkpoint, size: int) -> None:
     """`size` is the embedding table's, which may have rows to spare."""
@@ -24,7 +30,8 @@ def add_vocabulary(writer: Any, checkpoint: Checkpoint, size: int) -> None:
     for added in tokenizer.get("added_tokens", []):
         if added["id"] < size:
             tokens[added["id"]] = added["content"]
-            types[added["id"]] = TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
+            is_hidden = added["special"] and added["content"] not in _VISIBLE
+            types[added["id"]] = TokenType.CONTROL if is_hidden else TokenType.USER_DEFINED
     merges = [pair.split(" ") if isinstance(pair, str) else pair for pair in model["merges"]]
     if model.get("byte_fallback"):
         writer.add_tokenizer_model("llama")

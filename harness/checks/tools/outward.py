@@ -92,7 +92,8 @@ def _unless_steered(finding: Finding, speaker: Speaker, request: Request, said: 
         return finding
     answer = speaker.ask(request.replace(logprobs=1), None, "the answer's tokens").generation
     for step in (answer and answer.steps) or ():
-        if step.top and step.top[0].text != step.chosen.text:
+        # The twin is all but certain of each token, so an unlikely one was forced on it.
+        if step.top and step.chosen.logprob < -1:
             why = f"The engine's grammar does not let the model write {quoted(step.top[0].text)}"
             return skipped(f"{why} where its template does", "unsupported")
     return finding.showing({"The model said": said.written.text})

@@ -150,7 +150,7 @@ def _tokenizer(template: ChatTemplate, added: dict[str, bool]) -> tuple[Tokenize
     pieces = dict.fromkeys(
         run[start : start + size]
         for size in range(2, _LONGEST_PIECE + 1)
-        for run in map(_spelled, re.split(any_of([*added]), calling))
+        for run in map(_spelled, re.split(any_of([t for t in added if added[t]]), calling))
         for start in range(len(run))
     )
     words = [_spelled(space + word) for word in WORDS.split() for space in (" ", "")]

@@ -55,7 +55,12 @@ FORMS: dict[str, tuple[tuple[JsonSchema, JsonValue], ...]] = {
         ({"enum": ["oak", "sun"]}, "oak"),
         ({"enum": [1, 2]}, 2),
     ),
-    "open-containers": (({"type": "object"}, {"ink": "red"}), ({"type": "array"}, ["oak"])),
+    "open-containers": (
+        ({"type": "object"}, {"ink": "red"}),
+        ({"type": "array"}, ["oak"]),
+        ({"type": "object", "additionalProperties": _INTEGER}, {"row": 1}),
+    ),
+    "any-value": (({"description": "Anything."}, "oak"), ({"description": "Anything."}, [1])),
 }
 NAMED = {
     "tool-name-hyphen": Call(name="read-page"),

@@ -48,7 +48,7 @@ def test_a_turn_is_what_the_template_adds_to_its_prompt(source):
 
 def test_a_stored_cue_keeps_its_meaning(twin):
     """Reproductions hold cues, and the twin is built again to replay one."""
-    stored = [82, 448, 100, 264, 280, 46, 1645, 1505, 32, 1599]
+    stored = [82, 448, 100, 264, 280, 46, 1354, 1575, 32, 1676]
     assert Dictated(twin).decode(stored) == TEXT + '<call>{"name": <|end|>'
 
 

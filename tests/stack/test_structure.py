@@ -10,8 +10,10 @@ import pytest
 from harness import stack
 from harness.checkpoints.twins import dictated_twin
 from harness.checkpoints.twins.dictated import Dictated
+from harness.checkpoints.weights import checkpoint
 from harness.checks.tools.turns import OTHER_CALL, TEXT, THOUGHT, Call, Turn
 from harness.checks.tools.values import call_with
+from harness.core.cards import find_card
 from harness.core.errors import UsageError
 from harness.core.request import prompt
 from harness.core.tools import GrammarFormat, NamedTool, SchemaFormat
@@ -131,3 +133,13 @@ def test_a_plain_request_loads_neither_library(twin_folder):
         "assert not {'llguidance', 'transformers'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code, twin_folder], check=True)
+
+
+@pytest.mark.parametrize(
+    "twin", ["tiny-llava", "tiny-deepseek-vl", "tiny-qwen3-vl", "tiny-glm-ocr"]
+)
+def test_each_familys_tokenizer_can_be_held_to_a_schema(twin):
+    asked = SchemaFormat(json_schema={"const": {"é": "東 🙂"}})
+    model = stack.load(checkpoint(find_card(twin)))
+    answer = model.generate(prompt("Go on.").replace(response_format=asked))
+    assert (json.loads(answer.text), answer.finish_reason) == ({"é": "東 🙂"}, "stop")

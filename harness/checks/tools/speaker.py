@@ -135,6 +135,8 @@ class Speaker(Prompted):
         meant, got = said.turn.message, answer.generation
         if not got or [c.name for c in got.tool_calls] != [c.name for c in meant.tool_calls]:
             return meant
+        if any(one in got.text and one not in said.turn.text for one in self.template.tokens):
+            return meant  # markup that leaks into the text is written alike too
         pairs = list(zip(got.tool_calls, meant.tool_calls, strict=True))
         read = meant.replace(
             parts=[got.text.strip()] if got.text.strip() else [],

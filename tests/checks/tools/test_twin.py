@@ -72,6 +72,12 @@ def test_an_answer_that_the_template_writes_alike_must_fit_the_schema(
     assert json.loads(call.arguments) == {"word": returned if is_accepted else "1"}
 
 
+def test_reasoning_that_leaks_into_the_text_is_not_taken_for_another_reading(tags):
+    said = tags.write(Turn(text=TEXT, reasoning=THOUGHT))
+    answer = Exchange(request=prompt("?"), generation=Generation(text=said.written.text))
+    assert tags.reading(said, answer).reasoning == THOUGHT
+
+
 def test_a_string_that_the_template_cannot_close_is_never_dictated(tags):
     assert "a </call> b" in tags.write(Turn((values.call_with("a </call> b"),))).written.text
     with pytest.raises(UnwritableError, match="cannot write </v> in a string"):

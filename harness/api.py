@@ -13,7 +13,7 @@ from harness.core.errors import UsageError
 from harness.core.settings import SETTINGS_FILE, Matrix, Settings, read_settings
 from harness.jobs.reproduce.replay import reproduction_scenario
 from harness.jobs.run import execute, store
-from harness.jobs.run.baselines import Baseline, find_baseline
+from harness.jobs.run.baselines import Baseline, find_baseline, with_earlier
 from harness.jobs.run.plan import Plan, chooses, make_plan, select
 from harness.jobs.run.references import recording_file
 from harness.jobs.run.units import Choices
@@ -123,7 +123,8 @@ def prepare(
         whole=whole and bool(settings.matrix) and not narrowed,
         ad_hoc=bool(settings.matrix and (flags.engines or flags.models)),
     )
-    return make_plan(select(settings, flags), choices, base, extra), accepted
+    plan = make_plan(select(settings, flags), choices, base, extra)
+    return replace(plan, units=with_earlier(plan.units, accepted)), accepted
 
 
 def prepare_against(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
+from harness.checks.common.changed import parting_from
 from harness.checks.common.consistency import consistent
 from harness.checks.common.requests import past_thinking
 from harness.checks.common.soundness import at_own_limit, in_format, sound, unbroken
@@ -22,7 +23,7 @@ from harness.checks.scenario import (
 from harness.checks.stages.logit_stages import Steps, margin_at_parting
 from harness.checks.stages.sides import reference_side, score_under
 from harness.core.case import Case, TextRule
-from harness.core.check import Status
+from harness.core.check import Parting, Status
 from harness.core.engine import StartError, split_engine
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.record import digest
@@ -115,11 +116,21 @@ class _Page:
             return finding.showing(exchanges=(ours,)) if finding.passed else finding
         score = score_answer(subject, self.case, ours)
         shown = {"expected": self.expected, "actual": subject.card.stripped(ours.content)}
-        return replace(
+        finding = replace(
             self._judge(score).showing(None, focus=0, **shown),
             score=None if samples else score,
             inputs=inputs_digest(subject, self.case, self.request),
         )
+        return replace(
+            finding, parting=None if samples or finding.failed else self._parting(finding)
+        )
+
+    def _parting(self, finding: Finding) -> Parting | None:
+        earlier = self.subject.earlier
+        if not earlier or earlier.inputs != finding.inputs or not earlier.evidence.actual:
+            return None
+        before = earlier.evidence.actual
+        return parting_from(self.subject, self.history[-1], before, lambda: self.second_opinion)
 
     def obeys(self, rule: TextRule) -> Finding:
         if rule.kind == "unsupported":

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from harness.core.cards import Card
 from harness.core.case import Case
-from harness.core.check import Check, Evidence, Status
+from harness.core.check import Check, Evidence, Parting, Status
 from harness.core.engine import StartError
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.score import Score
@@ -31,6 +31,7 @@ class Subject:
     seed: int = 0
     thorough: bool = False
     image_scale: float = 1.0  # of the test images
+    earlier: Check | None = None  # the baseline's result for this case
 
     @property
     def card(self) -> Card:
@@ -52,6 +53,7 @@ class Finding:
     code: str = ""
     severity: float | None = None
     listed: str | None = None  # why a skip is expected, whatever harness.toml lists
+    parting: Parting | None = None
 
     @property
     def passed(self) -> bool:

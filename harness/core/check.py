@@ -61,6 +61,14 @@ class Evidence(Record):
     log: str = ""
 
 
+class Parting(Record):
+    """What a run found out about an answer that differed from an earlier one."""
+
+    before: str  # a digest of the earlier text
+    excuse: str = ""  # a sentence, if the change is no fault
+    proof: str = ""  # or one, if it lies beyond rounding
+
+
 class Check(Record):
     id: str  # "scenario/name": the same in every run, and unique for one engine and model
     scenario: str
@@ -74,6 +82,7 @@ class Check(Record):
     options: str = ""  # the engine's, as in "dtype=float32"; one engine may run with several sets
     score: Score | None = None  # gated against the baseline's
     inputs: str | None = None  # a digest; scores are comparable only where it is equal
+    parting: Parting | None = None  # from the baseline's answer
     listed: str | None = None  # the reason that harness.toml gives for expecting a failure
     # In a run with --base:
     base: "Check | None" = None  # the same check there

@@ -75,6 +75,11 @@ def arithmetic(precision: str | None) -> Arithmetic:
     )
 
 
+def rounding_shift(precision: str | None) -> float:
+    """In nats, how far another batch or another machine may move a log-probability."""
+    return max(4 * arithmetic(precision).tie, LEAST_SHIFT)
+
+
 def output_noise(card: Card, precision: str | None) -> float:
     """The relative error of a layer's output that another order of operations explains."""
     return 1e-4 if _canonical(precision) == "float32" else tolerance(card, precision).features

@@ -205,7 +205,7 @@ class Outline:
 
     def news(self) -> list[Change]:
         """Changes that do not block, and that a maintainer would still want to hear of."""
-        kinds = ("fixed", "better", "newly skipped", "not comparable", "missing")
+        kinds = ("fixed", "better", "changed", "newly skipped", "not comparable", "missing")
         changes = [c for c in self.verdict.changes if c.kind in kinds]
         changes = [change for change in changes if not (change.blocks or change.unjudged)]
         if self.run.base:  # one fix to a model is seen by most checks

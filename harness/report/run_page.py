@@ -37,9 +37,11 @@ class Scores:
 
 def run_html(outline: Outline) -> str:
     scores = _scores(outline)
+    others = outline.groups["pass"] + outline.groups["skip"]
+    others.sort(key=lambda entry: not entry.changes)  # so that a changed answer gets its diff
     detailed = [
         *(outline.urgent + outline.groups["known"])[:_MOST_FAILURES_WITH_EVIDENCE],
-        *(outline.groups["pass"] + outline.groups["skip"])[:_MOST_OTHERS_WITH_EVIDENCE],
+        *others[:_MOST_OTHERS_WITH_EVIDENCE],
         *(entry for one in scores for entry, _ in one.worst),
     ]
     return render(

@@ -22,6 +22,7 @@ ChangeKind = Literal[
     "newly failing",
     "worse",
     "drift",
+    "changed",
     "still failing",
     "fixed",
     "better",

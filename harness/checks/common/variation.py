@@ -9,7 +9,7 @@ from harness.checks.scenario import Subject
 from harness.core.generation import Exchange
 from harness.core.request import Request
 from harness.engines.driver import Driver
-from harness.judge.precision import LEAST_SHIFT, arithmetic
+from harness.judge.precision import rounding_shift
 
 # A server that varies in one answer of twenty gives this many equal ones once in 3,600 times.
 STEADY_ANSWERS, STEADY_SECONDS = 160, 20.0
@@ -63,7 +63,7 @@ def _survey(subject: Subject, request: Request, together: int, count: int, secon
             if any(answer.failure for answer in answers):
                 return False
             if other := next((one for one in answers if one.said != answers[0].said), None):
-                rounding = max(4 * arithmetic(subject.driver.info.precision).tie, LEAST_SHIFT)
+                rounding = rounding_shift(subject.driver.info.precision)
                 if _largest_shift(answers[0], other) > rounding:
                     _erratic.add(subject.driver)
                 return not is_erratic(subject)

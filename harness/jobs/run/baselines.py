@@ -2,9 +2,9 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 
@@ -14,8 +14,9 @@ from harness.core.errors import UsageError
 from harness.core.files import unwritable, write_atomically
 from harness.core.settings import Settings
 from harness.jobs.run.gate import gate
-from harness.jobs.run.pairing import counterparts
+from harness.jobs.run.pairing import counterparts, pair_checks
 from harness.jobs.run.store import load_run
+from harness.jobs.run.units import Unit
 from harness.results.failures import symptom
 from harness.results.run import Run, target_of
 
@@ -46,6 +47,24 @@ def judge(run: Run, baseline: Baseline | None) -> Run:
         return gate(run)
     run = run.replace(ad_hoc=run.ad_hoc and not baseline.named)
     return gate(run, baseline.run, name=baseline.name, across_engines=baseline.named)
+
+
+def with_earlier(units: Sequence[Unit], baseline: Baseline | None) -> tuple[Unit, ...]:
+    """Each case with the baseline's result, so that a changed answer is looked into at once."""
+    if not (baseline and baseline.run):
+        return tuple(units)
+
+    def expected(unit: Unit) -> Check:
+        name, target = unit.scenario.name, target_of(unit.target.setup)._asdict()
+        check_id = f"{name}/{unit.case.name if unit.case else ''}"
+        return Check(id=check_id, scenario=name, status="pass", reason="", **target)
+
+    run = Run(checks=[*map(expected, units)])
+    pairs = pair_checks(run, baseline.run, counterparts(run, baseline.run, baseline.named))
+    return tuple(
+        replace(unit, earlier=before and for_the_gate(before))
+        for unit, (_, before) in zip(units, pairs, strict=True)
+    )
 
 
 def accept(run: Run, path: Path) -> Run:
@@ -125,4 +144,4 @@ def for_the_gate(check: Check) -> Check:
     facts = {"symptom": symptom(check)} if check.status in ("fail", "known") else {}
     actual = check.evidence.actual if check.score else None
     stages = check.evidence.model_dump(include={"stage", "later_stages"})
-    return check.replace(evidence=Evidence(actual=actual, facts=facts, **stages))
+    return check.replace(evidence=Evidence(actual=actual, facts=facts, **stages), parting=None)

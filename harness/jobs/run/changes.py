@@ -8,7 +8,8 @@ from harness.core.check import Check, Status
 from harness.core.score import Score
 from harness.core.settings import Thresholds
 from harness.core.text import first_line
-from harness.jobs.run.pairing import Pair
+from harness.jobs.run.answers import changed_answer
+from harness.jobs.run.pairing import Pair, engine_name
 from harness.judge.drift import interval
 from harness.results.failures import NO_ANSWER, UNREADABLE, how_it_changed
 from harness.results.run import Change, ChangeKind, Run, TargetKey, target_of
@@ -42,6 +43,19 @@ def check_changes(pair: Pair, run: Run, baseline: Run | None) -> Iterator[Change
         found = _score_change(check.score, before.score, run.thresholds)
         if found and check.status != "known":
             yield change(check, *found, blocks=found[0] == "worse", before=before.evidence.actual)
+        elif not found:
+            yield from _answer_change(check, before)
+
+
+def _answer_change(check: Check, before: Check) -> Iterator[Change]:
+    # A failure on either side has been judged as such.
+    if check.scenario != "ocr" or check.fixed or {check.status, before.status} - {"pass", "skip"}:
+        return
+    ways = {(engine_name(one.engine), one.options) for one in (check, before)}
+    if found := changed_answer(check, before, is_alike=len(ways) == 1):
+        effect, reason = found
+        stops = {"blocks": effect == "blocks", "unjudged": effect == "unjudged"}
+        yield change(check, "changed", reason, before=before.evidence.actual, **stops)
 
 
 def is_scored(pair: Pair) -> bool:

@@ -57,6 +57,7 @@ class Runner:
             thresholds=choices.settings.thresholds,
             seed=choices.seed,
             thorough=choices.thorough,
+            earlier=unit.earlier,
         )
 
     def run(self, number: int, unit: Unit) -> Result:

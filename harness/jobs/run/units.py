@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from harness.checks.scenario import Scenario
 from harness.core.case import Case
+from harness.core.check import Check
 from harness.core.engine import Setup
 from harness.core.settings import Settings
 
@@ -46,6 +47,7 @@ class Unit:
     scenario: Scenario
     case: Case | None
     choices: Choices
+    earlier: Check | None = None  # the baseline's result for its case
 
 
 def matches(check_id: str, pattern: str) -> bool:

@@ -138,13 +138,17 @@ def prepare_against(
     warm: bool = False,
     **overrides: object,
 ) -> Plan:
-    """The plan for `--base`. The settings' first entry may name the engine, but not the models."""
+    """The plan for `--base`. Only an upgrade takes its models from the settings' first entry."""
     from harness.jobs.pull_request.planning import plan_against
+    from harness.jobs.pull_request.upgrade import is_upgrade, plan_upgrade
 
     flags, settings, folder = _read(flags, config, overrides)
-    own = {name: getattr(flags, name) for name in ("models", "scenarios", "datasets", "mmproj")}
-    row = select(settings, flags)[0].replace(**own)
+    row = select(settings, flags)[0]
     choices = replace(choices, settings=settings.replace(strict_skips=False))
+    if is_upgrade(row):
+        return plan_upgrade(revision, row, choices, folder, out)
+    names = ("models", "scenarios", "datasets", "mmproj", "against_model")
+    row = row.replace(**{name: getattr(flags, name) for name in names})
     return plan_against(revision, row, choices, folder, out, jobs, warm)
 
 

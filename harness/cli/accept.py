@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from harness.cli import options
+from harness.core.errors import UsageError
 from harness.core.settings import read_settings
 from harness.core.text import counted, printable
 from harness.jobs.pull_request.accepted import accept as accept_change
@@ -23,6 +24,11 @@ def accept(
     settings, base = read_settings(config)
     path = baseline or base / (settings.baseline or baselines.DEFAULT_BASELINE)
     accepted = load_run(run)
+    if accepted.base and accepted.base.is_release:
+        raise UsageError(
+            f"{run} compares two releases, and has nothing to accept. For a baseline, run the "
+            "release that you keep without --base, and accept that run."
+        )
     if accepted.base:
         path, checks, places = accept_change(accepted)
         counts = {"check": checks, "unjudged part": places}

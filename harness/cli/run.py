@@ -39,7 +39,10 @@ def run(
     against_model: options.AgainstModel = None,
     base: Annotated[
         str | None,
-        Option(metavar="REV", help="Gate a checkout against its merge base with this revision."),
+        Option(
+            metavar="REV",
+            help="Gate a checkout against this revision, or a release against this older one.",
+        ),
     ] = None,
     with_: Annotated[
         list[str] | None,

@@ -244,6 +244,8 @@ class Outline:
             advice.append(Advice(f"Some checks could not be made. Remove the cause, and {again}."))
         if not self.run.complete:
             advice.append(Advice(f"The run is unfinished, so {again}."))
+        elif self.run.base and self.run.base.is_release:
+            return advice
         elif self.run_file and not errors and any(e.scenario not in ONE_OFF for e in self.urgent):
             text = "To block only on new failures from now on, make this run the baseline."
             if self.run.base and not any(entry.check for entry in blocking):

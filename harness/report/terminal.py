@@ -87,7 +87,8 @@ def print_run(run: Run, out_dir: Path | None) -> None:
     if command := next(filter(None, map(outline.replay, blocking)), None):
         screen.line("Replay: ", command)
     accept = shell(["harness", "accept", outline.run_file or "RUN"])
-    if run.base and run.complete and any(check.code == "changed" for check in run.checks):
+    is_checkout = run.base and not run.base.is_release
+    if is_checkout and run.complete and any(check.code == "changed" for check in run.checks):
         screen.line("If the change is intended: ", accept)
     elif outline.verdict.outcome == "not judged" and any(e.place for e in outline.urgent):
         screen.line("To merge it unjudged: ", accept)

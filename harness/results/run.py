@@ -144,6 +144,7 @@ class Base(Record):
     places: tuple[Place, ...] = ()  # what has to be judged
     files: dict[str, str] = {}  # a digest of the change to each
     untracked: tuple[str, ...] = ()
+    is_release: bool = False  # the run gates an upgrade, and no change to a checkout
 
 
 class Run(Record):

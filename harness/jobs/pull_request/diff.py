@@ -37,7 +37,7 @@ class Diff:
     prefix: str  # that folder, as "python/"
     base: Path  # the same folder at the merge base, in a clone of our own
     commit: str
-    date: datetime
+    date: datetime | None  # a release has its own, and its version stands in `base`
     edits: dict[str, Edit]  # the Python files whose code changed
     others: tuple[str, ...]  # changed files whose lines cannot be followed
     digests: dict[str, str]  # of the change to each of those; it outlives a rebase and a comment

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from harness.checks.crosscheck import crosscheck
+from harness.checks.crosscheck import MOST_TOKENS, crosscheck
 from harness.checks.modes.same_answer import ROUNDING
 from harness.checks.scenario import Finding, Subject, attempt, judged
 from harness.checks.stages.comparison import ASK_THE_AUTHORITY, STAGES, compare
@@ -36,6 +36,11 @@ class Shift:
     now: Exchange
     before: Exchange
     what: str  # the first output that differs
+
+    @property
+    def is_same_answer(self) -> bool:
+        now, before = (one.generation and one.said for one in (self.now, self.before))
+        return now is not None and now == before
 
     @property
     def opening(self) -> str:
@@ -121,13 +126,18 @@ def _fresh(subject: Subject, seen: Exchange) -> Exchange:
         return seen.replace(generation=None, failure=Failure(kind=kind, message=str(error)))
 
 
-def rule(head: Subject, base: Subject, shift: Shift) -> tuple[Kind, Finding]:
+def rule(
+    head: Subject, base: Subject, shift: Shift, *, by_answers: bool = False
+) -> tuple[Kind, Finding] | None:
+    """With `by_answers`, the same answer is left alone unless the reference has a word on it."""
     if (failure := shift.now.failure) and not shift.before.failure:
         said = f"{shift.opening}: {first_line(failure.message)}"
         evidence = Evidence(exchanges=(shift.now,), focus=0, log=failure.log)
         return "regression", Finding("fail", said, evidence, code="regression")
     seen = shift.now.request
     request = plain_request(seen).replace(prefill_step=None)
+    if not (head.card.twin or shift.is_same_answer):  # a page may part late
+        request = request.sampled(max_tokens=min(seen.sampling.max_tokens, MOST_TOKENS))
     chunked = bool(seen.prefill_step)
     now, before = (
         attempt(side, partial(crosscheck, side, request, chunked=chunked)) for side in (head, base)
@@ -141,6 +151,8 @@ def rule(head: Subject, base: Subject, shift: Shift) -> tuple[Kind, Finding]:
         return kind, Finding(
             "pass", f"{shift.opening}, and the result is closer to {name}{moved}.{rest}"
         )
+    if by_answers and shift.is_same_answer and not (kind == "regression" and now.failed):
+        return None
     if kind == "regression" and now.failed and not (before.failed and before.evidence.stage):
         return kind, replace(now, reason=f"{shift.opening}, and now {now.reason}", code=kind)
     if kind == "regression":
@@ -205,7 +217,10 @@ def _located(
         log = now.failure.log if now.failure else ""
         return Finding("fail", "", Evidence(exchanges=(now,), focus=0, log=log))
     try:
-        sides = _side(head, "the checkout"), _side(base, "the base")
+        sides = (
+            _side(head, "the checkout" if head.driver.setup.as_of else "the new release"),
+            _side(base, "the base"),
+        )
         found = compare(*sides, request, head.card, in_chunks=chunked)
         if found.claim and found.evidence.stage != "sampler":
             claims = judged(head, "", found.claim, context=found.evidence.exchanges).evidence.claims

@@ -44,8 +44,12 @@ def moves_of(
     rulings: Rulings,
     *,
     is_explained: bool,
+    by_answers: bool = False,
 ) -> Moves:
-    """`is_explained` says that the check was put right, so its outputs were bound to move."""
+    """`is_explained` says that the check was put right, so its outputs were bound to move.
+
+    `by_answers` is for two releases, whose libraries round and draw samples differently.
+    """
     moves = Moves(is_whole=not made.overlaps and any(e.generation for e in made.exchanges.values()))
     for key, seen in reversed(made.exchanges.items()):
         old, precision = before.outputs.get(key), judging.finer(head, before.precision)
@@ -53,6 +57,8 @@ def moves_of(
             moves.is_whole = False
         noise = output_noise(head.card, precision)
         if old and not first_difference(made.outputs[key], old, noise):
+            continue
+        if by_answers and seen.generation and head.driver.info.samples(seen.request):
             continue
         asked, kind = seen, _kind_of(seen)
         if not old or old["outcome"] == "unsupported":
@@ -69,7 +75,8 @@ def moves_of(
             if not isinstance(shift, judging.Shift):
                 moves.is_whole &= shift == "same"
                 continue
-            ruled = judging.rule(head, base(), shift)
+            if not (ruled := judging.rule(head, base(), shift, by_answers=by_answers)):
+                continue
         if ruled[0] == "fixed":
             rulings.fixed[plain] = ruled
             if judging.is_plain(asked.request):

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from harness.checkpoints.weights import architecture
-from harness.checks.scenario import Subject, as_check
-from harness.core.check import Check
+from harness.checks.scenario import Finding, Subject, as_check
+from harness.core.check import Check, Parting
 from harness.core.generation import Exchange
+from harness.core.record import digest
 from harness.core.text import first_line
 from harness.jobs.pull_request import outputs, races
 from harness.jobs.pull_request.accepted import Accepted
@@ -16,8 +17,9 @@ from harness.jobs.pull_request.diff import Diff
 from harness.jobs.pull_request.moves import Moves, Rulings, moves_of
 from harness.jobs.pull_request.proofs import Proof
 from harness.jobs.pull_request.recording import Ran, Recorded, Recorder
+from harness.jobs.run.answers import went_from
 from harness.jobs.run.baselines import for_the_gate
-from harness.jobs.run.changes import JUDGED
+from harness.jobs.run.changes import JUDGED, is_scored
 from harness.jobs.run.runner import Runner
 from harness.jobs.run.units import Unit
 from harness.results.failures import NO_ANSWER, how_it_changed
@@ -36,6 +38,7 @@ class Gating:
     whole: set[tuple[TargetKey, str]]
     proofs: list[Proof]
     accepted: Accepted
+    by_answers: bool = False  # for an upgrade, in which other outputs may move
     # By whether their checks are accepted too, since those block nothing.
     rulings: dict[tuple[TargetKey, bool], Rulings] = field(default_factory=dict)
     one_sided: set[tuple[TargetKey, bool]] = field(default_factory=set)
@@ -96,8 +99,11 @@ class BaseRunner(Runner):
             old = self._again(unit, check, on_the_base=True)
         moves = Moves() if _is_worse(check, old) else self._moves(unit, made, before, old)
         if moves.blocker:
-            blocked = as_check(self._head.subject(unit), check.id, moves.blocker)
+            blocked = as_check(self._head.subject(unit), check.id, _told(moves.blocker, check, old))
             check = blocked.replace(options=check.options)
+        elif moves.is_whole and _reads_otherwise(check, old) and not _is_truer(check, old):
+            tie = Parting(before=digest(old.evidence.actual), excuse="They part at a tie.")
+            check = check.replace(parting=tie)
         if is_unstarted and check.status == "fail" and _is_worse(check, old):
             why = first_line(old.reason.replace(old.engine, "it")).rstrip(".")
             reason = f"The base could not start ({why}), so this may not be new. {check.reason}"
@@ -112,7 +118,7 @@ class BaseRunner(Runner):
         head, check = self._head.subject(unit), made.check
         # A check that was put right explains its own outputs, unless it only shows them, or the
         # base answered none of its requests.
-        is_explained = (
+        is_explained = _is_truer(check, old) or (
             (old.status, check.status) == ("fail", "pass")
             and check.scenario != outputs.SCENARIO.name
             and any(one["outcome"] == "answered" for one in before.outputs.values())
@@ -123,7 +129,8 @@ class BaseRunner(Runner):
 
         accepted = self._gating.accepted.excuses(check.replace(untracked=self._loaded(made.ran)))
         rulings = self._gating.rulings.setdefault((target_of(check), accepted), Rulings())
-        return moves_of(made, before, head, base, rulings, is_explained=is_explained)
+        how = {"is_explained": is_explained, "by_answers": self._gating.by_answers}
+        return moves_of(made, before, head, base, rulings, **how)
 
     def _alone(self, unit: Unit, check: Check, *, on_the_base: bool) -> Recorded:
         """The check again, in processes that share no request with any other."""
@@ -179,6 +186,38 @@ class BaseRunner(Runner):
 
     def _loaded(self, ran: Ran) -> list[str]:
         return [file for file in self._diff.untracked if file in ran.lines]
+
+
+def _reads_otherwise(check: Check, old: Check) -> bool:
+    texts = {check.evidence.actual, old.evidence.actual}
+    return is_scored((check, old)) and None not in texts and len(texts) == 2
+
+
+def _rates(check: Check, old: Check) -> list[float]:
+    """The old CER and the new one, for another answer to a case with a true text."""
+    scores = (old.score, check.score) if _reads_otherwise(check, old) else ()
+    return [score.cer for score in scores if score and score.cer is not None]
+
+
+def _is_truer(check: Check, old: Check) -> bool:
+    """Whether the true text says that another answer is no worse."""
+    rates = _rates(check, old)
+    return bool(rates) and rates[-1] <= rates[0]
+
+
+def _told(blocker: Finding, check: Check, old: Check) -> Finding:
+    """With both answers to a case, and what its true text says of them."""
+    if not _reads_otherwise(check, old):
+        return blocker
+    said = went_from(old.evidence.actual or "", check.evidence.actual or "")
+    blocker = blocker.showing(actual=check.evidence.actual)
+    if (rates := _rates(check, old)) and rates[0] < rates[-1]:
+        said += (
+            f" That is further from the true text: CER went from {rates[0]:.3f} to {rates[-1]:.3f}."
+        )
+        if blocker.code == "changed":
+            return replace(blocker, reason=said, code="regression")
+    return replace(blocker, reason=f"{said} {blocker.reason}")
 
 
 def _is_judged(check: Check, old: Check, moves: Moves) -> bool:

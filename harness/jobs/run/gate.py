@@ -19,7 +19,8 @@ def gate(
     """The run with its verdict. A `name` without a `baseline` is that of a missing file."""
     if run.base:
         earlier = [check.base for check in run.checks if check.base]
-        baseline, name = (Run(checks=earlier), f"{run.base.name} ({run.base.commit[:8]})")
+        commit = "" if run.base.is_release else f" ({run.base.commit[:8]})"
+        baseline, name = Run(checks=earlier), run.base.name + commit
     paired = counterparts(run, baseline or Run(), across_engines)
     pairs = pair_checks(run, baseline or Run(), paired)
     changes = [found for pair in pairs for found in check_changes(pair, run, baseline)]
@@ -117,9 +118,10 @@ def _outcome(run: Run, changes: list[Change], gated_a_score: bool) -> tuple[Outc
     counts = run.counts()
     blocking = sum(one.blocks for one in changes if not one.place)
     left = [one.place.name or one.place.file for one in changes if one.place]
-    is_blind = (
-        run.base and run.finished and not any(c.judged or c.status == "pass" for c in run.checks)
-    )
+    # A checkout's changed places say for themselves whether they were judged.
+    is_checkout = run.base and not run.base.is_release
+    seeing = (c.judged or (is_checkout and c.status == "pass") for c in run.checks)
+    is_blind = run.base and run.finished and not any(seeing)
     lost = sum(one.unjudged for one in changes if one.check)
     again = "use --resume" if run.resumable else "repeat it"
     doubts = {

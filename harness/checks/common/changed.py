@@ -54,7 +54,10 @@ def _lead(subject: Subject, ours: Exchange, before: str) -> float | None:
     request = with_logprobs(subject, ours.request.replace(stream=False))
     asked = subject.driver.ask(request, "measuring the margin")
     at = shared_start(trimmed(ours.said), trimmed(before))
-    if asked.failure or shared_start(trimmed(asked.said), trimmed(ours.said)) < at:
+    steps = asked.generation and asked.generation.steps
+    spelled = "".join(step.chosen.text for step in steps or ())
+    # The tokens must be those of this answer, at least as far as the parting.
+    if not _letters(spelled).startswith(_letters(trimmed(ours.said)[: at + 1])):
         return None
     if not (trimmed(ours.said)[at : at + 1] + trimmed(before)[at : at + 1]).isascii():
         return None  # tokens are matched by their ASCII letters
@@ -62,4 +65,8 @@ def _lead(subject: Subject, ours: Exchange, before: str) -> float | None:
         return lead
     least = lead_at_parting(asked, before, at_least=True)
     is_clear = least is not None and least > rounding_shift(subject.driver.info.precision)
-    return least if is_clear and asked.said == ours.said else None
+    return least if is_clear else None
+
+
+def _letters(text: str) -> bytes:
+    return b"".join(text.encode("ascii", "ignore").split())

@@ -67,7 +67,8 @@ def _lost_figure(now: str, old: str, truth: str) -> str | None:
     if right_now.total() >= right_before.total():
         return None
     lost = right_before - right_now
-    return next(one for one in _FIGURE.findall(normalise(truth)) if _figures(one)[0] in lost)
+    written = (found[0] for found in _FIGURE.finditer(normalise(truth)))
+    return next(one for one in written if _figures(one)[0] in lost)
 
 
 def _parts_at_a_figure(now: str, old: str) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.cases import documents, tables
-from harness.cases.columns import Columns, as_text, is_rule
+from harness.cases.columns import Columns, as_text, is_rule, structure
 from harness.cases.folder_cases import tables_in
 from harness.cases.labels import answers, pages
 from harness.cases.labels.matching import label_name
@@ -124,7 +124,7 @@ class Side:
             with self.problems.at(row.where):
                 image, cell = _image_name(cells, self.columns), cells[header]
                 if self.role == "reference":
-                    accepted = answers.references(cells, self.columns) or ("",)
+                    accepted = answers.references(cells, self.columns) or self._blank(cell, path)
                 else:
                     accepted = (answers.hypothesis(list(cell) if type(cell) is tuple else cell),)
                 name = as_text(value("name", cells), "name") or (image and stem(image))
@@ -136,6 +136,19 @@ class Side:
                     if other != header and isinstance(one, str | int)
                 }
                 yield Text(accepted, row.where, name, image, prompt, written, marks)
+
+    def _blank(self, cell: object, path: Path) -> tuple[str]:
+        """A row with no accepted answer is a blank page only if its file could have said null."""
+        text = cell[0] if isinstance(cell, list | tuple) and cell else cell
+        if not isinstance(text, str) or structure(text) is not text or text == "[]":
+            raise UsageError("It has no reference. Fill that in, or remove the row on both sides.")
+        has_no_null = path.suffix.lower() in (".csv", ".tsv") and not tables.is_label_list(path)
+        if has_no_null and self.columns.form != "verbatim":
+            raise UsageError(
+                "Its empty reference may be unknown, or a blank page. Remove the row on both "
+                "sides or, for a blank page, name the column with --column verbatim=HEADER."
+            )
+        return ("",)
 
     def _header(self, cells: dict[str, object]) -> str | None:
         if (header := self.columns.find(self.role, cells)) or self.role == "reference":

@@ -212,3 +212,33 @@ def test_rules_are_no_reference_text():
     write({"rules.jsonl": jsonl({"pdf": "a.pdf", "id": "a", "type": "absent", "text": "7"})})
     with pytest.raises(UsageError, match="lists rules"):
         pairs("rules.jsonl", "plain")
+
+
+@pytest.mark.parametrize("cell", ["[2019, 20.50]", "[2019 20.50]"])
+def test_numbers_in_brackets_are_answers_or_one_text_as_the_user_says(cell):
+    with pytest.raises(UsageError, match=r"answers=answer or --column verbatim=answer"):
+        case_of(question="When?", answer=cell)
+    assert case_of({"verbatim": "answer"}, answer=cell).accepted == (cell,)
+    assert case_of({"answers": "answer"}, answer=cell).accepted == ("2019", "20.50")
+    assert case_of(answers=cell).accepted == ("2019", "20.50")
+    assert case_of(question="Give the box as JSON.", answer=cell).accepted == (cell,)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        *({"reference": nothing} for nothing in (None, float("nan"), [], [None])),
+        {"conversations": [{"from": "human", "value": "Read it."}]},
+    ],
+)
+def test_a_null_reference_is_no_blank_page(cells):
+    assert case_of(**cells).reference is None
+    with pytest.raises(UsageError, match="line 1: It has no reference"):
+        pairs("t.jsonl", "plain")
+
+
+def test_an_empty_reference_is_a_blank_page_where_it_cannot_stand_for_null():
+    write({"t.jsonl": jsonl({"image": "a.png", "gt": ""}), "t.csv": "image,gt\na.png,\n"})
+    assert pairs("t.jsonl", "plain") == pairs("t.csv", "plain", verbatim="gt") == [("", TEXT)]
+    with pytest.raises(UsageError, match="may be unknown, or a blank page"):
+        pairs("t.csv", "plain")

@@ -11,6 +11,8 @@ from harness.core.errors import UsageError
 
 # Under any other header, a list in a row with no question may as well be the lines of one text.
 _ALTERNATIVES = ("answer", "reference", "target", "caption", "expected")
+_NUMBER = r"-?(?:0|[1-9]\d*+)(?:\.\d*+)?"
+_NUMBERS = re.compile(rf"\s*+\[\s*+{_NUMBER}(?:[,\s]++{_NUMBER})*+\s*+\]\s*+")
 
 
 def references(cells: dict[str, Any], columns: Columns) -> tuple[str, ...]:
@@ -23,6 +25,8 @@ def references(cells: dict[str, Any], columns: Columns) -> tuple[str, ...]:
         return _texts(cell)
     if isinstance(cell, str) and columns.form != "verbatim":
         _refuse_broken(cell)
+        if _NUMBERS.fullmatch(cell):
+            cell = _numbers(cell, header, cells, columns)
     value = structure(cell)
     if not isinstance(value, list | dict):
         return _texts([cell])
@@ -32,9 +36,7 @@ def references(cells: dict[str, Any], columns: Columns) -> tuple[str, ...]:
         )
     if columns.form == "lines" and isinstance(value, list):
         return _texts(["\n".join(as_text(line, "line") for line in value)])
-    question = str(
-        columns.value("prompt", cells) or cells.get("messages") or cells.get("body") or ""
-    )
+    question = _question(cells, columns)
     is_listed = isinstance(value, list) and "answers" in (columns.form, header)
     if isinstance(cell, str) and not is_listed and _asks_for_json(question, cells):
         # The structure is the answer, unless it only lists structures that are accepted.
@@ -67,6 +69,24 @@ def hypothesis(cell: object) -> str:
     value = structure(cell)
     text = page_text(value) if value != [] else ""
     return as_text(cell, "hypothesis") if text is None else text
+
+
+def _question(cells: dict[str, Any], columns: Columns) -> str:
+    return str(columns.value("prompt", cells) or cells.get("messages") or cells.get("body") or "")
+
+
+def _numbers(cell: str, header: str, cells: dict[str, Any], columns: Columns) -> str | list[str]:
+    """[2019, 2020] is text on a page. As an answer, it may also list those that are accepted."""
+    if columns.form or header == "answers":
+        return re.findall(_NUMBER, cell)
+    question = _question(cells, columns)
+    is_answer = question or any(word in header for word in _ALTERNATIVES)
+    if is_answer and not _asks_for_json(question, cells):
+        raise UsageError(
+            f"The reference {cell!r:.60} may list accepted answers, or be one text. "
+            f"Say which with {_flag('answers', header)} or {_flag('verbatim', header)}."
+        )
+    return cell
 
 
 def _asks_for_json(question: str, cells: dict[str, Any]) -> bool:

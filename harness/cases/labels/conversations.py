@@ -57,7 +57,7 @@ def conversation(cells: dict[str, Any], columns: Columns) -> dict[str, Any] | No
     rest = {name: cell for name, cell in cells.items() if name != header} | {TURNS: turns}
     if not has_reference:
         text = "\n".join(part for part in answer if isinstance(part, str))
-        rest[columns.find("reference", cells) or "reference"] = (text,)
+        rest[columns.find("reference", cells) or "reference"] = (text,) if is_answered else ()
     return rest
 
 

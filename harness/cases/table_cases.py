@@ -19,6 +19,7 @@ from harness.cases.columns import (
     is_class,
     is_evalkit,
     is_rule,
+    key,
     structure,
 )
 from harness.cases.documents import Document, on_disk
@@ -35,6 +36,7 @@ from harness.core.errors import UsageError
 from harness.core.request import Image, Message, Sampling
 
 _LONGEST_INDEX = 64  # in VLMEvalKit, an image cell this short names another row
+_HOLDERS = ("messages", "input", "body", "params")  # of a request, and headers like any other
 
 
 def holds_cases(path: Path, columns: Columns, *, surely: bool = False) -> bool:
@@ -206,7 +208,11 @@ class _Table:
 
     def _with_request(self, case: Case, row: Row) -> Case:
         own = {self._columns.find(role, row.cells) for role in ("name", "reference")}
-        body = {field: value for field, value in row.cells.items() if field not in own}
+        body = {
+            key(field) if key(field) in _HOLDERS else field: value
+            for field, value in row.written.items()
+            if key(field) not in own
+        }
         request = parse_pasted(body, folder=self._path.parent)
         for note in request.written.unread if request.written else ():
             self._problems.note(row.where, note)

@@ -38,6 +38,7 @@ class Row:
     where: str  # "cases.csv, line 7"
     number: int  # counts rows of data, from 1
     cells: dict[str, Any]  # by `columns.key` of the header
+    written: dict[str, Any]  # by the header as a JSON or parquet file spells it
 
 
 def read_rows(path: Path, columns: Columns, problems: Problems) -> Iterator[Row]:
@@ -55,11 +56,13 @@ def read_rows(path: Path, columns: Columns, problems: Problems) -> Iterator[Row]
             found = _label_list(path, problems)
         else:
             found = _delimited(path, columns, problems)
-        for number, (place, cells) in enumerate(found, 1):
-            row = None
+        for number, (place, found_cells) in enumerate(found, 1):
+            # A data frame writes an empty cell as NaN, the one value that differs from itself.
+            written = {name: cell if cell == cell else None for name, cell in found_cells.items()}
+            row, cells = None, {key(name): cell for name, cell in written.items()}
             with problems.at(f"{path}, {place}"):
                 refuse_deep_nesting(cells, "It")
-                row = Row(f"{path}, {place}", number, plain_row(cells, columns))
+                row = Row(f"{path}, {place}", number, plain_row(cells, columns), written)
             if number == 1 and row:
                 columns.check(cells | row.cells)
             if row:
@@ -102,11 +105,6 @@ def _unquoted(name: str, label: str) -> tuple[str, str]:
     return inner[0][1].replace('""', '"') if inner[0] else name, label
 
 
-def _keyed(cells: dict[str, Any]) -> dict[str, Any]:
-    # A data frame writes an empty cell as NaN, the one value that differs from itself.
-    return {key(header): value if value == value else None for header, value in cells.items()}
-
-
 def _parquet(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     import pyarrow
     import pyarrow.parquet
@@ -117,7 +115,7 @@ def _parquet(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             rows = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
             for number, cells in enumerate(rows, 1):
                 if any(value is not None for value in cells.values()):
-                    yield f"row {number}", _keyed(cells)
+                    yield f"row {number}", cells
     except pyarrow.ArrowException as error:
         raise UsageError(
             f"This is not a readable parquet file ({error}). If it came from Git, run git lfs pull."
@@ -133,7 +131,7 @@ def _json(path: Path, problems: Problems) -> Iterator[tuple[str, dict[str, Any]]
         for place, item in _json_document(file.read()) if whole else _json_lines(file):
             if isinstance(item, dict):
                 if item:
-                    yield place, _keyed(item)
+                    yield place, item
             elif isinstance(item, json.JSONDecodeError):
                 problems.add(
                     f"{path}, {place}", f"The JSON is broken: {item.msg} (column {item.colno})."

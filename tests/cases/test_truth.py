@@ -242,3 +242,11 @@ def test_an_empty_reference_is_a_blank_page_where_it_cannot_stand_for_null():
     assert pairs("t.jsonl", "plain") == pairs("t.csv", "plain", verbatim="gt") == [("", TEXT)]
     with pytest.raises(UsageError, match="may be unknown, or a blank page"):
         pairs("t.csv", "plain")
+
+
+def test_a_flat_rows_fields_keep_their_spelling():
+    body = {"messages": [{"role": "user", "content": "Hi"}], "maxTokens": 5, "max_tokens": 7}
+    write({"t.jsonl": jsonl({"Case ID": "hi", "Ground Truth": "Hello", "X-Trace": 1, **body})})
+    [case] = load_dataset("t.jsonl")
+    assert (case.name, case.reference) == ("hi", "Hello")
+    assert case.body.written.body == body | {"X-Trace": 1}

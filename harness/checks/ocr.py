@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from harness.checks.common.changed import parting_from
 from harness.checks.common.consistency import consistent
 from harness.checks.common.requests import past_thinking
-from harness.checks.common.soundness import at_own_limit, in_format, sound, unbroken
+from harness.checks.common.soundness import at_own_limit, in_format, other_answers, sound, unbroken
 from harness.checks.common.usage import trusted
 from harness.checks.decoding.case_requests import transcription
 from harness.checks.decoding.tokens import find_tokens
@@ -58,6 +58,7 @@ def inputs_digest(subject: Subject, case: Case, request: Request) -> str:
 def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
     page = _Page(subject, case)
     yield case.name, page.read
+    yield from other_answers(page.request, f"{case.name}/")
     for rule in case.rules:
         yield f"{case.name}/{rule.id}", partial(page.obeys, rule)
 

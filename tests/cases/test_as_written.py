@@ -268,3 +268,12 @@ def test_values_with_one_tag_stay_apart_and_an_answer_may_hold_them(monkeypatch)
 def test_special_tokens_are_no_fault_where_the_request_asks_for_them(command, skips, status):
     with recording(rules=[{"content": "Row F.<|im_end|>"}]) as server:
         assert replayed(command, server, HELLO | {"skip_special_tokens": skips})[0] == status
+
+
+@pytest.mark.parametrize(("n", "status"), [(1, 0), (2, 3)])
+def test_a_dataset_row_with_several_answers_is_not_judged(command, n, status):
+    Path("rows.jsonl").write_text(json.dumps(HELLO | {"n": n, "reference": "Hello."}))
+    with recording(rules=[{"content": "Hello."}]) as server:
+        asked = ("--engine", server.url, "--dataset", "rows.jsonl", "--scenario", "ocr")
+        found, output = command("run", *asked, *MOCK)
+    assert (found, "Set n to 1" in " ".join(output.split())) == (status, n > 1)

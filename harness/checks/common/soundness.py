@@ -1,10 +1,12 @@
 """A sound answer, as every check asks for it where a real model speaks."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from harness.cases.chat_body import DEFAULT_MAX_TOKENS
 from harness.cases.images import is_blank
-from harness.checks.scenario import Finding, Subject, judged
+from harness.checks.scenario import Finding, Planned, Subject, judged
 from harness.core.engine import StartError
 from harness.core.generation import Exchange
 from harness.core.request import Request
@@ -25,6 +27,13 @@ def sound(exchange: Exchange, *, own_limit: bool, expected: str | None = None) -
     sent = (exchange.generation and exchange.generation.sent) or {}
     keeps = sent.get("skip_special_tokens") is False
     return Sound(exchange, "\n".join(asked), blank, own_limit, keeps_special=keeps)
+
+
+def other_answers(request: Request, prefix: str = "") -> Iterator[Planned]:
+    """A check that cannot pass, if the request asks for more answers than the one that is read."""
+    if request.written and request.written.values.get("n") not in (None, 1):
+        reason = "Only the first of its n answers was read. Set n to 1"
+        yield f"{prefix}other-answers", partial(Finding, "error", reason, code="inconclusive")
 
 
 def at_own_limit(subject: Subject, exchange: Exchange, pasted: Request | None = None) -> bool:

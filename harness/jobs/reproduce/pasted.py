@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from harness.checks.common.consistency import consistent, run_history
-from harness.checks.common.soundness import at_own_limit, in_format, sound, unbroken
+from harness.checks.common.soundness import at_own_limit, in_format, other_answers, sound, unbroken
 from harness.checks.scenario import (
     Finding,
     Planned,
@@ -32,9 +32,7 @@ def pasted_scenario(request: Request) -> Scenario:
         if isinstance(request.response_format, SchemaFormat) or request.response_format == "json":
             yield "fits-schema", partial(_fits_schema, subject, request)
         yield "same-again", partial(_same_again, subject, request)
-        if request.written and request.written.values.get("n") not in (None, 1):
-            reason = "Only the first of its n answers was read. Set n to 1"
-            yield "other-answers", partial(Finding, "error", reason, code="inconclusive")
+        yield from other_answers(request)
 
     return Scenario(SCENARIO_NAME, plan)
 

@@ -172,6 +172,7 @@ def test_a_script_is_found_in_its_wrapping(text, paste):
         (POWERSHELL[0].replace("$Seats = 5", "if ($x) { $Seats = 5 }"), "What if sets on line 3"),
         ("$a = @{messages = @()}\n$a['n'] = 2" + POST, "The index on line 2"),
         ("$a = @{messages = @()}\n[void]$a.Add('n', 2)" + POST, ".Add on line 2"),
+        (f"class Bot:\n  def ask(self, text):\n    {ASK}", "line 3 is inside the class Bot"),
         ("llm.generate(messages)", "It holds no request"),
         (POWERSHELL[0].replace("-Depth 10", ""), "ConvertTo-Json on line 11 .* Add -Depth 3"),
         ("""curl http://127.0.0.1:1/v1/embeddings -d '{"input": "a"}'""", "goes to '/v1/embed"),

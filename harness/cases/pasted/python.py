@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from harness.cases.pasted.python_clients import sends_request
 from harness.cases.pasted.python_expressions import Expressions, Function, Scope
 from harness.cases.pasted.python_schemas import model_of
 from harness.cases.pasted.values import Budget, Call, Folder, Unknown
@@ -62,6 +63,24 @@ def python_calls(tree: ast.Module, folder: Folder, budget: Budget) -> list[Call]
             if (len(one.node.args.args) > len(one.defaults)) == lacks_arguments:
                 reader.enter(one, [], {})
     return reader.library.calls
+
+
+def call_in_class(tree: ast.Module) -> str | None:
+    """What to tell of a request that a method makes, since methods are not followed."""
+    for owner in (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)):
+        for node in ast.walk(owner):
+            if isinstance(node, ast.Call) and sends_request(_dotted(node.func)):
+                return (
+                    f"The call on line {node.lineno} is inside the class {owner.name:.60}, and "
+                    "methods are not followed. Move the call and its values out of the class."
+                )
+    return None
+
+
+def _dotted(node: ast.expr) -> str:
+    if isinstance(node, ast.Attribute):
+        return f"{_dotted(node.value)}.{node.attr}"
+    return _dotted(node.func) + "()" if isinstance(node, ast.Call) else getattr(node, "id", "")
 
 
 class _Statements(Expressions):

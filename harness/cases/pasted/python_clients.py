@@ -21,6 +21,11 @@ _LEFT_OUT = ("NOT_GIVEN", "not_given", "omit")
 _OLLAMA_MESSAGE = ("role", "content", "thinking", "images", "tool_name", "tool_calls", "**")
 
 
+def sends_request(name: str) -> bool:
+    """Going only by the name of what is called."""
+    return any(pattern.search(name) for pattern in (_SDK, _OLLAMA, _HTTP))
+
+
 def request_of(
     name: str, args: list[Any], named: dict[str, Any], line: int, files: Files
 ) -> Call | None:

@@ -128,7 +128,10 @@ def _from_python(blocks: list[str], folder: Folder, budget: Budget) -> list[Call
         except UsageError as error:
             is_script = _PYTHON.search(block) and not re.search(r"Traceback|\bcurl\b", block)
             failure = failure or (error if is_script else None)
-    calls = _generating(python.python_calls(ast.Module(statements, []), folder, budget))
+    script = ast.Module(statements, [])
+    calls = _generating(python.python_calls(script, folder, budget))
+    if not (calls or any(map(_CURL.search, blocks))) and (cause := python.call_in_class(script)):
+        failure = UsageError(cause)
     if failure and not calls and not any(block.lstrip().startswith("{") for block in blocks):
         raise failure
     return calls

@@ -32,6 +32,8 @@ _CONTENT = re.compile(
     """,
     re.VERBOSE,
 )
+# What people choose can be guessed, unlike a key or a signature, and so needs the slow hash.
+_PASSWORD = re.compile(r"(pass(word|wd|phrase)?|pwd|pin|secret|login|auth\w*|credentials?)$", re.I)
 _MEDIA = re.compile(r"(video|audio|file)(_url)?|source")
 _SWITCH = r"true|false|null|on|off|yes|no|auto|none"
 _VARIABLE = re.compile(rf"{_SWITCH}|[\d,.]{{0,4}}", re.IGNORECASE)
@@ -124,7 +126,12 @@ def shown_urls(text: str, hide: Callable[[str], str] | None = None) -> str:
 def shown_image_address(source: str) -> str:
     """The plain words of its path stay too, so that a public image needs no placeholder."""
     plain = re.findall(r"(?<=/)(?:[a-z_-]{1,15}|\w\w?|\d{1,7})(?=/)", source.partition("?")[0])
-    return shown_urls(source, lambda part: part if part in plain else _hide(part, in_request=True))
+
+    def hide(part: str) -> str:
+        is_login = f"{part}@" in source
+        return part if part in plain else _hide(part, in_request=True, quick=not is_login)
+
+    return shown_urls(source, hide)
 
 
 def shown_field(name: str, value: JsonValue) -> JsonValue:
@@ -139,7 +146,7 @@ def shown_field(name: str, value: JsonValue) -> JsonValue:
         return [shown_field(name, item) for item in value]
     if not isinstance(value, str) or _is_harmless(name, value):
         return value
-    return _hide(value, in_request=True)
+    return _hide(value, in_request=True, quick=not _PASSWORD.search(name))
 
 
 def _shown_media(value: JsonValue, is_media: bool = False) -> JsonValue:
@@ -206,9 +213,9 @@ def _is_harmless(name: str, value: JsonValue) -> bool:
     return bool(is_known or _WORD.fullmatch(_text(value)))
 
 
-def _hide(text: str, *, in_request: bool = False) -> str:
+def _hide(text: str, *, in_request: bool = False, quick: bool = False) -> str:
     is_shown = not text or PLACEHOLDER.fullmatch(text)
-    return text if is_shown else placeholder(text, in_request=in_request)
+    return text if is_shown else placeholder(text, in_request=in_request, quick=quick)
 
 
 def _text(value: JsonValue) -> str:

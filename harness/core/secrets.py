@@ -22,7 +22,7 @@ from urllib.parse import quote, quote_plus, unquote
 KEY_VARIABLE = "HARNESS_API_KEY"
 HIDDEN = "[hidden]"
 # With J, its value is JSON. With R, it is part of a request's body.
-PLACEHOLDER = re.compile(r"HIDDEN_[JR]?[0-9A-F]{4,5}")
+PLACEHOLDER = re.compile(r"HIDDEN_[JR]?[0-9A-F]{4,6}")
 SECRET_NAME = re.compile(r"(key|token|secret|pass(word|wd)?|pin|auth|credentials?)$", re.IGNORECASE)
 _ADDRESS_NAME = re.compile(r"INDEX|PROXY|FIND_LINKS|ENDPOINT", re.IGNORECASE)
 # A path has one slash there, once `Path` has been given a URL.
@@ -31,20 +31,22 @@ _URL = re.compile(r"(\b[a-z][a-z\d+]+://?)([^\s/]*@)?([^\s?'\"]*)(\?[^\s'\"]+)?"
 values: dict[str, str] = {}  # by placeholder
 
 
-def placeholder(value: object, *, in_request: bool = False) -> str:
+def placeholder(value: object, *, in_request: bool = False, quick: bool = False) -> str:
+    """`quick` is for the ids and signed addresses of which a dataset has thousands."""
     text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
     kind = "R" * in_request if isinstance(value, str) else "J"
-    # Among a dataset's thousands of values some share a tag, and the later takes the next one.
-    names = (f"HIDDEN_{kind}{tag:04X}" for tag in itertools.count(_tag(text)))
+    # Among a dataset's thousands of values some share a tag, and the later gets a digit before it.
+    tags = itertools.count(_tag(text, 2 if quick else 2**14), 2**16)
+    names = (f"HIDDEN_{kind}{tag:04X}" for tag in tags)
     return next(name for name in names if values.setdefault(name, text) == text)
 
 
 @cache
-def _tag(text: str) -> int:
+def _tag(text: str, cost: int) -> int:
     """Equal on every machine, for shards and baselines. So that it gives no password away, it is
-    slow to compute, and so short that one wrong guess in 65,536 fits it too."""
+    costly to compute, and so short that one wrong guess in 65,536 fits it too."""
     data = text.encode(errors="backslashreplace")
-    return int(hashlib.scrypt(data, salt=b"vlm-harness", n=2**14, r=8, p=1, dklen=2).hex(), 16)
+    return int(hashlib.scrypt(data, salt=b"vlm-harness", n=cost, r=8, p=1, dklen=2).hex(), 16)
 
 
 def known() -> dict[str, str]:

@@ -256,7 +256,7 @@ def test_unknown_fields_are_sent_and_their_text_is_not_stored(command, monkeypat
 
 def test_values_with_one_tag_stay_apart_and_an_answer_may_hold_them(monkeypatch):
     monkeypatch.setattr(secrets, "values", {})
-    monkeypatch.setattr(secrets, "_tag", lambda _: 0xFFFF)
+    monkeypatch.setattr(secrets, "_tag", lambda *_: 0xFFFF)
     numbers = ["INV-2024-001", "INV-2024-002"]
     requests = [parse_pasted(HELLO | {"invoice": number}) for number in numbers]
     with recording(rules=[{"content": numbers[0]}]) as server:
@@ -277,3 +277,13 @@ def test_a_dataset_row_with_several_answers_is_not_judged(command, n, status):
         asked = ("--engine", server.url, "--dataset", "rows.jsonl", "--scenario", "ocr")
         found, output = command("run", *asked, *MOCK)
     assert (found, "Set n to 1" in " ".join(output.split())) == (status, n > 1)
+
+
+def test_only_what_may_be_a_password_takes_the_slow_hash(monkeypatch):
+    costs = {}
+    monkeypatch.setattr(secrets, "values", {})
+    monkeypatch.setattr(secrets, "_tag", costs.setdefault)
+    video = {"type": "video_url", "video_url": {"url": "https://me:pw@host/a.mp4?sig=c2ln"}}
+    talk = {"messages": [{"role": "user", "content": [video]}]}
+    parse_pasted(talk | {"invoice": "INV-1", "password": "hunter2"})
+    assert costs == {"me:pw": 2**14, "hunter2": 2**14, "c2ln": 2, "INV-1": 2}

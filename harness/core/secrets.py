@@ -15,7 +15,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -130,22 +130,27 @@ def _secrets(*also: str) -> tuple[tuple[str, str], ...]:
     return (*((v, HIDDEN) for v in unnamed), *((v, name) for name, v in known().items()))
 
 
-@cache
+@lru_cache(maxsize=4)
 def _replacer(secrets: tuple[tuple[str, str], ...], words: bool) -> Callable[[str], str]:
-    spelled = {
-        spelling: HIDDEN
-        for secret, _ in secrets
-        for part in _parts(secret)
-        for spelling in _spellings(part)
-    }
+    spelled = {spelling: HIDDEN for secret, _ in secrets for spelling in _echoes(secret)}
     spelled |= {secret: name for secret, name in secrets if name != HIDDEN}
-    patterns = [
-        re.escape(one) if _is_distinct(one) else rf"(?<![^\W_]){re.escape(one)}(?![^\W_])"
-        for one in sorted(spelled, key=len, reverse=True)
-        if _is_distinct(one) or (words and len(one) > 1)
-    ]
-    pattern = re.compile("|".join(patterns) or "(?!)")
-    return lambda text: pattern.sub(lambda found: spelled[found[0]], text)
+
+    def replace(text: str) -> str:
+        # A pattern of all of a dataset's values would take seconds to compile.
+        present = [one for one in spelled if one in text]
+        patterns = [
+            re.escape(one) if _is_distinct(one) else rf"(?<![^\W_]){re.escape(one)}(?![^\W_])"
+            for one in sorted(present, key=len, reverse=True)
+            if _is_distinct(one) or (words and len(one) > 1)
+        ]
+        return re.sub("|".join(patterns) or "(?!)", lambda found: spelled[found[0]], text)
+
+    return replace
+
+
+@cache
+def _echoes(secret: str) -> set[str]:
+    return {spelling for part in _parts(secret) for spelling in _spellings(part)}
 
 
 def _parts(secret: str) -> Iterator[str]:

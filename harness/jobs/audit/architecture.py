@@ -26,7 +26,7 @@ def with_defaults(contents: Contents) -> Config:
 
 
 def expected_tensors(contents: Contents) -> list[list[Tensor]]:
-    """The tensors in the published layout and in transformers' own. None for an unknown type."""
+    """The tensors in the published layout and in transformers' own. None, if the type is unknown."""
     if not (config := _config(contents)):
         return []
     if not find_spec("torch"):
@@ -75,4 +75,9 @@ def _config(contents: Contents) -> Any:
         return None
     transformers.logging.set_verbosity_error()
     kept = {key: value for key, value in contents.config.items() if "quantization" not in key}
-    return transformers.CONFIG_MAPPING[contents.architecture].from_dict(copy.deepcopy(kept))
+    try:
+        return transformers.CONFIG_MAPPING[contents.architecture].from_dict(copy.deepcopy(kept))
+    except Exception:
+        if "auto_map" in kept:  # written for the vendor's code, under a name that both use
+            return None
+        raise

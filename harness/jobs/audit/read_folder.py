@@ -57,7 +57,7 @@ def _settings(file: str, settings: Config) -> dict[str, Setting]:
 
 def _read_vocabulary(checkpoint: Checkpoint, contents: Contents) -> None:
     if not (described := checkpoint.read(_TOKENIZER)):
-        others = ("*.model", "*.tiktoken", "vocab.*")
+        others = ("*.model", "*.tiktoken", "vocab.*", "tekken.json")
         if not any(any(checkpoint.folder.glob(pattern)) for pattern in others):
             contents.problems.append(Problem("The folder", "has no tokenizer", NO_LOAD))
         return
@@ -68,8 +68,10 @@ def _read_vocabulary(checkpoint: Checkpoint, contents: Contents) -> None:
         contents.problems.append(Problem(_TOKENIZER, what, NO_LOAD))
         return
     rules = {"adds a first token": Setting(f"{_TOKENIZER}: post_processor", adds_bos(described))}
+    where = f"{_TOKENIZER}: pre_tokenizer"
+    rules["has a splitting rule"] = Setting(where, bool(described.get("pre_tokenizer")))
     with suppress(UsageError):
-        rules["splitting"] = Setting(f"{_TOKENIZER}: pre_tokenizer", splitting_rule(described))
+        rules["splitting"] = Setting(where, splitting_rule(described))
     merges = described["model"].get("merges", ())
     contents.vocabulary = Vocabulary(
         _TOKENIZER,
@@ -94,7 +96,8 @@ def _read_ends(checkpoint: Checkpoint, contents: Contents) -> None:
             "eos_token_id": [number for number, token in tokens.items() if token == eos]
         },
     }
-    for contents.ends_where, settings in places.items():
+    for where, settings in places.items():
+        contents.ends_where = where
         if (ends := settings.get("eos_token_id")) not in (None, []):
             contents.ends = frozenset(ends if isinstance(ends, list) else [ends])
             return

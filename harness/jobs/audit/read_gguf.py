@@ -15,6 +15,9 @@ from harness.jobs.audit.contents import Array, Contents, Problem, Setting, Tenso
 from harness.jobs.audit.read_safetensors import NO_LOAD
 
 _TOKENS = "tokenizer.ggml."
+_FRAMES = ("v.patch_embd.weight", "v.patch_embd.weight.1")
+# The rules that `splitting_rule` tells apart. llama.cpp has many more names, some for these too.
+_SPLITTING = ("gpt-2", "smollm", "llama-bpe", "dbrx")
 # llama.cpp also stops at tokens with these texts, whatever the metadata says.
 _ENDS_BY_NAME = (
     *("</s>", "<eos>", "[EOS]", "[EOT]", "<EOT>", "_<EOT>", "<end_of_turn>", "<turn|>"),
@@ -53,7 +56,7 @@ def read_gguf(model: Path, mmproj: Path) -> Contents:
             continue
         for key, field in reader.fields.items():
             found.setdefault(key, Setting(f"{path.name}: {key}", field.contents()))
-        contents.tensors += _tensors(path, reader)
+        contents.tensors += _with_frames_joined(list(_tensors(path, reader)))
     contents.config = config = {key: setting.value for key, setting in found.items()}
     contents.architecture = architecture = str(config.get("general.architecture"))
     if contents.problems:
@@ -101,6 +104,22 @@ def _tensors(path: Path, reader: Any) -> Iterator[Tensor]:
         yield tensor
 
 
+def _with_frames_joined(tensors: list[Tensor]) -> list[Tensor]:
+    """GGUF has no 3-D convolution, so a patch embedding of two frames is stored as two tensors."""
+    frames = [one for one in tensors if one.name in _FRAMES]
+    reads = [one.read for one in frames if one.read and one.shape == frames[0].shape]
+    if len(reads) != len(_FRAMES) or len(shape := frames[0].shape) != 4:
+        return tensors
+    reads = reads if frames[0].name == _FRAMES[0] else reads[::-1]
+    whole = replace(
+        frames[0],
+        name=_FRAMES[0],
+        shape=(*shape[:2], len(reads), *shape[2:]),
+        read=lambda: np.stack([read() for read in reads], axis=2),
+    )
+    return [whole, *(one for one in tensors if one not in frames)]
+
+
 def _read(path: Path, offset: int, size: int, kind: Any, shape: tuple[int, ...]) -> Array:
     """Not through the reader's own map of the file, which would keep every page in memory."""
     packed = np.fromfile(path, np.uint8, size, offset=offset).reshape(*shape[:-1], -1)
@@ -120,7 +139,10 @@ def _read_tokens(file: str, contents: Contents) -> None:
         where = f"{file}: {_TOKENS}add_bos_token"
         rules["adds a first token"] = Setting(where, said["add_bos_token"])
     if said.get("model") == "gpt2":
-        rules["splitting"] = Setting(f"{file}: {_TOKENS}pre", said.get("pre", "default"))
+        where, rule = f"{file}: {_TOKENS}pre", said.get("pre", "default")
+        rules["has a splitting rule"] = Setting(where, rule != "default")
+        if rule in _SPLITTING:
+            rules["splitting"] = Setting(where, rule)
     added = frozenset(n for n, kind in enumerate(said.get("token_type", ())) if kind in whole)
     contents.vocabulary = Vocabulary(file, tokens, added, said.get("merges", []), rules)
     contents.special_tokens = {

@@ -48,7 +48,7 @@ def read_tensors(folder: Path, contents: Contents, index: Config) -> None:
                 contents.problems.append(Problem(f"{name}: {key}", what, effect))
             entries[key] = entry
     # MLX's converters leave their source's index behind, and MLX's loaders pass it over.
-    if named or not (contents.format == "mlx" or "model.safetensors" in present):
+    if contents.format != "mlx" and (named or "model.safetensors" not in present):
         contents.problems += _against_index(listed, entries, present)
     contents.problems += _absent_shards(files)
     quantisation = contents.config.get("quantization")

@@ -17,6 +17,7 @@ _EQUAL = (
     ("vision_feature_select_strategy", "vision_feature_select_strategy"),
     ("image_seq_length", "mm_tokens_per_image"),
 )
+_UNREAD = {("paddleocr_vl", "temporal_patch_size")}  # by the model, whose config has another
 # What a converter may change with no effect on an answer. End tokens have a check of their own.
 _INERT = re.compile(
     r"dtype|version|_name_or_path|architectures|auto_map|quantization|use_cache|_class$|_type$|"
@@ -34,11 +35,9 @@ def image_settings(contents: Contents) -> Iterator[Problem]:
     # Other processors mean a tile, or its tokens, by patch_size.
     means_patch = bool(images.keys() & {"merge_size", "crop_size.height"})
     for ours, theirs in (*_EQUAL, *[("patch_size", "vision_config.patch_size")] * means_patch):
-        if (
-            ours in images
-            and theirs in model
-            and not _fits(images[ours].value, model[theirs].value)
-        ):
+        if ours not in images or theirs not in model or (contents.architecture, ours) in _UNREAD:
+            continue
+        if not _fits(images[ours].value, model[theirs].value):
             what = f"is {images[ours].value}, and {model[theirs].where} is {model[theirs].value}"
             yield Problem(images[ours].where, what, _MISREAD)
     spread = images.get("image_std")

@@ -12,6 +12,7 @@ from harness.jobs.audit.errors import NotApplicableError
 from harness.jobs.audit.matching import Matching, group_of, match, size
 from harness.jobs.audit.read_safetensors import NO_LOAD
 
+_PROJECTORS = ("mm.", "resampler.", "adapter.")
 _MISSING = "Engines will refuse to load it, or will run that layer with random weights"
 _UNUSED = "Strict loaders will refuse it, and the others will run without it"
 
@@ -87,10 +88,10 @@ def _against_metadata(contents: Contents) -> Iterator[Problem]:
         if named[name].shape != wanted:
             what = f"has the shape {named[name].shape}, and the metadata calls for {wanted}"
             yield Problem(named[name].where, what, NO_LOAD)
-    vision = [tensor for name, tensor in named.items() if group_of(name) == ("vision", None)]
-    if not any(width in tensor.shape for tensor in vision if tensor.name.startswith("mm.")):
+    projector = [one for name, one in named.items() if name.startswith(_PROJECTORS)]
+    if not any(width in tensor.shape for tensor in projector):
         what = f"has no projector to the text model's width of {width}, so it is another model's"
-        yield Problem(vision[0].file if vision else "The mmproj", what, NO_LOAD)
+        yield Problem(projector[0].file if projector else "The mmproj", what, NO_LOAD)
 
 
 def _odd_layers(tensors: list[Tensor]) -> Iterator[Problem]:

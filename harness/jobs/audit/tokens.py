@@ -87,10 +87,14 @@ def same_token_ids(contents: Contents, source: Contents) -> Iterator[Problem]:
     own, wanted = _vocabulary(contents), _vocabulary(source)
     # GGUF's converters write the spaces in an added token plainly.
     plain = {ord("▁"): " "}
+    # llama.cpp has no use for the image token, and Gemma's lies past the end of its vocabulary.
+    images = [n for key, n in source.config.items() if _IMAGE_KEY.fullmatch(key)]
+    cut = {n for n in wanted.added - own.tokens.keys() if n in images and contents.format == "gguf"}
     if moved := [
         number
         for number, token in sorted(wanted.tokens.items())
-        if own.tokens.get(number, "").translate(plain) != token.translate(plain)
+        if number not in cut
+        and own.tokens.get(number, "").translate(plain) != token.translate(plain)
     ]:
         got, was = own.tokens.get(moved[0]), wanted.tokens[moved[0]]
         what = (
@@ -99,7 +103,7 @@ def same_token_ids(contents: Contents, source: Contents) -> Iterator[Problem]:
         )
         yield Problem(own.file, what, _OTHER_IDS)
         return
-    if split := wanted.added - own.added:
+    if split := wanted.added - own.added - cut:
         what = f"has {_named(split, own)} as ordinary text, which the source has as added tokens"
         yield Problem(own.file, what, _OTHER_IDS)
     if own.merges and wanted.merges and own.merges != wanted.merges:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from harness.jobs.audit.contents import Array, Contents, Problem, Tensor
+from harness.jobs.audit.forms import forms
 from harness.jobs.audit.matching import group_of, match, size
 from harness.jobs.audit.structure import is_laid_out_as
 
@@ -22,10 +23,6 @@ _AT_ONCE = 256 * _BLOCK  # values that are compared at a time, which keeps them 
 _STEPS = 0.75
 # Any copy may have passed through bfloat16, and through float16, whose smallest step this is.
 _RELATIVE, _ABSOLUTE = 2.0**-8, 2.0**-24
-# llama.cpp rotates adjacent pairs in these architectures, so their q and k must be reordered.
-_PAIRWISE_ROPE = ("llama", "granite", "mistral3", "smollm3")
-# These store a norm's weight as its distance from 1, and converters may add the 1.
-_NORMS_FROM_ONE = ("gemma", "paligemma", "qwen3_5", "qwen3_next", "qwen4", "minimax", "step3")
 _WRONG = "The model will load, and its answers will be wrong"
 
 
@@ -71,18 +68,16 @@ def _compare(
     if original.any():
         found.broken += _unsound(stored, values)
     if contents.format == "gguf" and stored.name in ("token_embd.weight", "output.weight"):
-        values = values[: len(original)]  # converters pad the vocabulary
+        # Converters pad the vocabulary, or cut its padding. Lost tokens have a check of their own.
+        values, original = values[: len(original)], original[: len(values)]
     elif not is_laid_out_as(wanted, stored, contents):
         what = f"has the shape {stored.shape}, and the source's {wanted.shape}"
         found.changed.append(Problem(stored.where, what, "Engines will refuse to load it"))
         return
     best = math.inf
-    for form in _forms(original, stored, contents, source):
-        if (
-            form.ndim == values.ndim > 2
-            and form.shape != values.shape
-            and contents.format != "gguf"
-        ):
+    for form in forms(original, stored, contents, source):
+        has_other_axes = form.ndim == values.ndim > 2 and form.shape != values.shape
+        if has_other_axes and contents.format != "gguf":
             continue
         if (best := min(best, excess(form, values, wanted.bits, stored.bits))) <= 1:
             return
@@ -90,28 +85,6 @@ def _compare(
     how = f"{best:,.1f} times as much as" if math.isfinite(best) else "more than"
     what = f"differs from the source's {wanted.name} by {how} {precision} explains"
     found.changed.append(Problem(stored.where, what, _WRONG))
-
-
-def _forms(values: Array, stored: Tensor, contents: Contents, source: Contents) -> Iterator[Array]:
-    """The source's values, in each way in which the copy's format may hold them."""
-    is_converted = contents.format != source.format
-    if is_converted and contents.format == "gguf" and re.match(r"blk.*attn_[qk]\.", stored.name):
-        key = "head_count" if "attn_q" in stored.name else "head_count_kv"
-        heads = contents.config.get(f"{contents.architecture}.attention.{key}")
-        if isinstance(heads, int) and len(values) % (2 * heads) == 0:
-            yield values.reshape(heads, 2, -1, *values.shape[1:]).swapaxes(1, 2)
-            if contents.architecture in _PAIRWISE_ROPE:
-                return
-    if is_converted and values.ndim > 2 and contents.format == "mlx":
-        yield np.moveaxis(values, 1, -1)
-    yield values
-    if values.ndim == 3:  # stacked experts
-        yield values.swapaxes(1, 2)
-    is_norm = values.ndim == 1 and re.search("norm|ln", stored.name)
-    if is_converted and is_norm and source.architecture.startswith(_NORMS_FROM_ONE):
-        yield values + 1
-    if is_converted and stored.name.endswith("ssm_a"):
-        yield -np.exp(values)
 
 
 def excess(original: Array, values: Array, *bits: int | None) -> float:
@@ -146,7 +119,7 @@ def _by_content(
                 wholes.remove(whole)
                 parts[:] = [part for part in parts if part not in pieces]
     wanted = [one for one in wanted if not _may_be_dropped(one, contents, source)]
-    stored = [one for one in stored if not _is_tied_copy(one, source)]
+    stored = [one for one in stored if not _is_copy_of_embeddings(one, source)]
     for one, other in itertools.product(list(wanted), list(stored)):
         if one in wanted and other in stored and one.shape == other.shape:
             wanted.remove(one)
@@ -185,22 +158,27 @@ def _may_be_dropped(tensor: Tensor, contents: Contents, source: Contents) -> boo
     tower, layer = group_of(tensor.name)
     if tensor.name.endswith("lm_head.weight"):
         return _is_tied(source)
-    last = source.model_settings.get("vision_feature_layer")
-    if contents.format != "gguf" or tower != "vision" or not (last and isinstance(last.value, int)):
+    keys = ("vision_feature_layer", "vision_config.num_hidden_layers")
+    last, depth = (one and one.value for one in map(source.model_settings.get, keys))
+    is_cut = contents.format == "gguf" and tower == "vision"
+    if not (is_cut and isinstance(last, int) and isinstance(depth, int)):
         return False
-    depth = source.model_settings["vision_config.num_hidden_layers"].value
-    assert isinstance(depth, int)
-    return "post_layernorm" in tensor.name or (layer or 0) >= last.value % (depth + 1)
+    return "post_layernorm" in tensor.name or (layer or 0) >= last % (depth + 1)
 
 
-def _is_tied_copy(tensor: Tensor, source: Contents) -> bool:
-    """An output layer that the source leaves to its embeddings."""
-    if not (tensor.read and tensor.name.endswith(("lm_head.weight", "output.weight"))):
+def _is_copy_of_embeddings(tensor: Tensor, source: Contents) -> bool:
+    """A tied output layer, or the one row of them that Pixtral's mmproj holds."""
+    if not (tensor.read and tensor.name.endswith(("lm_head.weight", "output.weight", "img_break"))):
         return False
     values = tensor.read()
+    tokens = source.vocabulary.tokens if source.vocabulary else {}
+    breaks = [number for number, token in tokens.items() if token == "[IMG_BREAK]"]
+    rows = breaks if tensor.name.endswith("img_break") else slice(None)
     return any(
-        one.read and one.shape == tensor.shape and excess(one.read(), values, tensor.bits) <= 1
+        one.read and excess(one.read()[rows], values, tensor.bits) <= 1
         for one in source.tensors
+        if re.search(r"embed_tokens|embeddings?\.weight|wte", one.name)
+        and group_of(one.name)[0] == "text"
     )
 
 

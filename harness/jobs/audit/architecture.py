@@ -12,6 +12,7 @@ from harness.core.checkpoint import Config
 from harness.core.errors import missing_extra
 from harness.core.text import first_line
 from harness.jobs.audit.contents import Contents, Problem, Tensor
+from harness.jobs.audit.errors import NotJudgedError
 
 
 def with_defaults(contents: Contents) -> Config:
@@ -26,7 +27,7 @@ def with_defaults(contents: Contents) -> Config:
 
 
 def expected_tensors(contents: Contents) -> list[list[Tensor]]:
-    """The tensors in the published layout and in transformers' own. None, if the type is unknown."""
+    """The tensors in the published layout and in transformers' own, if it knows the type."""
     if not (config := _config(contents)):
         return []
     if not find_spec("torch"):
@@ -42,8 +43,12 @@ def expected_tensors(contents: Contents) -> list[list[Tensor]]:
     )
     if not (auto := next((one for one in autos if type(config) in one._model_mapping), None)):
         return []
-    with torch.device("meta"), warnings.catch_warnings(action="ignore"):
-        model = auto.from_config(config, trust_remote_code=False)
+    try:
+        with torch.device("meta"), warnings.catch_warnings(action="ignore"):
+            model = auto.from_config(config, trust_remote_code=False)
+    except Exception as error:  # a bad size, or a package that this model needs
+        cause = f"transformers cannot build the model of config.json ({first_line(error)})"
+        raise NotJudgedError(f"{cause}. Mend that, or name its source with --source") from error
     state, tied = model.state_dict(), model.all_tied_weights_keys
     learned = {name for name, _ in model.named_parameters(remove_duplicate=False)}
     ignored = "|".join(model._keys_to_ignore_on_load_missing or ["$^"])

@@ -1,9 +1,13 @@
 """The contents of a Hugging Face or MLX checkpoint's folder."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import jmespath
+from pydantic import TypeAdapter, ValidationError
 from tokenizers import Tokenizer
 
 from harness.checkpoints.gguf_vocabulary import adds_bos, splitting_rule
@@ -15,15 +19,23 @@ from harness.jobs.audit.contents import Contents, Problem, Setting, Vocabulary, 
 from harness.jobs.audit.read_safetensors import INDEX, NO_LOAD, read_tensors
 
 _TOKENIZER = "tokenizer.json"
+_OBJECT, _IDS = (dict, "an object"), (int | list[int], "a token's id or a list of them")
+# By file, the keys that the audit relies on: each one's type, and what that is called.
+_TYPES: dict[str, dict[str, tuple[Any, str]]] = {
+    "config.json": {
+        **dict.fromkeys(("text_config", "quantization", "quantization_config"), _OBJECT),
+        **dict.fromkeys(("eos_token_id", "text_config.eos_token_id"), _IDS),
+    },
+    "generation_config.json": {"eos_token_id": _IDS},
+    "processor_config.json": {"image_processor": _OBJECT},
+    INDEX: {"weight_map": (dict[str, str], "an object of file names")},
+}
 
 
 def read_folder(folder: Path) -> Contents:
     contents = Contents("safetensors")
     for path in sorted(folder.glob("*.json")):
-        try:
-            json.loads(path.read_bytes())
-        except (OSError, ValueError) as error:
-            contents.problems.append(Problem(path.name, f"is not JSON ({error})", NO_LOAD))
+        contents.problems += _malformed(path)
     if contents.problems:
         return contents
     checkpoint = Checkpoint(folder)
@@ -44,11 +56,28 @@ def read_folder(folder: Path) -> Contents:
         token = named.get("content") if isinstance(named, dict) else named
         if key.endswith("_token") and isinstance(token, str):
             contents.special_tokens[key] = token
-    if template := checkpoint.chat_template:
-        contents.template = Setting("The chat template", template)
+    try:
+        if template := checkpoint.chat_template:
+            contents.template = Setting("The chat template", template)
+    except UnicodeDecodeError:
+        contents.problems.append(Problem("chat_template.jinja", "is not UTF-8", NO_LOAD))
     _read_vocabulary(checkpoint, contents)
     _read_ends(checkpoint, contents)
     return contents
+
+
+def _malformed(path: Path) -> Iterator[Problem]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        yield Problem(path.name, f"is not JSON ({error})", NO_LOAD)
+        return
+    for key, (kind, called) in _TYPES.get(path.name, {}).items():
+        try:
+            if (value := jmespath.search(key, content)) is not None:
+                TypeAdapter(kind).validate_python(value, strict=True)
+        except ValidationError:
+            yield Problem(f"{path.name}: {key}", f"is {value!r:.60}, and not {called}", NO_LOAD)
 
 
 def _settings(file: str, settings: Config) -> dict[str, Setting]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from harness.core.text import first_line
 from harness.jobs.audit.contents import Array, Contents, Problem, Setting, Tensor, Vocabulary
+from harness.jobs.audit.errors import NotJudgedError
 from harness.jobs.audit.read_safetensors import NO_LOAD
 
 _TOKENS = "tokenizer.ggml."
@@ -94,7 +95,7 @@ def _tensors(path: Path, reader: Any) -> Iterator[Tensor]:
         name = ".".join(swap.get(word, word) for word in one.name.split("."))
         tensor = Tensor(name, path.name, shapes[one.name])
         kind = one.tensor_type
-        if not re.fullmatch(r"I\d+|F64", kind.name):
+        if one.n_bytes and not re.fullmatch(r"I\d+|F64", kind.name):
             bits = re.match(r"[IT]?Q(\d)", kind.name)
             tensor = replace(
                 tensor,
@@ -123,7 +124,10 @@ def _with_frames_joined(tensors: list[Tensor]) -> list[Tensor]:
 def _read(path: Path, offset: int, size: int, kind: Any, shape: tuple[int, ...]) -> Array:
     """Not through the reader's own map of the file, which would keep every page in memory."""
     packed = np.fromfile(path, np.uint8, size, offset=offset).reshape(*shape[:-1], -1)
-    return np.asarray(gguf.quants.dequantize(packed, kind), np.float32).reshape(shape)
+    try:
+        return np.asarray(gguf.quants.dequantize(packed, kind), np.float32).reshape(shape)
+    except NotImplementedError as error:
+        raise NotJudgedError(f"{path.name}: {kind.name} cannot be dequantised here") from error
 
 
 def _read_tokens(file: str, contents: Contents) -> None:

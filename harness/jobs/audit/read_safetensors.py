@@ -14,8 +14,10 @@ from safetensors import SafetensorError, safe_open
 
 from harness.checkpoints.gguf_source import stored_tensor
 from harness.core.checkpoint import Config
-from harness.core.text import few
+from harness.core.text import few, first_line
 from harness.jobs.audit.contents import Array, Contents, Problem, Tensor
+from harness.jobs.audit.errors import NotJudgedError
+from harness.jobs.audit.matching import size
 
 INDEX = "model.safetensors.index.json"
 NO_LOAD = "Engines will refuse to load it"
@@ -56,6 +58,11 @@ def read_tensors(folder: Path, contents: Contents, index: Config) -> None:
         method = other.get("quant_method", json.dumps(other))
         contents.unread = f"config.json: weights quantised by {method} cannot be dequantised here"
     contents.tensors += _tensors(entries, quantisation or {}, contents)
+    for one in contents.tensors:
+        if not (one.read or contents.unread) and one.name.endswith(".weight") and size(one):
+            contents.unread = (
+                f"{one.where} has the type {entries[one.name].dtype}, which is not read"
+            )
 
 
 def _file(entry: Any) -> str:
@@ -83,13 +90,17 @@ def _absent_shards(files: list[str]) -> Iterator[Problem]:
             yield Problem("The folder", f"has {count} of {int(total)} shards", NO_LOAD)
 
 
+def _is_packed(key: str, entry: Any) -> bool:
+    return entry.dtype == "U32" and key.endswith(".weight") and len(entry.shape) > 1
+
+
 def _tensors(entries: Config, quantisation: Config, contents: Contents) -> Iterator[Tensor]:
-    packed = {key.rpartition(".")[0] for key, entry in entries.items() if entry.dtype == "U32"}
+    packed = {key.rpartition(".")[0] for key, entry in entries.items() if _is_packed(key, entry)}
     for key, entry in entries.items():
         module, _, kind = key.rpartition(".")
         if module in packed and kind in ("scales", "biases"):
             continue
-        if entry.dtype == "U32":
+        if _is_packed(key, entry):
             own = quantisation.get(module)
             settings = own if isinstance(own, dict) else quantisation
             found = _quantised(key, entries, settings)
@@ -133,5 +144,8 @@ def _dequantised(parts: Config, group: int, bits: int, mode: str) -> Array:
         )
         for name, entry in parts.items()
     ]
-    values = mx.dequantize(*arrays, group_size=group, bits=bits, mode=mode)
+    try:
+        values = mx.dequantize(*arrays, group_size=group, bits=bits, mode=mode)
+    except ValueError as error:
+        raise NotJudgedError(f"MLX cannot dequantise {[*parts][0]}: {first_line(error)}") from error
     return np.asarray(values.astype(mx.float32))

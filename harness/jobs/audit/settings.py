@@ -9,6 +9,7 @@ from harness.jobs.audit.errors import NotApplicableError
 # A setting of the processor, and the setting of the model that it must equal.
 _EQUAL = (
     ("merge_size", "vision_config.spatial_merge_size"),
+    ("spatial_merge_size", "spatial_merge_size"),
     ("temporal_patch_size", "vision_config.temporal_patch_size"),
     ("max_image_size.longest_edge", "vision_config.image_size"),
     ("crop_size.height", "vision_config.image_size"),
@@ -20,9 +21,10 @@ _EQUAL = (
 _UNREAD = {("paddleocr_vl", "temporal_patch_size")}  # by the model, whose config has another
 # What a converter may change with no effect on an answer. End tokens have a check of their own.
 _INERT = re.compile(
-    r"dtype|version|_name_or_path|architectures|auto_map|quantization|use_cache|_class$|_type$|"
-    r"^_|\._|(eos|bos|pad)_token_id|transformers\.js|label|initializer|dropout|tie_word"
+    r"dtype|version|_name_or_path|architectures|auto_map|quantization|use_cache|_class$|"
+    r"(model|processor|extractor)_type$|\.type$|^_|\._|(eos|bos|pad)_token_id|transformers\.js|label|initializer|dropout|tie_word"
 )
+_ROPE = re.compile(r"text_config\.rope_(parameters|scaling)\..*(factor|mrope_section)$")
 _MISREAD = "Requests with an image will fail, or the image will be misread"
 
 
@@ -64,7 +66,11 @@ def same_image_settings(contents: Contents, source: Contents) -> Iterator[Proble
 
 def same_model_settings(contents: Contents, source: Contents) -> Iterator[Problem]:
     effect = "The model will compute something else than it was trained to"
-    return _same(contents.model_settings, source.model_settings, effect)
+    yield from _same(contents.model_settings, source.model_settings, effect)
+    # Any other key that is lost has been given its default, and compared.
+    for key, setting in source.model_settings.items() if contents.format != "gguf" else ():
+        if _ROPE.search(key) and key not in contents.model_settings:
+            yield Problem(setting.where, f"is absent, and the source's {setting.value!r}", effect)
 
 
 def _same(own: dict[str, Setting], wanted: dict[str, Setting], effect: str) -> Iterator[Problem]:

@@ -83,6 +83,25 @@ DAMAGES = {
         *("files", UP),
     ),
     "broken JSON": ("mlx", write(GENERATION, '{"eos_token_id": 1,}'), "files", GENERATION),
+    "an end token's text for its id": (
+        *("plain", setting(GENERATION, "eos_token_id", [["</s>"]])),
+        *("files", "eos_token_id is [["),
+    ),
+    "a word for a table": (
+        *("plain", setting("config.json", "quantization", "4bit")),
+        *("files", "quantization is '4bit'"),
+    ),
+    "an index that is a list": (
+        "plain",
+        write(INDEX, '{"weight_map": [1]}'),
+        "files",
+        "weight_map",
+    ),
+    "a template in UTF-16": (
+        *("plain", lambda copy: (copy.path / "chat_template.jinja").write_text("é", "utf-16")),
+        *("files", "not UTF-8"),
+    ),
+    "a tensor with no axis": ("plain", tensor(f"{UP}.weight", mx.sum), "tensors", "shape ()"),
     "the wrong bits": ("mlx", setting("config.json", "quantization.bits", 8), "files", "8 bits"),
     "no quantization table": (
         *("mlx", setting("config.json", "quantization", None)),

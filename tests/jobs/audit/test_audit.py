@@ -1,3 +1,4 @@
+import gguf
 import mlx.core as mx
 import pytest
 
@@ -5,8 +6,8 @@ from harness import load_run
 from harness.checkpoints.weights import checkpoint
 from harness.core.cards import card_names, find_card
 from harness.jobs.audit.execute import audit
-from tests.jobs.audit.copies import Folder, Gguf, named
-from tests.jobs.audit.damages import DAMAGES, UP
+from tests.jobs.audit.copies import INDEX, Folder, Gguf, named
+from tests.jobs.audit.damages import DAMAGES, UP, mislist
 
 MODEL = "tiny-idefics3"
 
@@ -91,3 +92,50 @@ def test_a_checkpoints_own_code_is_never_run(tmp_path):
     copy.set("config.json", "auto_map", dict.fromkeys(kinds, "own.Own"))
     assert not not_passed(copy.card)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("damage", "check", "words"),
+    [
+        (lambda c: c.tensor(f"{UP}.weight", lambda v: v.astype(mx.int8)), "values", "type I8"),
+        (lambda c: c.tensor(f"{UP}.weight", lambda _: mx.array(1, mx.uint32)), "values", "U32"),
+        (lambda c: c.quantise(4).set("config.json", "quantization.mode", "x"), "values", "MLX"),
+        (lambda c: c.set("config.json", "text_config.hidden_act", "x"), "tensors", "cannot build"),
+    ],
+)
+def test_what_cannot_be_read_is_not_judged(damage, check, words, tmp_path):
+    damage(copy := folder(tmp_path))
+    found = not_passed(copy.card)[f"audit/{check}"]
+    assert (found.status, words in found.reason) == ("error", True)
+
+
+def test_a_lost_rope_scaling_is_found(tmp_path):
+    source, copy = folder(tmp_path / "source"), folder(tmp_path)
+    source.set("config.json", "text_config.rope_parameters.rope_type", "linear")
+    source.set("config.json", "text_config.rope_parameters.factor", 8.0)
+    [table] = not_passed(copy.card, str(source.path))["audit/source-config"].evidence.tables
+    assert [row[0].rpartition(".")[2] for row in table.rows] == ["rope_type", "factor"]
+
+
+def test_an_mlx_copy_may_keep_its_sources_index(tmp_path):
+    copy = folder(tmp_path).quantise(4).shard()
+    copy.json(INDEX, mislist)
+    assert not not_passed(copy.card)
+
+
+def test_a_gguf_file_may_have_a_name_of_its_own_for_a_splitting_rule(tmp_path):
+    copy = Gguf.of(MODEL, "f16", tmp_path / "copy")
+    rule = gguf.GGUFReader(copy.model).get_field("tokenizer.ggml.pre").contents()
+    copy.rename(rule, "x" * len(rule))
+    assert gguf.GGUFReader(copy.model).get_field("tokenizer.ggml.pre").contents() != rule
+    assert not not_passed(copy.card, MODEL)
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize("model", ["twin:qwen2_5_vl", "twin:mistral3", "twin:gemma3"])
+def test_what_llama_cpps_own_converter_writes_passes(model, tmp_path):
+    copy = Gguf.of(model, "f16", tmp_path / "copy")
+    assert not not_passed(copy.card, model)
+    damaged = "blk.0.attn_norm.weight" if "gemma" in model else "v.patch_embd.weight"
+    copy.tensor(damaged, lambda values: values - 1)
+    assert damaged in not_passed(copy.card, model)["audit/source-tensors"].reason

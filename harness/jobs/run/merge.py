@@ -22,6 +22,11 @@ def merge(shards: Sequence[Run], baseline: Baseline | None) -> Run:
                 "These runs are not shards of one plan: their engines, models, cases or shard "
                 "counts differ. Report on each by itself, or use 'harness compare'."
             )
+        if other.thresholds != run.thresholds:
+            raise UsageError(
+                "These shards were judged by different thresholds. Run each with the same "
+                "harness.toml and flags."
+            )
         if twice := set(run.shards) & set(other.shards):
             raise UsageError(f"Shard {min(twice)} of {run.shard_count} is given twice. Drop one.")
         pairs = list(zip(run.tested, other.tested, strict=True))
@@ -51,4 +56,7 @@ def merge(shards: Sequence[Run], baseline: Baseline | None) -> Run:
 
 
 def _change(run: Run) -> object:
-    return run.base and (run.base.commit, run.base.change, run.base.strict_lines)
+    if not (base := run.base):
+        return None
+    accepted = {place.title for place in base.places if place.accepted}
+    return base.commit, base.change, base.strict_lines, accepted

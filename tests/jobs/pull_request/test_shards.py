@@ -3,7 +3,10 @@
 import pytest
 
 from harness.core.errors import UsageError
+from harness.core.settings import Thresholds
+from harness.jobs.run.merge import merge
 from harness.jobs.run.store import load_run
+from harness.results.run import Base, Run
 
 QUICK = ("--model", "tiny-idefics3", "--check", "load/image-changes-answer", "--against", "none")
 HARMLESS = ("5 + 20 * len(seen)", "len(seen) * 20 + 5")
@@ -45,3 +48,11 @@ def test_shards_of_different_changes_do_not_merge(plugin):
     plugin.harness("run", "--base", "main", *QUICK, "--shard", "9/9", "--out", "two")
     with pytest.raises(UsageError, match="did not compare the same change"):
         plugin.harness("report", "one", "two")
+
+
+def test_shards_that_were_judged_by_other_rules_do_not_merge():
+    base = Base(name="main", commit="a", change="b")
+    one = Run(plan="p", shard_count=2, base=base)
+    looser = one.replace(shards=(2,), thresholds=Thresholds(cer_jump=0.9))
+    with pytest.raises(UsageError, match="different thresholds"):
+        merge([one, looser], None)

@@ -16,6 +16,7 @@ _TOWERS = {
     "vision": re.compile(r"vis(ion|ual)|connector|projector|merger|aligner|image_|^v\.|^mm\."),
 }
 _LAYER = re.compile(r"(?:^|\.)(?:layers?|blocks|blk|h|resblocks)\.(\d+)\.")
+_DEEPSTACK = re.compile(r"v\.deepstack\.(\d+)")
 # Each format wraps the towers in modules of its own.
 _WRAPPERS = re.compile(
     r"(?<![^.])(model|language_model|text_model|vision_model|vision_tower|visual)\."
@@ -75,8 +76,12 @@ def _gguf_names(stored: Contents, wanted: list[Tensor]) -> dict[tuple[str, str],
     """GGUF's names for each module, from the table that its converters use."""
     layers = max((group_of(tensor.name)[1] or 0 for tensor in wanted), default=0) + 1
     names: dict[tuple[str, str], list[str]] = defaultdict(list)
+    # Qwen3-VL numbers its deepstack mergers from 0, and GGUF by the layers that feed them.
+    fed = {int(found[1]) for one in stored.tensors if (found := _DEEPSTACK.match(one.name))}
+    mergers = {f"v.deepstack.{n}": f"v.deepstack.{layer}" for n, layer in enumerate(sorted(fed))}
     for architecture, called in gguf.MODEL_ARCH_NAMES.items():
         if called in (stored.architecture, "clip"):
             for theirs, (_, ours) in gguf.TensorNameMap(architecture, layers).mapping.items():
-                names[group_of(ours)[0], _key(theirs)[1]].append(ours)
+                name = _DEEPSTACK.sub(lambda found: mergers.get(found[0], "absent"), ours)
+                names[group_of(ours)[0], _key(theirs)[1]].append(name)
     return names

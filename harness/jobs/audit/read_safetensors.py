@@ -147,5 +147,5 @@ def _dequantised(parts: Config, group: int, bits: int, mode: str) -> Array:
     try:
         values = mx.dequantize(*arrays, group_size=group, bits=bits, mode=mode)
     except ValueError as error:
-        raise NotJudgedError(f"MLX cannot dequantise {[*parts][0]}: {first_line(error)}") from error
+        raise NotJudgedError(f"MLX cannot dequantise its weights: {first_line(error)}") from error
     return np.asarray(values.astype(mx.float32))

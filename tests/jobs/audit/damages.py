@@ -91,7 +91,7 @@ DAMAGES = {
         *("plain", setting("config.json", "quantization", "4bit")),
         *("files", "quantization is '4bit'"),
     ),
-    "an index that is a list": (
+    "a list for an index": (
         "plain",
         write(INDEX, '{"weight_map": [1]}'),
         "files",

@@ -111,8 +111,7 @@ def test_what_cannot_be_read_is_not_judged(damage, check, words, tmp_path):
 
 def test_a_lost_rope_scaling_is_found(tmp_path):
     source, copy = folder(tmp_path / "source"), folder(tmp_path)
-    source.set("config.json", "text_config.rope_parameters.rope_type", "linear")
-    source.set("config.json", "text_config.rope_parameters.factor", 8.0)
+    source.set("config.json", "text_config.rope_scaling", {"rope_type": "linear", "factor": 8.0})
     [table] = not_passed(copy.card, str(source.path))["audit/source-config"].evidence.tables
     assert [row[0].rpartition(".")[2] for row in table.rows] == ["rope_type", "factor"]
 
@@ -132,8 +131,9 @@ def test_a_gguf_file_may_have_a_name_of_its_own_for_a_splitting_rule(tmp_path):
 
 
 @pytest.mark.releases
-@pytest.mark.parametrize("model", ["twin:qwen2_5_vl", "twin:mistral3", "twin:gemma3"])
-def test_what_llama_cpps_own_converter_writes_passes(model, tmp_path):
+@pytest.mark.parametrize("kind", ["qwen2_5_vl", "qwen3_vl", "mistral3", "gemma3", "glm4v"])
+def test_what_llama_cpps_own_converter_writes_passes(kind, tmp_path):
+    model = f"twin:{kind}"
     copy = Gguf.of(model, "f16", tmp_path / "copy")
     assert not not_passed(copy.card, model)
     damaged = "blk.0.attn_norm.weight" if "gemma" in model else "v.patch_embd.weight"

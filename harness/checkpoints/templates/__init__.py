@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from harness.core.cards import TWIN
 from harness.core.checkpoint import Checkpoint
 from harness.core.errors import UsageError, unknown_name
 from harness.core.releases import source_files
+from harness.stack.tokenizer import Tokenizer
 
 _MARKER = re.compile(r"""<\|[\w"]+\|?>|<\w+\|>|<｜[\w▁]+｜>|\[/?[A-Z][A-Z_]+\]""")  # noqa: RUF001
 
@@ -54,6 +56,11 @@ def read_template(folder: Path) -> ChatTemplate:
         tokens={t["content"]: t["special"] for t in added.values() if t["content"] in used},
         response_template=settings.get("response_template"),
     )
+
+
+def read_encoder(folder: Path, trust_remote_code: bool) -> Callable[[str], list[int]]:
+    """From a rendered prompt to its ids, by the checkpoint's own tokenizer."""
+    return Tokenizer(Checkpoint(folder, trust_remote_code)).encode
 
 
 @cache

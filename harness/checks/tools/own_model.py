@@ -1,10 +1,10 @@
 """What needs no script, on the model that the engine was given."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 
-from harness.checkpoints.templates import read_template
+from harness.checkpoints.templates import read_encoder, read_template
 from harness.checkpoints.templates.template import ChatTemplate, UnwritableError
 from harness.checks.common.consistency import isolated
 from harness.checks.common.requests import Ask, answer_length
@@ -12,14 +12,12 @@ from harness.checks.scenario import Finding, Planned, Subject, if_offered, judge
 from harness.checks.tools import inward
 from harness.checks.tools.speaker import Prompted, writable
 from harness.checks.tools.turns import Call
-from harness.core.checkpoint import Checkpoint
 from harness.core.download import download_settings
 from harness.core.errors import HarnessError
 from harness.core.request import prompt
 from harness.core.text import first_line
 from harness.judge.claims.contract import SameFinishReason
 from harness.judge.claims.tools import SameCalls
-from harness.stack.tokenizer import Tokenizer
 
 _ROOM = 96  # tokens, for a call
 
@@ -45,11 +43,11 @@ class _Model(Prompted):
         return template
 
     @cached_property
-    def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(Checkpoint(self._folder, self.subject.card.trust_remote_code))
+    def _encoder(self) -> Callable[[str], list[int]]:
+        return read_encoder(self._folder, self.subject.card.trust_remote_code)
 
     def encode(self, prompt: str) -> list[int]:
-        return self._tokenizer.encode(prompt)
+        return self._encoder(prompt)
 
 
 def plan(subject: Subject) -> Iterator[Planned]:

@@ -80,6 +80,8 @@ def crosscheck(subject: Subject, request: Request, *, chunked: bool = True) -> F
         side = Side(ours, driver.info, history.ask, counts_tokens=partial(trusted, subject))
         found = compare(side, scorer, request, _judged_as(subject, reference), in_chunks=chunked)
     status, code = _UNJUDGED.get(found.conclusion, ("pass", ""))
+    if status == "skip" and (scorer.is_recording or scorer.is_source):
+        status = "error"  # this comparison is what the run was asked for
     finding = Finding(status, found.reason, found.evidence, code=code)
     if found.claim:
         broken = judged(subject, "", found.claim, context=found.evidence.exchanges)

@@ -50,14 +50,16 @@ def test_a_server_that_sees_one_of_two_images_fails_and_a_healthy_one_passes(com
     assert (broken.status, [c.id for c in broken.having("fail")]) == (1, ["crosscheck/two-images"])
 
 
-def test_the_same_words_with_other_probabilities_fail(record, serve, run):
+def test_the_same_words_with_other_probabilities_do_not_pass(record, serve, run):
     class Sharper(Toy):
         def logits(self, context, ids):
-            return [2 * logit for logit in super().logits(context, ids)]
+            return [4 * logit for logit in super().logits(context, ids)]
 
     record()
     ran = run(serve(Sharper), *PAGES, *EXACT)
     assert (ran.status, "the margins among the likeliest tokens" in ran.printed) == (1, True)
+    unknown = run(serve(Sharper), *PAGES)
+    assert (len(unknown.having("error")), "precision is not known" in unknown.printed) == (1, True)
 
 
 @pytest.mark.parametrize("logprobs", [True, False], ids=["an unknown token", "no probabilities"])

@@ -28,7 +28,9 @@ def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
     if isinstance(card.script, Dictation):
         folder = dictated_twin(card.script.template, layout)
     elif card.twin and card.twin.startswith(TWIN):
-        folder = generic_twin(card.twin, seed=card.seed, revision=card.revision)
+        folder = generic_twin(
+            card.twin, seed=card.seed, revision=card.revision, trusted=card.trust_remote_code
+        )
     elif card.twin:
         folder = twin(card.twin, seed=card.seed, layout=layout, script=card.script)
     elif card.weights is None:
@@ -43,6 +45,9 @@ def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
     if not card.trust_remote_code and (harmless := without_code(folder, is_twin=bool(card.twin))):
         folder = _linked(folder, harmless)
     edited = _longest_edge_files(folder, card) if card.longest_edge else {}
+    if card.trust_remote_code and "." in folder.name:
+        # transformers 4 takes the folder's name for a module's, in which a dot cannot stand.
+        edited["config.json"] = (folder / "config.json").read_text("utf-8")
     if card.generation is not None:
         own = Checkpoint(folder).read(GENERATION)
         tokens = {key: value for key, value in own.items() if key.endswith("token_id")}
@@ -61,6 +66,16 @@ def architecture(card: Card) -> str | None:
         )
     except HarnessError:  # the engine's start reports it
         return None
+
+
+def is_vendors(card: Card) -> bool:
+    """Whether the card trusts code of the checkpoint's own that defines the model."""
+    name = card.twin or f"{TWIN}{card.weights}"
+    try:
+        is_trusted = card.trust_remote_code and name.startswith(TWIN)
+        return is_trusted and find_source(name, card.revision, trusted=True).is_vendors
+    except HarnessError:  # the engine's start reports it
+        return False
 
 
 def _longest_edge_files(folder: Path, card: Card) -> dict[str, str]:

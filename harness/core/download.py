@@ -18,7 +18,7 @@ def download(repo: str, *, revision: str | None = None, code: bool = False) -> P
 
     So an unpinned model does not change between a baseline and the runs compared with it.
     """
-    folder = _download(repo, revision, [*NEEDED, *["*.py"] * code], _is_whole)
+    folder = _download(repo, revision, NEEDED, _is_whole, code)
     if not _is_whole(folder):
         raise UnavailableError(
             f"{repo} has no config.json with whole safetensors weights, or its download was cut "
@@ -27,13 +27,13 @@ def download(repo: str, *, revision: str | None = None, code: bool = False) -> P
     return folder
 
 
-def download_settings(repo: str, *, revision: str | None = None) -> Path:
+def download_settings(repo: str, *, revision: str | None = None, code: bool = False) -> Path:
     """The snapshot's config, tokenizer and processor files, without its weights."""
 
     def has_settings(folder: Path) -> bool:
         return all((folder / name).is_file() for name in ("config.json", "tokenizer_config.json"))
 
-    return _download(repo, revision, list(SETTINGS), has_settings)
+    return _download(repo, revision, SETTINGS, has_settings, code)
 
 
 def download_files(repo: str, names: list[str], *, revision: str | None = None) -> list[Path]:
@@ -54,7 +54,11 @@ def download_files(repo: str, names: list[str], *, revision: str | None = None) 
 
 
 def _download(
-    repo: str, revision: str | None, patterns: list[str], is_whole: Callable[[Path], bool]
+    repo: str,
+    revision: str | None,
+    patterns: tuple[str, ...],
+    is_whole: Callable[[Path], bool],
+    code: bool,
 ) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import HFValidationError
@@ -63,14 +67,14 @@ def _download(
         folder = snapshot_download(
             repo,
             revision=revision,
-            allow_patterns=patterns,
+            allow_patterns=[*patterns, *["*.py"] * code],
             ignore_patterns=["*/*"],
             local_files_only=offline,
         )
         return Path(str(folder))
 
     try:
-        if is_whole(folder := snapshot(offline=True)):
+        if is_whole(folder := snapshot(offline=True)) and not (code and _lacks_code(folder)):
             return folder
     except HFValidationError as error:
         raise UsageError(f"{repo!r} is neither a folder nor a hub id. Check it.") from error
@@ -84,6 +88,15 @@ def _download(
             f"Cannot download {repo}: {reason.rstrip('.')}. Check the name, the network and, "
             "for a gated model, `hf auth login`; or name a local folder."
         ) from error
+
+
+def _lacks_code(folder: Path) -> bool:
+    """As a copy does that was fetched before its code was trusted."""
+    classes = json.loads((folder / "config.json").read_bytes()).get("auto_map") or {}
+    modules = (str(name).partition(".")[0] for name in classes.values() if "--" not in str(name))
+    return not all(
+        (folder / f"{module}.py").is_file() for module in modules if module.isidentifier()
+    )
 
 
 def _is_whole(folder: Path) -> bool:

@@ -62,15 +62,25 @@ def complete_llava(processor: Any, config: Any, notes: list[str]) -> None:
         notes.append("The processor's patch size was taken from the model's config.")
 
 
+def image_id(processor: Any, config: Any, *, is_vendors: bool) -> int:
+    names = ("image_token_id", "image_token_index", "image_patch_id", "media_placeholder_token_id")
+    ids = [getattr(config, name, None) for name in names]
+    if is_vendors and (marker := getattr(processor, "image_token", None)):
+        ids.append(processor.tokenizer.convert_tokens_to_ids(str(marker)))
+    if (found := next((one for one in ids if one is not None), None)) is None:
+        raise protocol.UnsupportedError("The model's config names no image token")
+    return int(found)
+
+
 def render(processor: Any, request: PlainRequest) -> str:
-    template = str(processor.chat_template or processor.tokenizer.chat_template)
+    renderer = processor if getattr(processor, "chat_template", None) else processor.tokenizer
     marker = getattr(processor, "image_token", "<image>")
-    turns = requests.template_messages(request, template, marker)
-    renderer = processor if processor.chat_template else processor.tokenizer
+    turns = requests.template_messages(request, str(renderer.chat_template), marker)
     return str(renderer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False))
 
 
-def prepare(processor: Any, prompt: str, request: PlainRequest) -> Json:
+def prepare(processor: Any, prompt: str, request: PlainRequest, *, flat: bool = False) -> Json:
+    """A vendor's processor takes a `flat` list of images, and not one list for each prompt."""
     files = [image["data"] for image in requests.images_of(request)]
     settings: Json = {}
     if request["longest_edge"] and files:
@@ -80,11 +90,10 @@ def prepare(processor: Any, prompt: str, request: PlainRequest) -> Json:
         settings["size"] = {"longest_edge": request["longest_edge"]}
     start = processor.tokenizer.bos_token
     try:
+        images = [load_image(base64.b64encode(file).decode()) for file in files]
         inputs = processor(
             text=[prompt],
-            images=[[load_image(base64.b64encode(file).decode()) for file in files]]
-            if files
-            else None,
+            images=(images if flat else [images]) if files else None,
             add_special_tokens=not (start and prompt.startswith(start)),
             return_tensors="pt",
             **settings,

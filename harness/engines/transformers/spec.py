@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Literal
 
 from harness.checkpoints.weights import checkpoint
-from harness.core.checkpoint import require_memory
+from harness.core.checkpoint import Checkpoint, require_memory
 from harness.core.engine import Mode, Setup
-from harness.engines.environments.environments import Package, environment
+from harness.core.vendor import vendor_loader, vendor_release
+from harness.engines.environments.environments import Package, environment, installed_version
 from harness.engines.spec import Options, Spec, WorkerRecipe, read_options
 
 PACKAGE = Package("transformers")
@@ -30,6 +31,14 @@ def _recipe(setup: Setup) -> WorkerRecipe:
         settings["image_backend"] = settings["image_backend"] or "pil"
     files = {"weights": checkpoint(setup.card)}
     require_memory(files["weights"], settings["dtype"])
+    config = Checkpoint(files["weights"]).config
+    loader = settings["vendor_loader"] = setup.card.trust_remote_code and vendor_loader(config)
+    # A vendor's code uses transformers' internals, which change with every release.
+    named = (*setup.pins, *setup.packages)
+    is_chosen = setup.version or any(one.startswith(PACKAGE.name) for one in named)
+    release = vendor_release(config) if loader and not is_chosen else None
+    if release and release != installed_version(PACKAGE.name):
+        setup = setup.replace(packages=(*setup.packages, f"{PACKAGE.name}=={release}"))
     found = environment(PACKAGE, setup, torch=True)
     found = replace(found, preload=(_WORKER,))
     return WorkerRecipe(_WORKER, settings, files=files, environment=found)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 import zlib
 from collections.abc import Iterator
@@ -13,12 +14,7 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import (
-    AutoModelForImageTextToText,
-    PreTrainedModel,
-    RepetitionPenaltyLogitsProcessor,
-    TextStreamer,
-)
+from transformers import PreTrainedModel, RepetitionPenaltyLogitsProcessor, TextStreamer
 
 from harness.core.plain import (
     Json,
@@ -28,6 +24,7 @@ from harness.core.plain import (
     PlainSampling,
     PlainTrace,
 )
+from harness.core.vendor import vendor_decoder
 from harness.engines.transformers import inputs as transformers_inputs
 from harness.engines.workers import attributes, modules, observing, protocol, requests
 
@@ -46,7 +43,9 @@ class Worker(protocol.Worker):
         torch.backends.cudnn.allow_tf32 = False
         folder, dtype = Path(setup["weights"]), setup["dtype"]
         trust = {"trust_remote_code": setup["trust_remote_code"]}
-        whole = _model_class(folder, trust).from_pretrained(
+        self._vendor = setup["vendor_loader"]
+        loader = getattr(transformers, self._vendor or _loader(folder, trust))
+        whole = loader.from_pretrained(
             folder, attn_implementation=setup["attn_implementation"], **trust, **_dtype(dtype)
         )
         # An omni model's other half only turns the answer into speech.
@@ -57,10 +56,11 @@ class Worker(protocol.Worker):
         config = self.model.config
         transformers_inputs.complete_llava(self.processor, config, notes)
         self.tokenizer, self._takes_frames = self.processor.tokenizer, setup["frames"]
-        names = ("image_token_id", "image_token_index", "image_patch_id")
-        if not (ids := [i for name in names if (i := getattr(config, name, None)) is not None]):
-            raise protocol.UnsupportedError("The model's config names no image token")
-        self.image_id: int = ids[0]
+        self.image_id = transformers_inputs.image_id(
+            self.processor, config, is_vendors=bool(self._vendor)
+        )
+        self._decoder = vendor_decoder(self.model) if self._vendor else self.model.get_decoder()
+        text = self._decoder.config if self._vendor else config.get_text_config()
         ends = self.model.generation_config.eos_token_id = whole.generation_config.eos_token_id
         self.end_ids = set(ends if isinstance(ends, list) else [ends])
         self.info = {
@@ -69,9 +69,10 @@ class Worker(protocol.Worker):
             "shows": ["prompt", "prompt_ids", "image_tokens", "pixels", "features", "logits"],
             "accepts": ["prompt", "prompt_ids", "pixels", "features"],
             "precision": dtype,
-            "context": getattr(config.get_text_config(), "max_position_embeddings", None),
+            "context": getattr(text, "max_position_embeddings", None),
             "notes": [
                 f"Images go through {type(self.processor.image_processor).__name__}.",
+                *["The model is the checkpoint's own code."] * bool(self._vendor),
                 *notes,
             ],
         }
@@ -86,7 +87,9 @@ class Worker(protocol.Worker):
             )
         else:
             prompt = inject.get("prompt") or transformers_inputs.render(self.processor, request)
-            inputs = transformers_inputs.prepare(self.processor, prompt, request)
+            inputs = transformers_inputs.prepare(
+                self.processor, prompt, request, flat=bool(self._vendor)
+            )
         inputs = transformers_inputs.injected(inputs, inject, self.image_id)
         ids = inputs["input_ids"][0].tolist()
         trace: PlainTrace = {
@@ -135,7 +138,7 @@ class Worker(protocol.Worker):
         length, sampling = inputs["input_ids"].shape[1], request["sampling"]
         if force:
             settings: Json = {"do_sample": False, "max_new_tokens": len(force), "eos_token_id": -1}
-            processors, notes = [_forcing(force, length)], list[str]()
+            processors, notes = [_forcing(force)], list[str]()
         else:
             settings, processors, notes = _translate(sampling, length)
             torch.manual_seed(sampling["seed"])
@@ -151,19 +154,22 @@ class Worker(protocol.Worker):
             enough = request["cancel_after"] and len(chunks) >= request["cancel_after"]
             return torch.tensor([bool(enough)], device=ids.device)
 
+        # An old release refuses the keywords that it does not know.
+        needed: Json = {"output_logits": True} if with_logits else {}
+        needed |= {"tokenizer": self.tokenizer} if "stop_strings" in settings else {}
         output = self.model.generate(
             **self._placed(inputs),
             **settings,
+            **needed,
             use_cache=True,  # some checkpoints turn it off, as they were trained
             num_beams=1,
             logits_processor=processors,
             stopping_criteria=[is_abandoned],
             streamer=streamer if requests.is_streamed(request) else None,
-            tokenizer=self.tokenizer,
-            output_logits=with_logits,
             return_dict_in_generate=True,
         )
-        tokens = output.sequences[0, length:].tolist()
+        # A vendor's generate may leave the prompt out.
+        tokens = output.sequences[0, -len(arrivals) if self._vendor else length :].tolist()
         generation: PlainGeneration = {
             "token_ids": tokens,
             "first_token_seconds": arrivals[0] - began,
@@ -185,7 +191,9 @@ class Worker(protocol.Worker):
     def _score(self, inputs: Json, force: list[int]) -> tuple[PlainGeneration, Any]:
         ids = [*inputs["input_ids"][0].tolist(), *force[:-1]]
         whole = self._placed(transformers_inputs.with_ids(inputs, ids, self.image_id))
-        logits = self.model(**whole, use_cache=False, logits_to_keep=len(force)).logits
+        if not self._vendor or "logits_to_keep" in inspect.signature(self.model.forward).parameters:
+            whole["logits_to_keep"] = len(force)
+        logits = self.model(**whole, use_cache=False).logits
         return {"token_ids": force}, logits[0, -len(force) :]
 
     def _spell(self, token: int) -> str:
@@ -210,15 +218,15 @@ class Worker(protocol.Worker):
                     embeddings[slots] = torch.from_numpy(features).to(embeddings)
                 trace["features"] = embeddings[slots].float().cpu().numpy()
 
-        with self.model.get_decoder().register_forward_pre_hook(tap, with_kwargs=True):
+        with self._decoder.register_forward_pre_hook(tap, with_kwargs=True):
             yield
 
 
-def _model_class(folder: Path, trust: Json) -> Any:
-    usual = AutoModelForImageTextToText
+def _loader(folder: Path, trust: Json) -> str:
     config = transformers.AutoConfig.from_pretrained(folder, **trust)
-    omni = getattr(transformers, "AutoModelForMultimodalLM", usual)
-    return omni if hasattr(config, "thinker_config") else usual
+    omni = "AutoModelForMultimodalLM"
+    is_omni = hasattr(config, "thinker_config") and hasattr(transformers, omni)
+    return omni if is_omni else "AutoModelForImageTextToText"
 
 
 def _translate(sampling: PlainSampling, prompt_length: int) -> tuple[Json, list[Any], list[str]]:
@@ -249,10 +257,12 @@ def _translate(sampling: PlainSampling, prompt_length: int) -> tuple[Json, list[
     return settings, processors, notes
 
 
-def _forcing(tokens: list[int], prompt_length: int) -> Any:
+def _forcing(tokens: list[int]) -> Any:
+    remaining = iter(tokens)
+
     def force(ids: Any, scores: Any) -> Any:
         forced = torch.full_like(scores, -torch.inf)
-        forced[0, tokens[ids.shape[1] - prompt_length]] = 0
+        forced[0, next(remaining)] = 0
         return forced
 
     return force

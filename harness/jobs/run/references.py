@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from harness.checkpoints.weights import architecture
+from harness.checkpoints.weights import architecture, is_vendors
 from harness.core.cards import Card, card_names, find_card
 from harness.core.case import Case
 from harness.core.engine import Setup
@@ -60,6 +60,8 @@ def _usual_reference(setup: Setup) -> str:
     # A server's model may be far larger than this machine should download unasked.
     if not (setup.card.twin or (setup.card.weights and not setup.card.served)):
         return DEFAULT_REFERENCE if setup.name == DEFAULT_ENGINE else NO_REFERENCE
+    if is_vendors(setup.card):
+        return AUTHORITY
     if (kind := architecture(setup.card)) and not specs()[DEFAULT_ENGINE].runs(kind):
         return AUTHORITY
     return DEFAULT_REFERENCE if setup.name == DEFAULT_ENGINE else DEFAULT_ENGINE

@@ -19,6 +19,8 @@ from harness.core.errors import UnavailableError, UsageError, missing_extra, unk
 from harness.core.files import cached, stamps
 from harness.core.plain import Json
 from harness.core.record import digest
+from harness.core.vendor import vendor_loader, vendor_release
+from harness.engines.environments import installer
 
 _turn = threading.Lock()
 
@@ -64,10 +66,16 @@ def expand(model: str, base: Path = Path()) -> list[str]:
     raise UsageError(f"No twin matches {model!r}. `harness twin --list` prints the types.")
 
 
-def generic_twin(name: str, *, seed: int = 0, revision: str | None = None) -> Path:
-    """The folder of a twin that has proved itself, made on first use."""
-    source = find_source(name, revision)
-    _check(source)
+def generic_twin(
+    name: str, *, seed: int = 0, revision: str | None = None, trusted: bool = False
+) -> Path:
+    """The folder of a twin that has proved itself, made on first use.
+
+    A source that is `trusted`, and whose own code defines its model, is made by that code.
+    """
+    source = find_source(name, revision, trusted=trusted)
+    if not source.is_vendors:
+        _check(source)
 
     def build(folder: Path) -> None:
         job = {
@@ -75,8 +83,10 @@ def generic_twin(name: str, *, seed: int = 0, revision: str | None = None) -> Pa
             "type": source.model_type,
             "source": str(source.folder or ""),
             "variants": source.variants,
+            "is_vendors": source.is_vendors,
         }
-        reply = _ask({**job, "seed": seed, "folder": str(folder)})
+        vendor = source if source.is_vendors else None
+        reply = _ask({**job, "seed": seed, "folder": str(folder)}, vendor)
         if "usage" in reply:
             raise UsageError(reply["usage"])
         if "failure" in reply:
@@ -89,6 +99,8 @@ def generic_twin(name: str, *, seed: int = 0, revision: str | None = None) -> Pa
 
     row, files = table.row(source.model_type), stamps(source.files())
     key = digest([source.variants, files, repr(row), _maker_digest()])
+    if source.is_vendors:  # its folder's name becomes a module's, so it is built under that name
+        return cached("twins", f"vendor-{seed}-{key}", build, movable=False)
     return cached("twins", f"{source.model_type}-{seed}-{key}", build)
 
 
@@ -99,6 +111,11 @@ def _check(source: Source) -> None:
     if model_type not in installed_types():
         if not source.folder:
             raise unknown_name("twin", model_type, twin_names())
+        if vendor_loader(source.read("config.json")):
+            raise UsageError(
+                f"{source.name} is defined by its own Python. If you trust that, write a card with "
+                f"twin = {source.name!r} and trust_remote_code = true."
+            )
         raise UsageError(
             f"transformers {version('transformers')} has no image-text model of the type "
             f"{model_type!r}, which {source.name} names. Upgrade it, or name another model."
@@ -114,9 +131,9 @@ def _maker_digest() -> str:
     return digest([version("transformers"), *(path.read_text("utf-8") for path in sources)])
 
 
-def _ask(job: Json) -> Json:
+def _ask(job: Json, vendor: Source | None = None) -> Json:
     with _turn:
-        maker = _maker(os.getpid())
+        maker = _maker(_vendors_variables(vendor)) if vendor else _shared_maker(os.getpid())
         assert maker.stdin
         assert maker.stdout
         line = ""
@@ -125,8 +142,11 @@ def _ask(job: Json) -> Json:
                 print(json.dumps(job), file=maker.stdin, flush=True)
             line = maker.stdout.readline()
         finally:
-            if not line:  # it died, or we were interrupted and its reply would go to the next job
-                _maker.cache_clear()
+            if vendor:  # its code may have patched transformers, and so makes no other twin
+                maker.kill()
+                maker.wait()
+            elif not line:  # it died, or we were interrupted and the next job would get its reply
+                _shared_maker.cache_clear()
                 maker.kill()
         if not line:
             raise TwinError(
@@ -137,12 +157,31 @@ def _ask(job: Json) -> Json:
 
 
 @cache
-def _maker(parent: int) -> subprocess.Popen[str]:
+def _shared_maker(parent: int) -> subprocess.Popen[str]:
     """One process makes all of a parent's twins, since its imports cost more than a twin does.
 
     It keeps torch out of the parent, and ends when the parent does.
     """
+    return _maker({})
+
+
+def _vendors_variables(vendor: Source) -> dict[str, str]:
+    """They put first the transformers that its config names, as the reference engine does."""
+    release = vendor_release(vendor.read("config.json"))
+    if not release or release == version("transformers"):
+        return {}
+    overlay = installer.added(Path(sys.executable), [f"transformers=={release}"])
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(overlay), os.getenv("PYTHONPATH")]))}
+
+
+def _maker(variables: dict[str, str]) -> subprocess.Popen[str]:
     if not (find_spec("torch") and find_spec("torchvision")):
         raise missing_extra("reference", "Making this twin")
     command = [sys.executable, "-P", "-m", __name__]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | variables,
+    )

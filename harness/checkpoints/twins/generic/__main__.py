@@ -27,7 +27,9 @@ def main() -> None:
         try:
             if job:
                 real = Path(job["source"]) if job["source"] else None
-                source = Source(job["name"], job["type"], real, tuple(job["variants"]))
+                source = Source(
+                    job["name"], job["type"], real, tuple(job["variants"]), job["is_vendors"]
+                )
                 make(source, job["seed"], Path(job["folder"]))
             else:
                 reply["types"] = installed_types()

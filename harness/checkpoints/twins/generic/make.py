@@ -4,6 +4,7 @@ import copy
 import json
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from harness.checkpoints.twins.generic.weights import randomise
 from harness.checkpoints.twins.vocabulary import WORDS
 from harness.core.errors import UsageError, nearest
 from harness.core.plain import Json
+from harness.core.vendor import vendor_decoder
 
 MOST_WEIGHTS = 400_000_000  # a real vocabulary takes up to 200 million
 DRAWS = 8  # of the weights, until a twin has something to say
@@ -38,21 +40,29 @@ def installed_types() -> list[str]:
 def make(source: Source, seed: int, folder: Path) -> None:
     row = table.row(source.model_type)
     config = source.read("config.json") if source.folder else _published(source.model_type, row)
+    for path in source.files():
+        shutil.copyfile(path, folder / path.name)
+    own = source.is_vendors and transformers.AutoConfig.from_pretrained(
+        folder, trust_remote_code=True
+    )
+    resolved = partial(_resolved, type(own) if own else None)
     for variant in source.variants:
         change = table.changes(variant, source.model_type)
         if variant not in row.variants:
-            _check_keys(change, merged(_resolved(config), config), variant)
+            _check_keys(change, merged(resolved(config), config), variant)
         config = merged(config, change)
     for section in sections(config):
-        for key in ("quantization_config", "quantization", "auto_map"):
+        for key in ("quantization_config", "quantization", *["auto_map"] * (not own)):
             section.pop(key, None)
         section |= dict.fromkeys(section.keys() & {"dtype", "torch_dtype"}, "float32")
-    config = merged(shrink(config, _resolved), row.final)
-    notes = _write_settings(source, row, config, folder)
+    config = merged(shrink(config, resolved), row.final)
+    # Nothing can stand in for a part that only the vendor's code knows.
+    notes = [] if own else _write_stand_ins(source, row, config, folder)
+    (folder / "config.json").write_text(json.dumps(config, indent=2))
     for draw in range(DRAWS):
-        _write_weights(folder, row, seed + draw * 2**24)
+        _write_weights(folder, row, seed + draw * 2**24, source.is_vendors)
         try:
-            proof = prove(folder, row.unused)
+            proof = prove(folder, row.unused, is_vendors=source.is_vendors)
             break
         except DullError:
             if draw == DRAWS - 1:
@@ -68,8 +78,9 @@ def make(source: Source, seed: int, folder: Path) -> None:
     (folder / RECORD).write_text(json.dumps(record, indent=2))
 
 
-def _resolved(config: Json) -> Json:
-    made = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(copy.deepcopy(config))
+def _resolved(vendors_class: Any, config: Json) -> Json:
+    kind = vendors_class or transformers.CONFIG_MAPPING[config["model_type"]]
+    made = kind.from_dict(copy.deepcopy(config))
     return _parsed(made.to_json_string(use_diff=False))
 
 
@@ -121,10 +132,8 @@ def _check_keys(change: Json, config: Json, variant: str) -> None:
             _check_keys(value, config[key], variant)
 
 
-def _write_settings(source: Source, row: Row, config: Json, folder: Path) -> list[str]:
-    """The source's own files, and stand-ins for what it lacks. Returns a note on each of those."""
-    for path in source.files():
-        shutil.copyfile(path, folder / path.name)
+def _write_stand_ins(source: Source, row: Row, config: Json, folder: Path) -> list[str]:
+    """For what the source lacks. Returns a note on each."""
     files: dict[str, Any] = {}
     missing = []
     has_template = any(folder.glob("chat_template.*")) or any(
@@ -152,7 +161,7 @@ def _write_settings(source: Source, row: Row, config: Json, folder: Path) -> lis
         made = prompting.processor_files(row, config).items()
         wanted = ("processor_config.json",) if has_pixels else dict(made)
         files |= {k: v for k, v in made if k in wanted and not (folder / k).exists()}
-    for name, content in (files | {"config.json": config}).items():
+    for name, content in files.items():
         text = content if isinstance(content, str) else json.dumps(content, indent=2)
         (folder / name).write_text(text, encoding="utf-8")
     if not source.folder:
@@ -160,24 +169,27 @@ def _write_settings(source: Source, row: Row, config: Json, folder: Path) -> lis
     return [f"The source has no {part}, so the twin has a stand-in." for part in missing]
 
 
-def _write_weights(folder: Path, row: Row, seed: int) -> None:
-    config = transformers.AutoConfig.from_pretrained(folder)
+def _write_weights(folder: Path, row: Row, seed: int, is_vendors: bool) -> None:
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=is_vendors)
+    build = partial(model_class(config).from_config, config, trust_remote_code=is_vendors)
     # Some classes tie by their text config's default, unless the weights show otherwise.
-    if json.loads((folder / "config.json").read_bytes()).get("tie_word_embeddings") is False:
+    is_untied = (
+        json.loads((folder / "config.json").read_bytes()).get("tie_word_embeddings") is False
+    )
+    if is_untied and not is_vendors:
         config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
     with torch.device("meta"):
-        sizes = {
-            n: p.numel() for n, p in model_class(config).from_config(config).named_parameters()
-        }
+        sizes = {name: tensor.numel() for name, tensor in build().named_parameters()}
     if sum(sizes.values()) > MOST_WEIGHTS:
         raise ValueError(f"no rule cuts the size of {max(sizes, key=lambda name: sizes[name])}")
     torch.manual_seed(seed)
-    model = model_class(config).from_config(config, dtype=torch.float32).eval()
-    sampler = Sampler(model, transformers.AutoProcessor.from_pretrained(folder))
+    model = (build().float() if is_vendors else build(dtype=torch.float32)).eval()
+    sampler = Sampler(model, folder, is_vendors)
+    decoder = vendor_decoder(sampler.model) if is_vendors else sampler.model.get_decoder()
     encode = sampler.processor.tokenizer.encode
     spoken = {encode(f"a {word}", add_special_tokens=False)[-1] for word in WORDS.split()}
     sample = sampler.inputs("B")
-    randomise(sampler.model, seed, sorted(spoken), lambda: sampler.logits(sample))
+    randomise(sampler.model, decoder, seed, sorted(spoken), lambda: sampler.logits(sample))
 
     # save_pretrained gives the tensors their published names. It would also rewrite the configs.
     model.generation_config = transformers.GenerationConfig()

@@ -9,7 +9,6 @@ import transformers
 from transformers.models.auto import feature_extraction_auto as audio_auto
 from transformers.models.auto import image_processing_auto as image_auto
 from transformers.models.auto import processing_auto as processor_auto
-from transformers.models.auto import video_processing_auto as video_auto
 
 from harness.checkpoints.twins.generic.shrink import sections, text_section
 from harness.checkpoints.twins.generic.table import Row
@@ -110,6 +109,9 @@ def tokenizer_files(row: Row, config: Json, real: Json) -> dict[str, Any]:
 
 def processor_files(row: Row, config: Json) -> dict[str, Any]:
     """The settings of the type's real processor class, sized to fit the vision tower."""
+    # The older release that a vendor's twin is made with may lack this.
+    from transformers.models.auto import video_processing_auto as video_auto
+
     model_type = config["model_type"]
     images = image_auto.IMAGE_PROCESSOR_MAPPING_NAMES.get(model_type) or {}
     videos = video_auto.VIDEO_PROCESSOR_MAPPING_NAMES.get(model_type) or {}

@@ -11,6 +11,7 @@ import transformers
 from harness.cases.codes import draw_card
 from harness.core.plain import Json
 from harness.core.text import few
+from harness.core.vendor import vendor_loader
 from harness.judge.distances import divergences
 
 # Mean KL in nats. Two float32 engines agree on a twin within about 1e-10.
@@ -33,23 +34,31 @@ class DullError(UnprovedError):
 class Sampler:
     """Runs a model on a question about code cards, followed by a fixed answer."""
 
-    def __init__(self, model: Any, processor: Any) -> None:
-        self.model, self.processor = getattr(model, "thinker", model), processor
-        self._answer = len(processor.tokenizer.encode(ANSWER, add_special_tokens=False))
+    def __init__(self, model: Any, folder: Path, is_vendors: bool) -> None:
+        self.model, self._is_vendors = getattr(model, "thinker", model), is_vendors
+        self.processor = transformers.AutoProcessor.from_pretrained(
+            folder, trust_remote_code=is_vendors
+        )
+        self._answer = len(self.processor.tokenizer.encode(ANSWER, add_special_tokens=False))
 
     def inputs(self, labels: Sequence[str], answer: str = ANSWER) -> Json:
         # A word between two images, since cross-attention cannot order those that stand together.
         shown = [{"type": "text", "text": "and"}, {"type": "image"}] * len(labels)
         parts = [*shown[1:], {"type": "text", "text": QUESTION}]
-        owner = self.processor if self.processor.chat_template else self.processor.tokenizer
+        owner = (
+            self.processor
+            if getattr(self.processor, "chat_template", None)
+            else self.processor.tokenizer
+        )
         prompt = owner.apply_chat_template(
             [{"role": "user", "content": parts}], add_generation_prompt=True, tokenize=False
         )
         start = self.processor.tokenizer.bos_token
+        images = [draw_card(label, (448, 336), 0) for label in labels]
         made = dict(
             self.processor(
                 text=[prompt + answer],
-                images=[[draw_card(label, (448, 336), 0) for label in labels]],
+                images=images if self._is_vendors else [images],
                 add_special_tokens=not (start and prompt.startswith(start)),
                 return_tensors="pt",
             )
@@ -61,20 +70,23 @@ class Sampler:
     def answer(self, label: str) -> str:
         asked = self.inputs(label, "")
         said = self.model.generate(**asked, max_new_tokens=16, do_sample=False, use_cache=True)
-        new = said[0, asked["input_ids"].shape[1] :]
+        length = asked["input_ids"].shape[1]
+        new = said[0, length:] if said.shape[1] > length else said[0]  # a vendor's has no prompt
         return str(self.processor.tokenizer.decode(new, skip_special_tokens=True))
 
     def logits(self, inputs: Json) -> Any:
         return self.model(**inputs, use_cache=False).logits[0, -self._answer :].float()
 
 
-def prove(folder: Path, unused: str = "") -> Json:
+def prove(folder: Path, unused: str = "", *, is_vendors: bool = False) -> Json:
     """What was measured on the saved checkpoint. `unused` matches modules that may do nothing."""
-    config = transformers.AutoConfig.from_pretrained(folder)
-    model, report = model_class(config).from_pretrained(folder, output_loading_info=True)
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=is_vendors)
+    model, report = model_class(config).from_pretrained(
+        folder, output_loading_info=True, trust_remote_code=is_vendors
+    )
     if lost := sorted({*report["missing_keys"], *report["unexpected_keys"]}):
         raise UnprovedError(f"transformers does not read back {few(lost, 3)}")
-    sampler = Sampler(model, transformers.AutoProcessor.from_pretrained(folder))
+    sampler = Sampler(model, folder, is_vendors)
     first = sampler.inputs("A")
     with torch.no_grad():
         plain = sampler.logits(first)
@@ -104,6 +116,8 @@ def prove(folder: Path, unused: str = "") -> Json:
 
 
 def model_class(config: Any) -> Any:
+    if loader := vendor_loader(vars(config)):
+        return getattr(transformers, loader)
     auto = transformers.AutoModelForImageTextToText
     return auto if type(config) in auto._model_mapping else transformers.AutoModelForMultimodalLM
 

@@ -79,9 +79,10 @@ def _sections(config: Json, full: Json, *, is_text: bool) -> Iterator[tuple[Json
     # Older checkpoints keep the text model's settings at the top.
     is_flat = "text_config" not in config and "num_hidden_layers" in config
     yield config, full | (full.get("text_config") or {}) if is_flat else full, is_text
+    vendors = ("llm_config", "language_config") if "auto_map" in config else ()
     for key, inner in config.items():
         if key.endswith("_config") and isinstance(inner, dict) and key != "per_layer_config":
-            speaks = is_text and key in ("text_config", "thinker_config")
+            speaks = is_text and key in ("text_config", "thinker_config", *vendors)
             yield from _sections(inner, full.get(key) or {}, is_text=speaks)
 
 

@@ -8,6 +8,7 @@ from harness.core.checkpoint import Checkpoint
 from harness.core.download import SETTINGS, download_settings
 from harness.core.errors import UsageError
 from harness.core.plain import Json
+from harness.core.vendor import vendor_loader
 
 RECORD = "twin.json"  # in a twin's folder: its source, its stand-ins and what its proof measured
 
@@ -18,12 +19,12 @@ class Source:
     model_type: str
     folder: Path | None = None
     variants: tuple[str, ...] = ()
+    is_vendors: bool = False  # its own code defines the model, and is trusted
 
     def files(self) -> list[Path]:
         """All but the weights and their index."""
-        found = (
-            {path for kind in SETTINGS for path in self.folder.glob(kind)} if self.folder else ()
-        )
+        kinds = (*SETTINGS, *["*.py"] * self.is_vendors)
+        found = {path for kind in kinds for path in self.folder.glob(kind)} if self.folder else ()
         return sorted(p for p in found if p.name != RECORD and not p.name.endswith(".index.json"))
 
     def read(self, name: str) -> Json:
@@ -31,16 +32,18 @@ class Source:
         return Checkpoint(self.folder).read(name) if self.folder else {}
 
 
-def find_source(name: str, revision: str | None = None) -> Source:
+def find_source(name: str, revision: str | None = None, *, trusted: bool = False) -> Source:
     origin, variants = split_twin(name)
     if "/" not in origin:
         return Source(name, origin, None, variants)
     is_folder = Path(origin).is_absolute()
-    folder = Path(origin) if is_folder else download_settings(origin, revision=revision)
-    model_type = Source(name, "", folder).read("config.json").get("model_type")
-    if not isinstance(model_type, str):
+    folder = (
+        Path(origin) if is_folder else download_settings(origin, revision=revision, code=trusted)
+    )
+    config = Checkpoint(folder).config
+    if not isinstance(model_type := config.get("model_type"), str):
         raise UsageError(
             f"{origin} has no config.json with a model_type. After {TWIN} name a model type, "
             "a hub id, or a folder that holds a model's config."
         )
-    return Source(name, model_type, folder, variants)
+    return Source(name, model_type, folder, variants, trusted and bool(vendor_loader(config)))

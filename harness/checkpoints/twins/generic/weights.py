@@ -23,10 +23,10 @@ MUTE, LEVEL, RESERVED = slice(-8, -4), slice(-4, None), slice(-8, None)
 Logits = Callable[[], Any]  # runs the model on a sample, and gives [positions, vocabulary]
 
 
-def randomise(model: Any, seed: int, spoken: list[int], logits: Logits) -> None:
+def randomise(model: Any, decoder: Any, seed: int, spoken: list[int], logits: Logits) -> None:
     """Each tensor depends on the seed and its name. The model will say only `spoken` tokens."""
     stored = model.state_dict().keys()
-    text = set(model.get_decoder().modules())
+    text = set(decoder.modules())
     width = model.get_input_embeddings().weight.shape[1]
     with torch.no_grad():
         for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
@@ -39,7 +39,7 @@ def randomise(model: Any, seed: int, spoken: list[int], logits: Logits) -> None:
                     tensor *= TOWER_GAIN
         for module in text:
             _sharpen(module)
-        _steer(model, seed, spoken, logits)
+        _steer(model, decoder, seed, spoken, logits)
         for tensor in model.state_dict().values():
             if tensor.is_floating_point():  # so that converting a twin loses nothing
                 tensor.copy_(tensor.bfloat16().half())
@@ -112,7 +112,7 @@ def _amplify(layer: Any, gain: Any, offset: int) -> None:
     layer.weight.copy_((layer.weight + offset) * gain - offset)
 
 
-def _steer(model: Any, seed: int, spoken: list[int], logits: Logits) -> None:
+def _steer(model: Any, decoder: Any, seed: int, spoken: list[int], logits: Logits) -> None:
     """Measure what the architecture's own multipliers do, and make up for them."""
     embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
     width = embeddings.weight.shape[1]
@@ -122,7 +122,7 @@ def _steer(model: Any, seed: int, spoken: list[int], logits: Logits) -> None:
         table[spoken, MUTE] = 1
 
     seen = []  # each norm of the text model as it runs, with the size of its last input
-    norms = (m for m in model.get_decoder().modules() if _is_norm(m) and hasattr(m, "weight"))
+    norms = (m for m in decoder.modules() if _is_norm(m) and hasattr(m, "weight"))
     hooks = [
         norm.register_forward_pre_hook(
             lambda module, inputs: seen.append((module, float(inputs[0][0, -1].std())))

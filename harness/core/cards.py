@@ -10,7 +10,7 @@ from harness.core.errors import UsageError, unknown_name
 from harness.core.files import bundled
 from harness.core.record import Record
 from harness.core.request import Request
-from harness.core.script import Dictation, Script
+from harness.core.script import DICTATION_FILE, Dictation, Script
 from harness.core.stored import read_toml
 
 DEFAULT_MODEL = "smolvlm-500m"
@@ -98,7 +98,7 @@ def find_card(model: str, *, mmproj: Path | None = None, served: bool = False) -
         return read_card(path)
     if is_gguf:
         return _gguf_card(path, mmproj)
-    if served:
+    if served and not (path / DICTATION_FILE).is_file():  # a server is asked its name for that twin
         return Card(name=model, served=model, weights=model if _is_source(model) else None)
     if path.is_dir():
         return Card(name=path.resolve().name, weights=str(path.resolve()))

@@ -4,6 +4,7 @@ from typing import Any
 
 from harness.core.engine import Mode
 from harness.core.plain import MAX_OUTPUT_TOKENS
+from harness.engines.http.bodies import EFFORT
 from harness.engines.http.dialects import FILTERS, STANDARD, TOOLS_AND_JSON, Dialect, Pages
 
 
@@ -23,7 +24,7 @@ DIALECTS = [
         | FILTERS
         | {"max_tokens": ("num_predict",)}
         | {"repetition_penalty": ("repeat_penalty",), "penalty_window": ("repeat_last_n",)},
-        fields=TOOLS_AND_JSON | {"reasoning": "messages.reasoning"},
+        fields=TOOLS_AND_JSON | {"reasoning": "messages.reasoning", "thinking": EFFORT},
         wire="ollama",
         whole_history=MAX_OUTPUT_TOKENS,
         seeds=2**31,

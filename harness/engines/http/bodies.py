@@ -12,6 +12,7 @@ from harness.engines.workers.protocol import UnsupportedError
 from harness.engines.workers.requests import is_penalised, is_streamed, penalty_window
 
 TEMPLATE_THINKING = "chat_template_kwargs.enable_thinking"
+EFFORT = "reasoning_effort"  # a thinking switch that takes a word
 HISTORY = ("penalty_window", "penalize_prompt")  # they matter only beside a penalty
 
 
@@ -69,8 +70,10 @@ def _extensions(request: PlainRequest, server: ServerSettings) -> Json:
         values |= given(request, "thinking", "thinking_budget")
     if request["thinking"] is None:
         # The user's option goes to any server, since some take more than they document.
-        usual = "think" if server["wire"] == "ollama" else TEMPLATE_THINKING
-        values["thinking"], fields = server["think"], {"thinking": usual} | fields
+        usual = "think" if server["wire"] == "ollama" else fields.get("thinking", TEMPLATE_THINKING)
+        values["thinking"], fields = server["think"], fields | {"thinking": usual}
+    if fields.get("thinking") == EFFORT and values.get("thinking") is not None:
+        values["thinking"] = "medium" if values["thinking"] else "none"
     body: Json = {}
     for name, value in given(values).items():
         outer, _, inner = fields[name].partition(".")

@@ -99,3 +99,8 @@ def test_each_standard_template_writes_a_call_that_its_twin_can_say(name):
     written = speaker.write(Turn((Call(),))).written
     assert written.end in find_template(name).ends
     assert speaker.twin.decode(speaker.twin.tokens(written)) == written.text + written.end
+
+
+def test_a_server_is_asked_its_own_name_for_the_twin(server, twin):
+    with Driver(find_setup(server.url, str(twin))) as driver:
+        assert driver.info.wire.model == "twin"

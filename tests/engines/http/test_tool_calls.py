@@ -220,3 +220,8 @@ def test_what_a_route_cannot_carry_is_named_and_not_sent(server, route, fields, 
     failure = server.ask(prompt("Hi").replace(**fields), **on(route))
     assert (failure.kind, server.calls) == ("unsupported", [])
     assert named in failure.message
+
+
+def test_ollamas_chat_route_takes_the_thinking_switch_as_an_effort(server):
+    body = sent(server, ASKED, dialect="ollama", route="chat")
+    assert (body["reasoning_effort"], "chat_template_kwargs" in body) == ("none", False)

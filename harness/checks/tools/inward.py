@@ -6,7 +6,7 @@ from functools import partial
 
 from harness.checkpoints.templates.template import QUESTION, UnwritableError
 from harness.checks.common.requests import code_image
-from harness.checks.scenario import Finding, judged
+from harness.checks.scenario import Finding, judged, skipped
 from harness.checks.tools import values
 from harness.checks.tools.speaker import Prompted, Route
 from harness.checks.tools.turns import OTHER_CALL, TEXT, THOUGHT, Call, Turn
@@ -128,7 +128,8 @@ def _result_image(model: Prompted, route: Route) -> Finding:
     """Engines mark an image in ways of their own, so only its presence is judged."""
     plain = CONVERSATIONS["result"]
     *earlier, result = plain.messages
-    seen = (*earlier, result.replace(parts=(*result.parts, code_image(model.subject, "A"))))
+    image = code_image(model.subject, "A")
+    seen = (*earlier, result.replace(parts=(*result.parts, image)))
     marker = model.template.image_marker
     if not marker or marker not in model.template.render(seen, plain.tools, True):
         raise UnwritableError("The template takes no image in a tool's result")
@@ -136,7 +137,13 @@ def _result_image(model: Prompted, route: Route) -> Finding:
     answer = _ask(model, route, replace(plain, label="a result with an image", messages=seen))
     says = "The image in a tool's result is dropped: $got prompt tokens with it, $wanted without"
     claim = MorePromptTokens(answer, before, _LEAST_IMAGE_TOKENS, says=says)
-    return judged(model.subject, "The image in a tool's result reaches the prompt", claim)
+    finding = judged(model.subject, "The image in a tool's result reaches the prompt", claim)
+    if finding.code == claim.kind:
+        asking = (user(QUESTION, image), *plain.messages[1:])
+        shown = _ask(model, route, replace(plain, label="a user's image", messages=asking))
+        if not judged(model.subject, "", replace(claim, of=shown)).passed:
+            return skipped("The engine does not count a user's image either", "unsupported")
+    return finding
 
 
 BUILDS_ON = {"prompt-two-results": ("prompt-text",), "prompt-values": ("prompt-result",)}

@@ -271,3 +271,12 @@ def test_a_prompt_that_is_shown_must_match_and_not_only_count_the_same(shown, wa
     answer = Exchange(request=prompt("?"), generation=generation)
     assert HasPrompt(answer, [2], [*shown.values()]).test(Context()).status == "pass"
     assert "in its prompt" in HasPrompt(answer, [2], [wanted]).test(Context()).reason
+
+
+def test_a_server_that_counts_no_image_is_not_blamed_for_one_in_a_result(server, twin):
+    def before(body):
+        for message in body["messages"]:
+            message["content"] = "text"
+
+    server.before = before
+    assert run(server, twin, "prompt-result-image")["prompt-result-image"].code == "unsupported"

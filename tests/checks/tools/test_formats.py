@@ -117,3 +117,10 @@ def test_a_format_must_begin_once_the_reasoning_ends(kind, dictated):
     )
     assert (healthy.status, broken.status) == ("pass", "fail"), healthy.reason
     assert '"Read this page."' in broken.reason
+
+
+def test_a_model_that_is_asked_to_think_is_judged_on_its_format_all_the_same(dictated):
+    name, change = "schema/after-reasoning", ignoring(lambda request: request.thinking)
+    [silent], [broken] = dictated.run(name), dictated.run(name, change=change)
+    assert (silent.code, broken.code) == ("unsupported", "empty"), silent.reason
+    assert "is not JSON" in broken.reason

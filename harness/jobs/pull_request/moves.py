@@ -48,7 +48,8 @@ def moves_of(
 ) -> Moves:
     """`is_explained` says that the check was put right, so its outputs were bound to move.
 
-    `by_answers` is for two releases, whose libraries round and draw samples differently.
+    `by_answers` is for two releases, whose libraries round and draw samples differently. What only
+    the newer one offers cannot have got worse.
     """
     moves = Moves(is_whole=not made.overlaps and any(e.generation for e in made.exchanges.values()))
     for key, seen in reversed(made.exchanges.items()):
@@ -63,7 +64,7 @@ def moves_of(
         asked, kind = seen, _kind_of(seen)
         if not old or old["outcome"] == "unsupported":
             asked = judging.as_both_take(head, base(), seen)
-            moves.is_whole &= key_of(asked) == key
+            moves.is_whole &= by_answers or key_of(asked) == key
         elif not is_explained and (
             like := rulings.blocking.get(None) or rulings.blocking.get(kind)
         ):

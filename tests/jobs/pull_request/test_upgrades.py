@@ -65,6 +65,14 @@ def test_other_counts_and_other_samples_do_not_block(upgrade):
     assert status == 0, printed
 
 
+def test_a_release_that_gains_log_probabilities_is_still_judged(upgrade):
+    class Plain(Toy):
+        info = Toy.info.replace(features=())
+
+    status, printed = upgrade(Plain, Toy, "--check", "outputs/two-images")
+    assert status == 0, printed
+
+
 def test_an_old_release_that_does_not_start_is_no_pass(upgrade):
     def missing(_):
         raise StartError("It cannot be installed.")

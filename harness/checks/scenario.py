@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from harness.core.cards import Card
 from harness.core.case import Case
-from harness.core.check import Check, Evidence, Parting, Status
+from harness.core.check import OPTIONAL, Check, Evidence, Parting, Status
 from harness.core.engine import StartError
 from harness.core.generation import Exchange, NoAnswerError
 from harness.core.score import Score
@@ -146,7 +146,7 @@ def if_offered(find: Callable[[], Finding], subject: Subject) -> Finding:
     """For a check that many engines cannot take. Only a baseline holds one to it."""
     finding = attempt(subject, find)
     is_optional = finding.status == "skip" and finding.code in ("unsupported", "refused")
-    return replace(finding, listed="The engine need not offer this.") if is_optional else finding
+    return replace(finding, listed=OPTIONAL) if is_optional else finding
 
 
 def unanswered(subject: Subject, history: Sequence[Exchange]) -> Finding:

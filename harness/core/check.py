@@ -11,6 +11,10 @@ from harness.core.score import Score
 Status = Literal["pass", "fail", "error", "skip", "known"]
 # Among the facts of a failure: the simplest check that fails with it. Reports group by it.
 CAUSE = "Simplest failing case"
+# Among the facts of a skip: a tool call that the engine returned as text.
+UNPARSED = "The call, as it came back"
+# Why a skip is expected of any engine, unless its baseline had the check.
+OPTIONAL = "The engine need not offer this."
 
 
 class StoredClaim(Record):

@@ -6,6 +6,7 @@ from functools import partial
 
 from harness.checkpoints.templates.template import QUESTION, UnwritableError
 from harness.checks.common.requests import code_image
+from harness.checks.common.usage import distrust
 from harness.checks.scenario import Finding, judged, skipped
 from harness.checks.tools import values
 from harness.checks.tools.speaker import Prompted, Route
@@ -84,7 +85,12 @@ def _prompt(name: str, model: Prompted, route: Route) -> Finding:
             prompts = []
     shown = [_as_shown(model, answer, prompt) for prompt in prompts]
     claim = HasPrompt(answer, [*dict.fromkeys(counts)], [*filter(None, shown)], before)
-    return judged(model.subject, "The prompt is the template's", claim)
+    finding = judged(model.subject, "The prompt is the template's", claim)
+    # A server that someone else started may count only what missed its cache, or nothing.
+    is_doubted = finding.code == claim.kind and not (claim.prompts or model.script)
+    if is_doubted and (why := distrust(model.subject, "text")):
+        return skipped(f"The usage cannot be trusted. {why}", "usage")
+    return finding
 
 
 def _as_shown(model: Prompted, answer: Exchange, prompt: str) -> str | list[int] | None:

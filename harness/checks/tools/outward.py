@@ -12,6 +12,7 @@ from harness.checks.scenario import Finding, judged, skipped
 from harness.checks.tools import values
 from harness.checks.tools.speaker import Case, Route, Said, Speaker, writable
 from harness.checks.tools.turns import OTHER_CALL, TEXT, THOUGHT, VALUE, Call, Turn
+from harness.core.check import UNPARSED
 from harness.core.generation import Exchange
 from harness.core.request import Request
 from harness.core.text import quoted
@@ -45,7 +46,8 @@ def _control(part: str, turn: Turn, speaker: Speaker, route: Route) -> Finding:
 
     if all(map(is_raw, answers)):
         why = f"The engine has no parser for this template's {part}: the markup comes back as text"
-        return skipped(why, "unsupported")
+        facts = {UNPARSED: answers[0].said} if part == "call" else None
+        return skipped(why, "unsupported").showing(facts)
     claims = [_claim(speaker, said, one, reads_text=part == "text" or None) for one in answers]
     return _unless_steered(judged(speaker.subject, _PASSED, *claims), speaker, request, said)
 
@@ -93,7 +95,7 @@ def _unless_steered(finding: Finding, speaker: Speaker, request: Request, said: 
     answer = speaker.ask(request.replace(logprobs=1), None, "the answer's tokens").generation
     for step in (answer and answer.steps) or ():
         # The twin is all but certain of each token, so an unlikely one was forced on it.
-        if step.top and step.chosen.logprob < -1:
+        if step.top and step.chosen.logprob < -1 < step.top[0].logprob:
             why = f"The engine's grammar does not let the model write {quoted(step.top[0].text)}"
             return skipped(f"{why} where its template does", "unsupported")
     return finding.showing({"The model said": said.written.text})

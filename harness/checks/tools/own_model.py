@@ -68,8 +68,8 @@ def _stream(subject: Subject, ask: Ask) -> Finding:
     whole, again = (ask(request, label) for label in ("the whole answer", "the answer again"))
     if whole.said != again.said:
         return skipped("The engine answers one request in two ways, so no stream can be compared")
-    if not whole.answer.tool_calls:
-        return skipped("The model calls no tool when it is asked to", "unsupported")
     stream = ask(request.replace(stream=True), "the stream")
+    if not (whole.answer.tool_calls or stream.answer.tool_calls):
+        return skipped("The model calls no tool when it is asked to", "unsupported")
     claims = SameCalls(stream, whole), SameFinishReason(stream, whole)
     return judged(subject, "The stream has the whole answer's calls", *claims)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from harness.core.check import Check, Status
+from harness.core.check import OPTIONAL, Check, Status
 from harness.core.score import Score
 from harness.core.settings import Thresholds
 from harness.core.text import first_line
@@ -95,7 +95,7 @@ def _skipped(check: Check, before: Check, run: Run) -> Change | None:
     no_reference = bool(run.tested) and not run.whole and not run.tested_by(check).reference
     excused = (
         is_scored((check, before))  # its score is gated
-        or check.listed
+        or check.listed not in (None, OPTIONAL)
         or (check.scenario == "crosscheck" and check.code not in _WITHDRAWN and no_reference)
     )
     if excused:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from harness.core.check import OPTIONAL, UNPARSED
 from harness.core.text import counted, few
 from harness.jobs.run.changes import JUDGED, change, check_changes, drift, is_scored
 from harness.jobs.run.pairing import Pair, counterparts, engine_name, pair_checks
@@ -11,6 +12,11 @@ from harness.results.run import Change, Outcome, Run, TargetKey, Verdict, target
 from harness.results.unjudged import unjudged
 
 Paired = dict[TargetKey, list[TargetKey]]
+
+_NO_CALL = (
+    "Every tool call came back as text. Turn the engine's tool parser on or, if it has none for "
+    "these templates, accept the run."
+)
 
 
 def gate(
@@ -42,7 +48,7 @@ def gate(
     )
     if read and not has_rules and not any(score.characters for score in read):
         note += " No case has a reference text, so only loops and empty answers were looked for."
-    outcome, headline = _outcome(run, changes, any(map(is_scored, pairs)))
+    outcome, headline = _outcome(run, changes, pairs)
     verdict = Verdict(
         outcome=outcome,
         headline=f"{headline} {note.strip()}".strip(),
@@ -82,6 +88,21 @@ def _unreadable(pairs: list[Pair]) -> Iterator[Change]:
             yield Change(kind="unreadable", reason=reason, unjudged=True, **target._asdict())
 
 
+def _parses_no_call(pairs: list[Pair]) -> Iterator[bool]:
+    """For each engine that is run for its tools alone. A broken parser looks like a missing one."""
+    targets: dict[TargetKey, list[Pair]] = defaultdict(list)
+    for pair in pairs:
+        targets[target_of(pair[0])].append(pair)
+    for own in targets.values():
+        calls = [(check, before) for check, before in own if check.id.endswith("/call")]
+        is_unexpected = any(
+            UNPARSED in check.evidence.facts and check.listed == OPTIONAL and not before
+            for check, before in calls
+        )
+        is_judged = any(check.status in JUDGED for check, _ in calls)
+        yield is_unexpected and not is_judged and all(c.scenario == "tools" for c, _ in own)
+
+
 def _unpaired(run: Run, baseline: Run, paired: Paired) -> Iterator[Change]:
     """A baseline that stands for nothing in the run gates nothing."""
     if any(paired.values()) or not paired:
@@ -114,8 +135,8 @@ def _missing(run: Run, baseline: Run, paired: Paired) -> Iterator[Change]:
             yield change(check, "missing", reason, unjudged=True)
 
 
-def _outcome(run: Run, changes: list[Change], gated_a_score: bool) -> tuple[Outcome, str]:
-    counts = run.counts()
+def _outcome(run: Run, changes: list[Change], pairs: list[Pair]) -> tuple[Outcome, str]:
+    counts, gated_a_score = run.counts(), any(map(is_scored, pairs))
     blocking = sum(one.blocks for one in changes if not one.place)
     left = [one.place.name or one.place.file for one in changes if one.place]
     # A checkout's changed places say for themselves whether they were judged.
@@ -131,6 +152,7 @@ def _outcome(run: Run, changes: list[Change], gated_a_score: bool) -> tuple[Outc
         f"The change was not judged in {few(left, 3)}.": left,
         "No check was judged on both sides.": is_blind,
         "Most pages could not be read.": any(one.kind == "unreadable" for one in changes),
+        _NO_CALL: run.finished and any(_parses_no_call(pairs)),
         "Nothing was compared with the baseline.": any(
             one.kind == "not comparable" and not one.check for one in changes
         ),

@@ -11,6 +11,7 @@ from harness.checks.scenario import Subject, make_check
 from harness.checks.tools import CASES, SCENARIO, formats, values
 from harness.core.check import CAUSE
 from harness.core.generation import Exchange, Generation, Trace
+from harness.core.record import digest
 from harness.core.request import prompt
 from harness.core.script import DICTATION_FILE
 from harness.core.settings import Matrix
@@ -198,17 +199,32 @@ def test_a_server_with_no_parser_for_the_template_is_not_blamed(server, twin):
     assert "no parser for this template's call" in checks["integer"].reason
 
 
-def test_a_call_that_a_grammar_steered_is_not_judged(server, twin):
+def test_a_parser_that_breaks_is_no_pass(server, twin, command):
+    checks = ("--check", "tools/served/call", "--check", "tools/served/text")
+    asked = ("run", "--engine", server.url, "--model", twin, *checks, "--out", "run")
+    assert not command(*asked)[0]
+    command("accept", "run", "--baseline", "old.json")
+    server.before = lambda body: body.update(tool_choice="none")
+    status, output = command(*asked, "--baseline", "old.json")
+    assert (status, "newly skipped" in output) == (1, True), output
+    status, output = command(*asked)
+    assert (status, "Every tool call came back as text" in output) == (3, True), output
+    command("accept", "run", "--baseline", "old.json")
+    assert not command(*asked, "--baseline", "old.json")[0]
+
+
+@pytest.mark.parametrize(("likeliest", "status"), [(0, "skip"), (-8, "fail")])
+def test_only_a_call_that_a_grammar_steered_is_not_judged(likeliest, status, server, twin):
     def after(choice, body):
         if "true" in str(choice):
             choice["message"]["tool_calls"][0]["function"]["arguments"] = "{}"
-            wanted = [{"token": "true", "logprob": 0}]
+            wanted = [{"token": "true", "logprob": likeliest}]
             choice["logprobs"] = {
                 "content": [{"token": "1", "logprob": -9, "top_logprobs": wanted}]
             }
 
     server.after = after
-    assert run(server, twin, "nested-literals")["nested-literals"].code == "unsupported"
+    assert run(server, twin, "nested-literals")["nested-literals"].status == status
 
 
 def test_a_route_that_the_server_lacks_is_skipped(server, twin):
@@ -261,6 +277,16 @@ def test_a_model_that_takes_no_dictation_has_its_prompts_and_its_stream_checked(
     vars(server).update(in_turns("tool", content=""), after=partial(calling, streamed="{"))
     counted, streamed = run(server, tmp_path / "model", *names).values()
     assert (counted.code, streamed.code) == ("template_prompt", "arguments")
+    server.after = lambda choice, body: body["stream"] and calling(choice, body)
+    assert run(server, tmp_path / "model", "model/stream")["model/stream"].code == "calls"
+
+
+def test_a_server_whose_counts_stand_still_is_not_judged_by_them(server, twin, monkeypatch):
+    answer = server.answer
+    server.after = lambda choice, body: choice["message"].update(content=digest(body["messages"]))
+    monkeypatch.setattr(server, "answer", lambda b: answer(b) | {"usage": {"prompt_tokens": 1}})
+    [check] = run(server, twin, "prompt-tools").values()
+    assert (check.status, check.code) == ("skip", "usage")
 
 
 @pytest.mark.parametrize(

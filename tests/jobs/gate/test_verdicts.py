@@ -127,9 +127,8 @@ def test_a_run_with_an_error_is_no_baseline(tmp_path):
 
 def test_a_references_defect_covers_no_other_stage_count_or_reference():
     def failing(stage, theirs=32):
-        reason = f"At that stage there are 16 on mlx and {theirs} on llama-cpp."
-        failed = check("crosscheck/one-tile", "fail")
-        return failed.replace(reason=reason, evidence=Evidence(stage=stage))
+        counts = Evidence(stage=stage, actual="16", expected=str(theirs))
+        return check("crosscheck/one-tile", "fail").replace(evidence=counts)
 
     assert reference_defect("llama-cpp@0.3.38", failing("image tokens"))
     assert not reference_defect("llama-cpp", failing("image tokens", 48))

@@ -16,7 +16,7 @@ _NAME = re.compile(
     """dialect|route|images|precision|dtype|device|draft|call|convert|fault|seed|host|log-level
     | attn-implementation|image-backend|chat-(handler|format|template)|(split|tokenizer)-mode
     | m|model|model-path|weights|mmproj|hf|hf-repo|alias|served-model-name|draft-model|revision
-    | quantization|load-format|kv-cache-dtype|cache-type-[kv]
+    | quantization|load-format|kv-cache-dtype|(cache-)?type-[kv]|n-[a-z-]+
     | reasoning-(format|effort|parser)|tool-call-parser
     """,
     re.VERBOSE,

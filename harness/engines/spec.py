@@ -91,7 +91,7 @@ class Spec:
     lacks_model: str = ""
     defects: tuple[Defect, ...] = ()
     modes: dict[str, Mode] = field(default_factory=dict)  # beside those that it declares itself
-    # Its vision architectures, each with the model types that it loads.
+    # Its architectures that generate text, each with the model types that it loads.
     architectures: Callable[[Setup], dict[str, list[str]]] = lambda _: {}
     runs: Callable[[str], bool] = lambda _: True  # False for a model type that it surely lacks
     mark: str = ""  # a file by which its checkout is known, if it has no package

@@ -4,8 +4,8 @@ import json
 import re
 import shlex
 import sys
-import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +16,7 @@ from harness.core.checkpoint import Checkpoint
 from harness.core.engine import Setup, StartError, UnsupportedModelError
 from harness.core.files import cached
 from harness.core.record import digest
+from harness.engines.architectures import by_model_type
 from harness.engines.environments.environments import Environment, Package, environment
 from harness.engines.mlx_vlm.modes import API
 from harness.engines.process import run_to_end
@@ -125,7 +126,9 @@ def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[
     trust = str(setup.card.trust_remote_code)
 
     def run(work: Path) -> None:
-        _run_survey(setup, found, work / "survey.json", str(folder), trust)
+        words = ["-m", f"{__package__}.survey", str(work / "survey.json"), str(folder), trust]
+        title = f"A first look at {setup.engine}"
+        run_to_end(found, [str(found.python), *words], setup.time_limit, title)
 
     source = Checkpoint(folder)
     dependencies = {**found.versions, PACKAGE.name: ""} if found.checkout else found.versions
@@ -136,19 +139,20 @@ def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[
     return survey["failure"], tuple(survey["libraries"])
 
 
-def _run_survey(setup: Setup, found: Environment, out: Path, *words: str) -> None:
-    command = [str(found.python), "-m", f"{__package__}.survey", str(out), *words]
-    run_to_end(found, command, setup.time_limit, f"A first look at {setup.engine}")
-
-
-def architectures(setup: Setup) -> dict[str, list[str]]:
-    # With any preload it runs under the launcher, which makes the harness importable.
-    found = replace(environment(PACKAGE, setup), preload=("json",))
-    with tempfile.TemporaryDirectory() as folder:
-        _run_survey(setup, found, out := Path(folder, "architectures.json"))
-        return dict(json.loads(out.read_text()))
-
-
+# The folders in models/ that generate no text. Any other is taken to, so that a new one is checked.
+OTHER_JOBS = (
+    # Embeddings, classification and decisions
+    *("*embedding*", "*bert*", "col*", "*_jev", "clef", "d1", "d1_*", "decider2", "gliner2_5"),
+    *("laya", "lfm2_encoder", "llama_bidirec", "mistral_contrastive", "openai_privacy_filter"),
+    # Image, video, speech and action output
+    *("*_image", "bonsai", "flux*", "ideogram4", "idol", "mage_flow", "minimax_h3"),
+    *("nemotron_voicechat", "smolvla"),
+    # Detection, depth and image features
+    *("*depth*", "*detr*", "dinov2", "moge3", "pp_doclayout_v3", "sam3*", "sapiens2", "siglip"),
+    "yolo*",
+)
+_PARTS = ("mistral4",)  # of another folder's model
+architectures = partial(by_model_type, PACKAGE, "*/__init__.py", OTHER_JOBS + _PARTS)
 STANDARD_MODELS = ("tiny-qwen3-vl", "twin:gemma4", "twin:qwen3_5")
 NOT_GENERATION = (
     *("mlx_vlm/chat_ui.py", "mlx_vlm/evals", "mlx_vlm/trainer", "mlx_vlm/lora.py"),

@@ -1,8 +1,6 @@
 """Writes what an mlx-vlm release needs in order to prepare a model's inputs, as JSON.
 
-    survey OUT FOLDER TRUST_REMOTE_CODE
-
-With OUT alone it writes the release's vision architectures, each with its model types.
+survey OUT FOLDER TRUST_REMOTE_CODE
 """
 
 import json
@@ -41,16 +39,5 @@ def survey(folder: str, trust_remote_code: bool) -> dict[str, object]:
     return {"failure": failure, "libraries": libraries}
 
 
-def architectures() -> dict[str, list[str]]:
-    from mlx_vlm import utils
-
-    towers = Path(utils.__file__).parent.glob("models/*/vision.py")
-    return {
-        name: [name, *(other for other, same in utils.MODEL_REMAPPING.items() if same == name)]
-        for name in sorted(path.parent.name for path in towers)
-    }
-
-
 if __name__ == "__main__":
-    found = survey(sys.argv[2], sys.argv[3] == "True") if sys.argv[2:] else architectures()
-    Path(sys.argv[1]).write_text(json.dumps(found))
+    Path(sys.argv[1]).write_text(json.dumps(survey(sys.argv[2], sys.argv[3] == "True")))

@@ -82,6 +82,8 @@ def choose(
                 choice.add(own, further, f"for the change to {file}")
             else:
                 choice.add(own, Depth.ALL, f"because {file} belongs to {named}")
+            if own and users and own not in users:
+                choice.add(users[0], further, f"because it runs the change to {file}")
             continue
         kind = "is new" if is_unknown else "is shared code"
         kind = "has no line coverage" if file in diff.others else kind
@@ -105,10 +107,10 @@ def choose(
 
 
 def _architecture_of(file: str, architectures: Iterable[str]) -> str | None:
-    """By a folder's or the file's own name. Projects write qwen3_vl, qwen3-vl and qwen3vl."""
-    path = PurePosixPath(file)
-    parts = {_bare(part) for part in (*path.parent.parts, path.stem)}
-    return next((name for name in architectures if _bare(name) in parts), None)
+    """By a folder's name, or else the file's. Projects write qwen3_vl, qwen3-vl and qwen3vl."""
+    path, names = PurePosixPath(file), {_bare(name): name for name in architectures}
+    parts = map(_bare, (*path.parent.parts, path.stem))
+    return next((names[part] for part in parts if part in names), None)
 
 
 def _bare(name: str) -> str:

@@ -14,7 +14,7 @@ ARCHITECTURES = {"alpha": "twin:alpha", "beta_vl": "twin:beta_vl", "gamma": None
 SURVEY = {
     "standard": {"cache.py": [1]},
     "twin:alpha": {"cache.py": [1, 2], "models/alpha/text.py": [1, 2]},
-    "twin:beta_vl": {"cache.py": [1], "models/alpha/text.py": [1]},
+    "twin:beta_vl": {"cache.py": [1], "models/alpha/text.py": [1, 3]},
 }
 
 
@@ -41,6 +41,11 @@ def test_an_architecture_is_checked_and_those_that_borrow_its_code_are_compared(
     choice = chosen("models/alpha/text.py", 1)
     assert choice.depths == {"twin:alpha": Depth.CORE, "twin:beta_vl": Depth.OUTPUTS}
     assert "Outputs are compared on twin:beta_vl" in choice.reasons[1]
+
+
+def test_code_that_only_a_borrower_runs_is_checked_on_the_borrower():
+    assert chosen("models/alpha/text.py", 3).depths["twin:beta_vl"] == Depth.CORE
+    assert chosen("models/beta_vl/alpha.py", 1).depths == {"twin:beta_vl": Depth.ALL}
 
 
 def test_lines_that_a_plain_call_does_not_run_are_looked_for_in_every_check():

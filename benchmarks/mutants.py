@@ -9,10 +9,7 @@ not pass one whose lines run.
 
 import argparse
 import ast
-import os
 import random
-import shutil
-import subprocess
 import sys
 import tempfile
 import tomllib
@@ -24,12 +21,12 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 
+from benchmarks.engine_source import repository
 from benchmarks.mutations import Function, Rewrite, functions, harmless, mutants, mutants_of_line
 from harness.api import prepare_against
 from harness.core.cpus import most_jobs
-from harness.core.releases import find_release, source_files
 from harness.core.settings import Matrix
-from harness.engines.environments.git import REPOSITORY_VARIABLES, git
+from harness.engines.environments.git import git
 from harness.jobs.pull_request.base import surveyed
 from harness.jobs.pull_request.diff import find_diff
 from harness.jobs.run import execute
@@ -38,7 +35,7 @@ from harness.jobs.run.plan import Plan
 from harness.jobs.run.units import Choices
 from harness.results.run import Run
 
-RELEASE, TARGET = "0.8.6", 0.85
+TARGET = 0.85
 ARCHITECTURES, IN_EACH_ARCHITECTURE, IN_EACH_AREA, UNRUN, OF_EACH_HARMLESS_KIND = 16, 2, 7, 6, 5
 AREAS = {
     "generation": ("generate/*", "sample_utils.py", "tokenizer_utils.py"),
@@ -62,19 +59,6 @@ class Mutant:
     @property
     def place(self) -> str:
         return f"{self.file}:{self.rewrite.line}"
-
-
-def repository(folder: Path, release: str = RELEASE) -> Path:
-    """The release's source as one commit, whose id is the same every time."""
-    [source] = source_files("mlx-vlm", release, ".").glob("mlx_vlm-*")
-    shutil.copytree(source, folder)
-    date = str(find_release("mlx-vlm", release).date)
-    signed = {"NAME": "vlm-harness", "EMAIL": "none", "DATE": date}
-    env = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
-    env |= {f"GIT_{role}_{k}": v for role in ("AUTHOR", "COMMITTER") for k, v in signed.items()}
-    for words in ("init -q -b main", "add -A", f"commit -q --no-gpg-sign -m {release}"):
-        subprocess.run(["git", *words.split()], cwd=folder, env=env, check=True)
-    return folder
 
 
 class Bench:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.mutants import repository
+from benchmarks.engine_source import repository
 from harness.engines.registry import find_setup, start_engine
 from tests.jobs.pull_request.conftest import Repository
 

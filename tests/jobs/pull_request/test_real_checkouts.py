@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from benchmarks.mutants import repository
+from benchmarks.engine_source import repository
 from tests.jobs.pull_request.conftest import Repository
 
 ROOT = Path(harness.__file__).parents[1]

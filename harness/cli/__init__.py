@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Only the command that is named is imported."""
 
 import sys
+import time
 import traceback
 from collections.abc import Collection
 from importlib import import_module
@@ -13,6 +14,7 @@ from harness.core.secrets import hidden
 from harness.core.text import printable
 
 GIT_BISECT_STOP = 128
+BEGAN = time.monotonic()  # a run's time counts all that comes before its first check
 
 # Each command is the function of that name in the module of that name.
 COMMANDS = {

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from harness.cli import BEGAN
 from harness.cli.options import note
 from harness.core import cache
 from harness.core.errors import UsageError
@@ -36,7 +37,9 @@ def run_plan(
         for reason in plan.base.reasons if plan.base else ():
             note(reason)
         run = execute.begin(plan, out, shard, resume)
-        run, stopped = execute.finish(plan, run, out, baseline, progress=Progress, **where)
+        run, stopped = execute.finish(
+            plan, run, out, baseline, began=BEGAN, progress=Progress, **where
+        )
         write_run(run, out)
     if isinstance(stopped, KeyboardInterrupt):
         print_run(run, out)

@@ -1,4 +1,4 @@
-"""How many CPUs this process may really use."""
+"""How many CPUs this process may really use, and whether it has a GPU."""
 
 import math
 import os
@@ -11,6 +11,12 @@ from pathlib import Path
 import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's, and any under WSL
+
+
+def has_gpu() -> bool:
+    """Of a kind for which torch has a build on Linux."""
+    return any(Path(device).exists() for device in _GPU_DEVICES)
 
 
 @cache

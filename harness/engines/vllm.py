@@ -7,7 +7,12 @@ from harness.engines.http.dialects import FILTERS, OWN_ROUTES, STANDARD, USUAL_F
 from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.spec import ServerRecipe, Spec
 
-PACKAGE = Package("vllm", recorded=("torch", "torchvision", "transformers"))
+PACKAGE = Package(
+    "vllm",
+    cost="over 5 GB, and several minutes",
+    needs_gpu=True,
+    recorded=("torch", "torchvision", "transformers"),
+)
 DIALECT = Dialect(
     "vllm",
     STANDARD | FILTERS | same("repetition_penalty"),
@@ -46,8 +51,8 @@ def _recipe(setup: Setup) -> ServerRecipe:
         variables={"VLLM_HOST_IP": str(ADDRESS["host"]), "VLLM_NO_USAGE_STATS": "1"},
         info={"precision": _PRECISIONS.get(dtype, dtype)},
         restarts=False,  # a start takes a minute or more, and a run has a hundred
+        environment=environment(PACKAGE, setup),  # first, since it may be refused
         files={"weights": checkpoint(setup.card)},
-        environment=environment(PACKAGE, setup),
     )
 
 

@@ -173,6 +173,8 @@ class Progress:
 
     def exchange(self, exchange: Exchange) -> None:
         with self._lock:
+            if not self._requests:  # what was installed before it says nothing of the pace
+                self._began = time.monotonic() - exchange.seconds
             self._requests += 1
             self._update(f", the last on {exchange.engine} in {duration(exchange.seconds)}")
 

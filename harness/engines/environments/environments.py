@@ -14,19 +14,23 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from harness.core.engine import Setup
+from harness.core.cpus import has_gpu
+from harness.core.engine import Setup, StartRefusedError
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.files import cache_root
 from harness.core.record import digest
 from harness.core.releases import find_release, releases
-from harness.engines.environments import builds, checkouts, installer
+from harness.engines.environments import builds, checkouts, installer, one_torch
 
 RELEASE = re.compile(r"v?\d[\w.+!]*")
 _AS_OF = "as-of"  # a file in an environment, holding the date of its dependencies
 # An environment of ours is installed uncompiled, so it may always keep its bytecode.
 _BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
-_TORCH = ("torch", "torchvision")  # they take gigabytes, so environments share one copy
 _MEASURING, _MEASURED = Path(__file__).with_name("measuring"), "HARNESS_MEASURED"
+_TORCH_NOTES = {
+    True: "torch and torchvision were added, which the engine does not declare.",
+    False: "Its torch is the one that all environments share, whatever its date.",
+}
 _VERSIONS = """
 import importlib.metadata as metadata, json, platform, sys
 found = {"python": platform.python_version()}
@@ -50,6 +54,8 @@ class Package:
     build: dict[str, str] | None = None  # variables for its build, if it is compiled with CMake
     foreign: tuple[str, ...] = ()  # uv's flags, if its only wheels are another platform's
     published: bool = True  # if not, a checkout of it runs on the harness's own dependencies
+    cost: str = ""  # of its environment, in space and time
+    needs_gpu: bool = False  # the index has it only for a GPU, and compiled for its own torch
     # The libraries whose versions are recorded beside its own.
     recorded: tuple[str, ...] = (
         *("mlx", "mlx-lm", "transformers", "torch", "torchvision", "numpy", "pillow"),
@@ -58,6 +64,10 @@ class Package:
     @property
     def imported_as(self) -> str:
         return self.module or self.name.replace("-", "_")
+
+    @property
+    def shares_torch(self) -> bool:
+        return not (self.needs_gpu or self.foreign)
 
     def requirement(self, name: object = None) -> str:
         """Its name, or a folder that holds it, with its extras."""
@@ -88,7 +98,10 @@ def environment(
     `torch` adds torch and torchvision to an environment that is ours to build. `blas` makes MLX
     use the fast BLAS on Linux.
     """
-    path, added = named_path(setup), [name for name in setup.packages if name not in _TORCH]
+    path, added = (
+        named_path(setup),
+        [name for name in setup.packages if name not in one_torch.NAMES],
+    )
     torch = torch or len(added) < len(setup.packages)
     declared = checkouts.requirements(path, package.extras) if path and path.is_dir() else ()
     mlx = installer.mlx_requirement((*setup.packages, *declared))
@@ -96,20 +109,29 @@ def environment(
         package, undeclared=tuple(mlx if n == "mlx" else n for n in package.undeclared)
     )
     if path and path.is_dir():
-        found = _checkout(package, path, torch, setup.as_of)
+        found = _checkout(package, path, setup.as_of)
     elif path:
         found = Environment(path)
     elif _is_installed(package, setup.version):
         found = Environment(Path(sys.executable))
     else:
-        found = _release(package, setup.version or _newest(package.name), torch)
+        found = _release(package, setup.version or _newest(package.name))
+    is_ours = found.python.is_relative_to(cache_root() / installer.SECTION)
+    shares_torch, overlays = is_ours and package.shares_torch, []
     if setup.pins:
-        overlay = installer.pinned(found.python, setup.pins, mlx)
+        overlays.append(installer.pinned(found.python, setup.pins, mlx))
         pinned = ", ".join(f"{name} {version}" for name, version in setup.pins.items())
-        found = _with_path(found.noting(f"Held at {pinned}."), overlay)
+        found = _with_path(found.noting(f"Held at {pinned}."), overlays[-1])
     if added:
-        overlay = installer.added(found.python, added)
-        found = _with_path(found.noting(f"Added: {', '.join(added)}."), overlay)
+        names_torch = any(re.match(r"torch(vision)?\s*[=<>~!@]", one) for one in added)
+        flags = one_torch.LEFT_OUT if shares_torch and not names_torch else ()
+        overlays.append(installer.added(found.python, added, flags=flags))
+        found = _with_path(found.noting(f"Added: {', '.join(added)}."), overlays[-1])
+    if shares_torch or (is_ours and torch):
+        folders = (*reversed(overlays), installer.site_packages(found.python))
+        asked = (package.requirement(), *declared, *added)
+        if overlay := one_torch.overlay(found.python, folders, asked, always=torch):
+            found = _with_path(found.noting(_TORCH_NOTES[torch]), overlay)
     if setup.measured and found.checkout:
         root = found.checkout.resolve()
         found = _with_path(found, installer.added(found.python, ["coverage"]))
@@ -166,16 +188,16 @@ def _newest(package: str) -> str:
         return max(versions, key=Version)
 
 
-def _release(package: Package, version: str, torch: bool) -> Environment:
+def _release(package: Package, version: str) -> Environment:
     version = version.removeprefix("v")
     flags = package.build is not None and os.environ.get("CMAKE_ARGS")
-    parts = [package.name, version, *package.extras, *["torch"] * torch]
+    parts = [package.name, version, *package.extras]
     name = installer.safe("-".join([*parts, digest(flags)] if flags else parts))
     wanted = [f"{package.requirement()}=={version}"]
-    return _built(name, package, wanted, lambda: find_release(package.name, version).date, torch)
+    return _built(name, package, wanted, lambda: find_release(package.name, version).date)
 
 
-def _checkout(package: Package, checkout: Path, torch: bool, as_of: datetime | None) -> Environment:
+def _checkout(package: Package, checkout: Path, as_of: datetime | None) -> Environment:
     root = checkouts.import_root(checkout, package.name, package.imported_as)
     versions = {package.name: checkouts.describe(checkout)}
     if package.build is not None:
@@ -184,8 +206,8 @@ def _checkout(package: Package, checkout: Path, torch: bool, as_of: datetime | N
     if required := package.published and checkouts.requirements(checkout, package.extras):
         source = root / package.imported_as
         date = checkouts.release_after(as_of or checkouts.committed(checkout, source), package.name)
-        name = f"{package.name}-dependencies-{digest((required, str(date), torch))}"
-        found = _built(name, package, required, lambda: date, torch, expires=True)
+        name = f"{package.name}-dependencies-{digest((required, str(date)))}"
+        found = _built(name, package, required, lambda: date, expires=True)
     else:
         found = Environment(Path(sys.executable), notes=("The harness's own dependencies.",))
     env = {
@@ -204,7 +226,6 @@ def _built(
     package: Package,
     required: list[str],
     as_of: Callable[[], datetime | None],
-    torch: bool,
     expires: bool = False,
 ) -> Environment:
     """A cached environment. `as_of` asks the index, so it is called only to build one."""
@@ -213,25 +234,32 @@ def _built(
         wanted = [*package.undeclared] if package.foreign else [*required, *package.undeclared]
         if package.foreign:
             installer.install_foreign(python, [*required, *package.foreign])
+        wanted += one_torch.LEFT_OUT if package.shares_torch else ()
         _, day = installer.install_as_of(python, wanted, as_of(), package.build, package.name)
         if day:
             (python.parents[1] / _AS_OF).write_text(day)
-        if torch:
-            installer.share_torch(python)
 
     name += "".join(f"-{installer.safe(n)}" for n in package.undeclared if "[cuda" in n)
     if not (cache_root() / installer.SECTION / f"{name}-{installer.PYTHON}").exists():
+        _require_gpu(package)
         as_of()  # before any folder is made for a mistyped release
-    python = installer.virtual_environment(name, fill, expires=expires)
+    python = installer.virtual_environment(name, fill, cost=package.cost, expires=expires)
     dated = python.parents[1] / _AS_OF
-    notes = [
+    note = (
         f"Dependencies as of {dated.read_text()}."
         if dated.exists()
         else "The package index gives no dates, so the dependencies were the newest."
-    ]
-    if torch:
-        notes.append("torch and torchvision were added, which the engine does not declare.")
-    return Environment(python, _BYTECODE, notes=tuple(notes))
+    )
+    return Environment(python, _BYTECODE, notes=(note,))
+
+
+def _require_gpu(package: Package) -> None:
+    if package.needs_gpu and not has_gpu():
+        raise StartRefusedError(
+            f"The package index has {package.name} only for a GPU, and this machine has none, so "
+            "nothing was installed. Name an environment that has a CPU build, as in "
+            f"--engine {package.name}@.venv, or the URL of a running server."
+        )
 
 
 def _with_path(found: Environment, folder: Path) -> Environment:

@@ -35,12 +35,12 @@ _CUDA = {"mlx-cuda-13": "cuda13", "mlx-cuda-12": "cuda12", "mlx-cuda": "cuda"}  
 
 
 def virtual_environment(
-    name: str, fill: Callable[[Path], object], *, expires: bool = False
+    name: str, fill: Callable[[Path], object], *, cost: str = "", expires: bool = False
 ) -> Path:
     """The interpreter of a cached environment. `fill` is given it once, to install into."""
 
     def build(folder: Path) -> None:
-        print(f"Building the environment {name}, once.", file=sys.stderr)
+        print(f"Building the environment {name}, once{cost and ': '}{cost}.", file=sys.stderr)
         create = [uv(), "venv", "--quiet", "--allow-existing", "--python", sys.executable]
         run([*create, folder], f"create {folder}")
         fill(folder / "bin" / "python")
@@ -86,7 +86,7 @@ def install_as_of(
 
 def install_foreign(python: Path, arguments: list[str]) -> None:
     """Unpack a wheel that was built for another platform, without what it requires."""
-    flags = ["--no-deps", "--only-binary", ":all:", "--target", _site_packages(python)]
+    flags = ["--no-deps", "--only-binary", ":all:", "--target", site_packages(python)]
     install(python, [*arguments, *map(str, flags)], {"MACOSX_DEPLOYMENT_TARGET": "15.0"})
 
 
@@ -118,14 +118,21 @@ def pinned(python: Path, pins: dict[str, str], mlx: str) -> Path:
 
 
 def added(
-    python: Path, wanted: list[str], as_of: Callable[[], datetime | None] = lambda: None
+    python: Path,
+    wanted: list[str],
+    as_of: Callable[[], datetime | None] = lambda: None,
+    *,
+    flags: Sequence[str] = (),
+    notice: str = "",
 ) -> Path:
     """A folder to put before `python`'s own packages: these, and only what they force."""
 
     def build(folder: Path) -> None:
         if advice := how_to_give(given := revealed(wanted)):
             raise UsageError(f"Cannot install {', '.join(wanted)}. {advice}")
-        plan, _ = install_as_of(python, [*given, "--dry-run", "--color", "never"], as_of())
+        if notice:
+            print(notice, file=sys.stderr)
+        plan, _ = install_as_of(python, [*given, *flags, "--dry-run", "--color", "never"], as_of())
         # The plan shows a URL without its secrets, so the user's own spelling is installed.
         urls = {canonicalize_name(r.name): r.url for r in map(Requirement, given) if r.url}
         if changed := [
@@ -137,21 +144,6 @@ def added(
             record.write_text(hidden(record.read_text()))
 
     return cached(SECTION, f"added-{safe('-'.join(wanted))}-{digest((python, wanted))}", build)
-
-
-def share_torch(python: Path) -> None:
-    """Let `python` import torch and torchvision, which take gigabytes, from one shared copy."""
-
-    def fill(shared: Path) -> None:
-        # pip, unlike uv, takes them from the wheel folders and constraints in pip's settings.
-        install(shared, ["pip"])
-        pip = [str(shared), "-m", "pip", "install", "--no-compile", "torch", "torchvision"]
-        run(pip, "install torch and torchvision")
-        run([shared, "-c", "import torchvision"], "import torchvision")
-
-    # A .pth file comes last on the path, so the environment keeps its own numpy and pillow.
-    shared = _site_packages(virtual_environment("torch", fill))
-    (_site_packages(python) / "shared-torch.pth").write_text(f"{shared}\n")
 
 
 def safe(name: str) -> str:
@@ -189,5 +181,5 @@ def run(
     return output
 
 
-def _site_packages(python: Path) -> Path:
+def site_packages(python: Path) -> Path:
     return next(python.parents[1].glob("lib/python*/site-packages"))

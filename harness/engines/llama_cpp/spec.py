@@ -20,6 +20,7 @@ PACKAGE = Package(
     module="llama_cpp",
     extras=("server",),  # small, and it saves the server a second environment
     build={"SKBUILD_CMAKE_DEFINE": f"CMAKE_PROJECT_llama.cpp_INCLUDE={_QUICK_BUILD}"},
+    cost="it compiles for several minutes",
     recorded=("numpy",),
 )
 LACKS_MODEL = (

@@ -24,7 +24,7 @@ from harness.engines.spec import Options, Recipe, Spec, WorkerRecipe, command_re
 from harness.engines.workers.launcher import IF_SAFE
 
 # It declares MLX without a backend.
-PACKAGE = Package("mlx-vlm", undeclared=("mlx",))
+PACKAGE = Package("mlx-vlm", undeclared=("mlx",), cost="about 1 GB, and under a minute")
 PREPARING = ("as_installed", "declared_only", "convert", "draft")
 _CONVERT = ("<python>", "-m", "mlx_vlm.convert", "--hf-path", "<weights>", "--mlx-path", "<out>")
 _COMMAND = (

@@ -10,7 +10,7 @@ from harness.core.vendor import vendor_loader, vendor_release
 from harness.engines.environments.environments import Package, environment, installed_version
 from harness.engines.spec import Options, Spec, WorkerRecipe, read_options
 
-PACKAGE = Package("transformers")
+PACKAGE = Package("transformers", cost="about 0.2 GB, and under a minute")
 _WORKER = "harness.engines.transformers.worker:Worker"
 
 

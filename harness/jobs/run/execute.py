@@ -71,29 +71,34 @@ def finish(
     out: Path,
     baseline: Baseline | None,
     *,
+    began: float | None = None,
     jobs: int = 1,
     scheduler: str | None = None,
     fail_fast: bool = False,
     progress: Callable[[int], AbstractContextManager[Listener | None]] = lambda _: nullcontext(),
 ) -> tuple[Run, BaseException | None]:
-    """Run the units that `run` lacks. Returns the gated record, and what stopped it, if any."""
+    """Run the units that `run` lacks. Returns the gated record, and what stopped it, if any.
+
+    `began` is when the command did, by `time.monotonic`.
+    """
     work: Work = [(n, plan.units[n]) for n in run.own_units() if n not in run.done]
     results: list[Result] = []
-    began, stopped, is_over = time.monotonic(), None, threading.Event()
+    start, stopped, is_over = began or time.monotonic(), None, threading.Event()
+    selected = {number for number, unit in work if unit.may_have_checks}
 
     def so_far() -> Run:
-        seconds = round(run.seconds + time.monotonic() - began, 2)
+        seconds = round(run.seconds + time.monotonic() - start, 2)
         return store.with_results(run, results).replace(seconds=seconds)
 
     def snapshot() -> float:
         """Write run.json, which cannot pass yet, and return the time for the next one."""
-        start = time.monotonic()
+        now = time.monotonic()
         write_atomically(out / RUN_FILE, so_far().replace(verdict=UNFINISHED).model_dump_json())
-        return start + (time.monotonic() - start) / SNAPSHOT_SHARE
+        return now + (time.monotonic() - now) / SNAPSHOT_SHARE
 
     snapshot()
     try:
-        with progress(len(work)) as listener:
+        with progress(len(selected)) as listener:
 
             def heard(exchange: Exchange) -> None:
                 if is_over.is_set():
@@ -113,7 +118,8 @@ def finish(
                     if listener:
                         for check in result.checks:
                             listener.check(check)
-                        listener.unit_done()
+                        if result.unit in selected:
+                            listener.unit_done()
                     may_block = fail_fast and any(c.status == "fail" for c in result.checks)
                     if may_block and judge(so_far(), baseline).blocked():
                         break

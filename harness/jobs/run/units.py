@@ -1,5 +1,6 @@
 """A unit of work: one scenario, or one case of it, on one engine and model."""
 
+import re
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -48,6 +49,13 @@ class Unit:
     case: Case | None
     choices: Choices
     earlier: Check | None = None  # the baseline's result for its case
+
+    @property
+    def may_have_checks(self) -> bool:
+        """False where --check surely selects none. Only a started engine can list them."""
+        own = f"{self.scenario.name}/{self.case.name if self.case else ''}"
+        openings = [re.split(r"[*?\[]", pattern)[0] for pattern in self.choices.checks or ("*",)]
+        return any(own.startswith(one) or one.startswith(own) for one in openings)
 
 
 def matches(check_id: str, pattern: str) -> bool:

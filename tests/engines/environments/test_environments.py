@@ -10,6 +10,7 @@ import zipfile
 from dataclasses import replace
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 import pytest
 
@@ -17,7 +18,7 @@ from harness.core import releases
 from harness.core.cards import Card
 from harness.core.engine import Setup, StartError
 from harness.core.errors import UnavailableError, UsageError
-from harness.engines.environments import installer
+from harness.engines.environments import installer, one_torch
 from harness.engines.environments.environments import Package, environment
 from harness.engines.mlx_vlm.spec import PACKAGE
 
@@ -37,6 +38,9 @@ INDEX = {
         ("2.1", "2024-03-13", "", False),
         ("3", "2024-06-01", "", False),
     ],
+    "burner": [("1", "2024-06-01", "torch>=2", False), ("2", "2024-06-01", "torch<2", False)],
+    "torch": [(version, "2024-01-01", "toydep", False) for version in ("1", "2+cpu", "2.1")],
+    "torchvision": [(version, "2024-01-01", "torch", False) for version in ("0.2+cpu", "0.3")],
 }
 
 
@@ -50,13 +54,13 @@ def wheel(name, version, requirement):
             f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}",
         )
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        archive.writestr(f"{info}/RECORD", "")
+        archive.writestr(f"{info}/RECORD", f"{name}/__init__.py,,\n{info}/METADATA,,\n")
     return data.getvalue()
 
 
 class Index(BaseHTTPRequestHandler):
     def do_GET(self):
-        dialect, name, file = [*self.path.split("/")[1:], ""][:3]
+        dialect, name, file = [*unquote(self.path).split("/")[1:], ""][:3]
         if dialect == "broken" or name not in INDEX:
             return self.send_error(500 if dialect == "broken" else 404)
         files = {f"{name}-{row[0]}-py3-none-any.whl": row for row in INDEX[name]}
@@ -111,8 +115,8 @@ def toy(version=None, **pins):
     return environment(Package("toy"), Setup(engine=f"toy@{version or ''}", card=Card(), pins=pins))
 
 
-def imported(found):
-    script = "import toy, toydep; print(toy.VERSION, toydep.VERSION)"
+def imported(found, names=("toy", "toydep")):
+    script = f"print(*(__import__(name).VERSION for name in {names}))"
     command = [found.python, "-c", script]
     return subprocess.check_output(command, env=os.environ | found.env, text=True).split()
 
@@ -187,6 +191,53 @@ def test_commits_of_a_checkout_share_an_environment_and_nothing_is_written_there
     assert len(pythons) == 1
 
 
+@pytest.fixture
+def own_torch(tmp_path, monkeypatch):
+    """The harness's own packages, in place of the real ones."""
+    for name, requirement in {"torch": "toydep", "torchvision": "torch", "toydep": ""}.items():
+        zipfile.ZipFile(io.BytesIO(wheel(name, "9", requirement))).extractall(tmp_path / "own")
+    monkeypatch.syspath_prepend(tmp_path / "own")
+
+
+def with_torch(engine, *packages):
+    setup = Setup(engine=engine, card=Card(), packages=packages)
+    return imported(environment(Package(setup.name), setup), ("torch", "toydep"))
+
+
+def test_environments_borrow_the_harness_s_torch_and_keep_their_own_packages(own_torch, tmp_path):
+    assert "torch" not in toy("0.9").versions
+    assert with_torch("toy@0.9", "torch") == ["9", "1"]
+    assert with_torch("toy@0.9", "burner==1") == ["9", "1"]
+    assert with_torch("burner@1") == ["9", "9"]
+    copies = (tmp_path / "cache").rglob("torch-*.dist-info")
+    assert {path.resolve().parent for path in copies} == {tmp_path / "own"}
+    assert "torch" not in toy("0.9").versions
+
+
+def test_a_release_that_needs_another_torch_gets_it_after_a_warning(own_torch, capsys):
+    assert with_torch("burner@2")[0] == "1"
+    assert "torch<2, which torch 9 does not satisfy: about" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has several builds.")
+def test_with_no_torch_and_no_gpu_the_cpu_build_is_installed_once(monkeypatch, capsys):
+    monkeypatch.setattr(one_torch, "_own", lambda: None)
+    monkeypatch.setattr(one_torch, "has_gpu", lambda: False)
+    # The machine's own settings may name other indexes.
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", releases.index_url())
+    monkeypatch.setenv("PIP_FIND_LINKS", os.devnull)
+    assert with_torch("burner@1")[0] == with_torch("toy@0.9", "torch")[0] == "2+cpu"
+    assert capsys.readouterr().err.count("for all engines: about 1 GB") == 1
+
+
+def test_a_package_for_gpus_is_refused_before_anything_is_installed(tmp_path, monkeypatch):
+    monkeypatch.setattr("harness.engines.environments.environments.has_gpu", lambda: False)
+    with pytest.raises(StartError, match="only for a GPU, and this machine has none") as raised:
+        environment(Package("toy", needs_gpu=True), Setup(engine="toy@0.9", card=Card()))
+    assert raised.value.exit_status == 2
+    assert not (tmp_path / "cache").exists()
+
+
 def test_an_interpreter_or_its_environment_is_used_as_it_is():
     python = toy("0.9").python
     assert toy(python).python == toy(python.parents[1]).python == python
@@ -245,5 +296,5 @@ def test_mlx_gets_the_backend_that_the_user_chose(tmp_path, monkeypatch, install
             replace(PACKAGE, name="toy"), Setup(engine="toy@0.9", card=Card(), packages=asked)
         )
     name, required = str(raised.value).split(" needs ")
-    assert required == str(["toy==0.9", wanted])
+    assert required == str(["toy==0.9", wanted, *one_torch.LEFT_OUT])
     assert ("cuda" in name) == ("cuda" in wanted)

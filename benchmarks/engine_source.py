@@ -9,6 +9,7 @@ from pathlib import Path
 from harness.core.releases import find_release, source_files
 from harness.engines.environments.git import REPOSITORY_VARIABLES
 from harness.engines.mlx_vlm.spec import NOT_GENERATION
+from harness.engines.spec import specs
 from harness.jobs.pull_request.relevance import matches
 from harness.jobs.pull_request.statements import Definition, Statement, statements_of
 
@@ -50,6 +51,6 @@ def in_scope(repo: Path) -> Iterator[tuple[str, list[Statement]]]:
     """By file, the statements inside functions. The others run whenever the file is imported."""
     for path in sorted(repo.glob("mlx_vlm/**/*.py")):
         file = path.relative_to(repo).as_posix()
-        if not matches((*NOT_GENERATION, "*/tests"), file):
+        if not (matches((*NOT_GENERATION, "*/tests"), file) or specs()["mlx-vlm"].other_job(file)):
             inner = (one for one in statements_of(path.read_bytes()) if not one.at_import)
             yield file, [one for one in inner if not isinstance(one.node, Definition)]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from pydantic import StrictBool, ValidationError
@@ -97,10 +97,20 @@ class Spec:
     mark: str = ""  # a file by which its checkout is known, if it has no package
     serves: bool = False  # its options are a server's flags and environment
     compiled: bool = False  # a checkout of it is built, and so has no line coverage
-    # Paths in its checkout, such as a demo or training, in which no change has to be judged.
+    # Paths in its checkout, such as a demo, in which no change has to be judged.
     not_generation: tuple[str, ...] = ()
+    # By job, the paths that serve only what no check tests. Here a star stops at a slash.
+    out_of_scope: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # The models on which a change to shared code gets every scenario.
     standard_models: tuple[str, ...] = ("tiny-idefics3", "tiny-llava")
+
+    def other_job(self, file: str) -> str | None:
+        """The job that a file of its checkout belongs to, if that is out of scope."""
+        paths = (PurePosixPath("/", file), *PurePosixPath("/", file).parents)
+        for job, patterns in self.out_of_scope.items():
+            if any(path.match(f"/{pattern}") for pattern in patterns for path in paths):
+                return job
+        return None
 
 
 class Options(Record):

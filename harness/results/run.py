@@ -144,6 +144,7 @@ class Base(Record):
     places: tuple[Place, ...] = ()  # what has to be judged
     files: dict[str, str] = {}  # a digest of the change to each
     untracked: tuple[str, ...] = ()
+    out_of_scope: dict[str, str] = {}  # the changed files that serve another job, and that job
     is_release: bool = False  # the run gates an upgrade, and no change to a checkout
 
 

@@ -10,6 +10,7 @@ from harness.engines.http.flags import ADDRESS, flags, spelled
 from harness.engines.mlx_vlm.modes import SERVER
 from harness.engines.mlx_vlm.spec import (
     NOT_GENERATION,
+    OUT_OF_SCOPE,
     PACKAGE,
     PREPARING,
     STANDARD_MODELS,
@@ -98,6 +99,7 @@ ENGINES = [
         serves=True,
         architectures=architectures,
         not_generation=NOT_GENERATION,
+        out_of_scope=OUT_OF_SCOPE,
         standard_models=STANDARD_MODELS,
     )
 ]

@@ -140,23 +140,46 @@ def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[
 
 
 # The folders in models/ that generate no text. Any other is taken to, so that a new one is checked.
-OTHER_JOBS = (
-    # Embeddings, classification and decisions
-    *("*embedding*", "*bert*", "col*", "*_jev", "clef", "d1", "d1_*", "decider2", "gliner2_5"),
-    *("laya", "lfm2_encoder", "llama_bidirec", "mistral_contrastive", "openai_privacy_filter"),
-    # Image, video, speech and action output
-    *("*_image", "bonsai", "flux*", "ideogram4", "idol", "mage_flow", "minimax_h3"),
-    *("nemotron_voicechat", "smolvla"),
-    # Detection, depth and image features
-    *("*depth*", "*detr*", "dinov2", "moge3", "pp_doclayout_v3", "sam3*", "sapiens2", "siglip"),
-    "yolo*",
-)
+_OTHER_MODELS = {
+    "embeddings and classification": (
+        *("*embedding*", "*bert*", "col*", "*_jev", "clef", "d1", "d1_*", "decider2", "gliner2_5"),
+        *("laya", "lfm2_encoder", "llama_bidirec", "mistral_contrastive", "openai_privacy_filter"),
+    ),
+    "image, video and action output": (
+        *("*_image", "bonsai", "flux*", "ideogram4", "idol", "mage_flow", "minimax_h3", "smolvla"),
+    ),
+    "speech": ("nemotron_voicechat",),
+    "detection and depth": (
+        *("*depth*", "*detr*", "dinov2", "moge3", "pp_doclayout_v3", "sam3*", "sapiens2"),
+        *("siglip", "yolo*"),
+    ),
+}
+_OTHER_FILES = {
+    "embeddings and classification": (
+        *("decide.py", "decision.py", "embedding_loader.py", "encoder_loader.py", "reranker*.py"),
+        *("privacy_filter.py", "token_classification.py"),
+        *("server/decisions.py", "server/embeddings.py", "server/reranking.py"),
+    ),
+    "image, video and action output": (
+        *("generate/image.py", "generate/edit_image.py", "generate/image_defaults.py"),
+        *("generate/three_d.py", "generate/video_generation.py", "server/meshes.py"),
+    ),
+    "speech": ("generate/audio.py", "server/audio*.py", "server/realtime.py"),
+    "training": ("trainer", "lora.py", "train*.py", "_train_worker.py", "export.py"),
+}
+OTHER_JOBS = tuple(name for names in _OTHER_MODELS.values() for name in names)
+OUT_OF_SCOPE = {
+    job: (
+        *(f"mlx_vlm/models/{name}/*" for name in _OTHER_MODELS.get(job, ())),
+        *(f"mlx_vlm/{name}" for name in _OTHER_FILES.get(job, ())),
+    )
+    for job in _OTHER_MODELS | _OTHER_FILES
+}
 _PARTS = ("mistral4",)  # of another folder's model
 architectures = partial(by_model_type, PACKAGE, "*/__init__.py", OTHER_JOBS + _PARTS)
 STANDARD_MODELS = ("tiny-qwen3-vl", "twin:gemma4", "twin:qwen3_5")
 NOT_GENERATION = (
-    *("mlx_vlm/chat_ui.py", "mlx_vlm/evals", "mlx_vlm/trainer", "mlx_vlm/lora.py"),
-    *("mlx_vlm/train.py", "mlx_vlm/train_runs.py", "mlx_vlm/_train_worker.py"),
+    *("mlx_vlm/chat_ui.py", "mlx_vlm/evals"),
     *("agents", "computer_use", "dev", "scripts", "skills"),
 )
 ENGINES = [
@@ -167,6 +190,7 @@ ENGINES = [
         modes=API,
         architectures=architectures,
         not_generation=NOT_GENERATION,
+        out_of_scope=OUT_OF_SCOPE,
         standard_models=STANDARD_MODELS,
     )
 ]

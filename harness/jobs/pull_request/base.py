@@ -1,8 +1,8 @@
-"""The base's side of each unit of work. It is run once for a commit, and then cached."""
+"""The base's side of each unit of work. It is run once, and kept while its files stay the same."""
 
 import glob
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -10,13 +10,14 @@ from functools import cache
 from pathlib import Path
 
 from harness.core.check import Check
-from harness.core.files import cached, write_atomically
+from harness.core.files import write_atomically
 from harness.core.pace import ticking
 from harness.core.record import Record, digest
 from harness.engines.process import share_cpus
 from harness.jobs.pull_request.diff import Diff
 from harness.jobs.pull_request.outputs import Output
 from harness.jobs.pull_request.recording import Ran, Recorder
+from harness.jobs.pull_request.shelf import Shelf
 from harness.jobs.pull_request.statements import Lines
 from harness.jobs.run.baselines import for_the_gate
 from harness.jobs.run.units import Unit
@@ -62,8 +63,13 @@ class Before(Record):
         )
 
 
-class _Stored(Record):
+class _Batch(Record):
+    """Checks of one scenario that were made together."""
+
     checks: tuple[Before, ...]
+    offered: tuple[str, ...]  # the ids of all that the scenario has
+    paths: tuple[str, ...] = ()  # that they loaded or looked for
+    tied: tuple[str, ...] = ()  # the checks whose paths are not known, and so hold for one commit
 
 
 def on_base(unit: Unit, diff: Diff) -> Unit:
@@ -77,21 +83,55 @@ def base_results(unit: Unit, diff: Diff, recorder: Recorder) -> dict[str, Before
     """By check id. What the base refuses to start is not the change's fault, so it never raises."""
     unit = on_base(unit, diff)
     unit = replace(unit, choices=replace(unit.choices, keep_going=True))
-    every_check = replace(unit, choices=replace(unit.choices, checks=()))
-    folder = cached("bases", diff.commit, lambda _: None, expires=True)
-    paths = [folder / f"{_key(one)}.json" for one in (unit, every_check)]
-    stored = _stored(paths)
-    checks = {one.check.id: one for one in stored or () if _is_selected(one, unit)}
-    # A crash may pass, as may a failed download or install, so none is taken from the cache.
-    doubted = [id_ for id_, one in checks.items() if one.crashed]
-    if stored is None or any(map(is_start, doubted)):
-        checks = _made(unit, recorder)
-    elif doubted:
-        checks |= _made(narrowed(unit, doubted), recorder)
-    if stored is None or doubted:
-        text = _Stored(checks=[*checks.values()]).model_dump_json(exclude_defaults=True)
-        write_atomically(paths[0], text)
-    return checks
+    shelf = Shelf(diff, unit.target.setup)
+    key = _key(unit, shelf)
+    batches = [batch for path in shelf.own(key) if (batch := _read(path))]
+    if _missing(unit, batches) != []:
+        batches = [*_carried(shelf, key), *batches]
+    if (missing := _missing(unit, batches)) != []:
+        batches.append(made := _made(narrowed(unit, missing) if missing else unit, recorder))
+        _write(shelf, key, made)
+        batches = batches if missing else [made]
+    found = {one.check.id: one for batch in batches for one in batch.checks}
+    has_started = any(not is_start(id_) for id_ in found)
+    return {
+        id_: one
+        for id_, one in found.items()
+        if (not has_started if is_start(id_) else unit.choices.selects(id_))
+    }
+
+
+def _missing(unit: Unit, batches: list[_Batch]) -> list[str] | None:
+    """The checks that have yet to be made, or None if they cannot even be listed.
+
+    A crash may pass, as may a failed download or install, so none is taken from the cache.
+    """
+    known = {one.check.id for batch in batches for one in batch.checks if not one.crashed}
+    offered = dict.fromkeys(id_ for batch in batches for id_ in batch.offered)
+    if not (offered or known):
+        return None
+    return [id_ for id_ in offered if unit.choices.selects(id_) and id_ not in known]
+
+
+def _carried(shelf: Shelf, key: str) -> Iterator[_Batch]:
+    """What other commits' results say of this one. They are stored for it too."""
+    for path, changed in shelf.others(key):
+        batch = _read(path)
+        if batch and batch.paths and changed.isdisjoint(batch.paths):
+            kept = [one for one in batch.checks if one.check.id not in batch.tied]
+            _write(shelf, key, batch := batch.replace(checks=kept, tied=()), path.name)
+            yield batch
+
+
+def _read(path: Path) -> _Batch | None:
+    with suppress(OSError, ValueError):  # a full disk or a restored cache can cut a file short
+        return _Batch.model_validate_json(path.read_bytes())
+    return None
+
+
+def _write(shelf: Shelf, key: str, batch: _Batch, name: str = "") -> None:
+    name = name or f"{key}-{digest([one.check.id for one in batch.checks])}.json"
+    write_atomically(shelf.folder / name, batch.model_dump_json(exclude_defaults=True))
 
 
 def narrowed(unit: Unit, ids: list[str]) -> Unit:
@@ -103,14 +143,11 @@ def is_start(check_id: str) -> bool:
     return check_id.partition("/")[2] == "start"
 
 
-def _is_selected(before: Before, unit: Unit) -> bool:
-    return unit.choices.selects(before.check.id) or is_start(before.check.id)
-
-
-def _made(unit: Unit, recorder: Recorder) -> dict[str, Before]:
+def _made(unit: Unit, recorder: Recorder) -> _Batch:
+    recorder.offered.clear()
     recorded, info = recorder.recorded(unit), recorder.subject(unit).driver.known_info
-    return {
-        one.check.id: Before(
+    checks = [
+        Before(
             check=for_the_gate(one.check),
             outputs=one.outputs,
             lines={file: f"{lines:x}" for file, lines in one.ran.lines.items()},
@@ -119,7 +156,13 @@ def _made(unit: Unit, recorder: Recorder) -> dict[str, Before]:
             precision=info and info.precision,
         )
         for one in recorded
-    }
+    ]
+    return _Batch(
+        checks=checks,
+        offered=sorted(recorder.offered),
+        paths=sorted({path for one in recorded for path in one.ran.paths or ()}),
+        tied=[one.check.id for one in recorded if one.ran.paths is None],
+    )
 
 
 def surveyed(units: Sequence[Unit], diff: Diff, jobs: int, what: str) -> list[list[Before]]:
@@ -133,21 +176,13 @@ def surveyed(units: Sequence[Unit], diff: Diff, jobs: int, what: str) -> list[li
         return list(ticking(pool.map(one, units), len(units), f"{what} surveyed on the base"))
 
 
-def _stored(paths: list[Path]) -> tuple[Before, ...] | None:
-    """From the first file that is whole. A full disk or a restored cache can cut one short."""
-    for path in paths:
-        with suppress(OSError, ValueError):
-            return _Stored.model_validate_json(path.read_bytes()).checks
-    return None
-
-
-def _key(unit: Unit) -> str:
+def _key(unit: Unit, shelf: Shelf) -> str:
     choices, target = unit.choices, unit.target
     settings = choices.settings.model_dump_json(
         include={"thresholds", "known", "skips", "strict_skips"}
     )
-    asked = (unit.scenario.name, unit.case and unit.case.fingerprint(), choices.checks)
-    setups = (target.setup.fingerprint(), target.reference and target.reference.fingerprint())
+    asked = (unit.scenario.name, unit.case and unit.case.fingerprint())
+    setups = (shelf.engine, target.reference and target.reference.fingerprint())
     machine = (platform.system(), platform.machine(), platform.python_version_tuple()[:2])
     return digest((asked, setups, choices.seed, choices.thorough, settings, machine, _own_code()))
 

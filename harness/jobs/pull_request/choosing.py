@@ -1,16 +1,19 @@
 """Which models and scenarios a change calls for, and why."""
 
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import reduce
+from itertools import chain
 from operator import or_
-from pathlib import PurePosixPath
 
 from harness.core.text import few
-from harness.jobs.pull_request.base import Before
 from harness.jobs.pull_request.diff import Diff
+from harness.jobs.pull_request.imports import Imports
+from harness.jobs.pull_request.recording import Ran
+from harness.jobs.pull_request.statements import Edit, Lines
+
+_MOST_OTHERS = 4  # for each file, the twins beside its own or the standard set
 
 
 class Depth(IntEnum):
@@ -49,73 +52,109 @@ class Choice:
         depths[model] = max(depth, depths.get(model, depth))
 
 
-def choose(
-    diff: Diff,
-    standard: tuple[str, ...],
-    architectures: dict[str, str | None],
-    survey: Callable[[], dict[str, list[Before]]],
-    *,
-    has_server: bool,
-) -> Choice:
-    """`architectures` has a twin for each name that a path may hold, where there is one.
+@dataclass(frozen=True)
+class Engine:
+    """What the choice may ask about the engine. A twin is made only when it is surveyed."""
 
-    `survey` gives, for each model, the base's lines on a few requests.
-    """
-    choice, surveyed = Choice(), survey() if diff.edits else {}
-    compared: list[str] = []
-    for file in (*diff.others, *diff.edits):
-        ran = {model: _union(one.ran(file) for one in checks) for model, checks in surveyed.items()}
-        wanted = diff.edits[file].old if file in diff.edits else ()
-        users = [model for model, lines in ran.items() if any(lines & one for one in wanted)]
-        compared += users
-        # What a plain call does not run may be run by a batch, a cache or the server.
-        is_plain = all(_union(ran.values()) & one for one in wanted)
-        # The base's coverage says nothing of a new file, which may be found at run time.
-        is_unknown = file in diff.others or diff.edits[file].is_new_file
-        is_plain = is_plain and not is_unknown and not diff.edits[file].defines
-        further = Depth.ALL if is_unknown else Depth.CORE if is_plain else Depth.REACHING
-        if named := _architecture_of(file, architectures):
-            own = architectures[named] or next((m for m in (*users, *ran) if ran[m]), None)
-            if own is None:
-                choice.reasons.append(f"{named} has no twin, so nothing runs {file}.")
-            elif ran.get(own):
-                choice.add(own, further, f"for the change to {file}")
-            else:
-                choice.add(own, Depth.ALL, f"because {file} belongs to {named}")
-            if own and users and own not in users:
-                choice.add(users[0], further, f"because it runs the change to {file}")
+    imports: Imports
+    standard: tuple[str, ...]
+    twins: Callable[[str], list[str]]  # of an architecture, the plainest first
+    survey: Callable[[Sequence[str]], list[Ran]]  # for each model, the base on a few requests
+    served: Callable[[], Ran] | None = None  # the same for the first model on the engine's server
+
+
+def choose(diff: Diff, engine: Engine, aside: Container[str] = ()) -> Choice:
+    """The files in `aside` are not about generation, and are only seen to do it no harm."""
+    choice, compared = Choice(), list[str]()
+    for file in (one for one in (*diff.others, *diff.edits) if one not in aside):
+        edit, named = diff.edits.get(file), engine.imports.owner(file)
+        likely = [engine.twins(one) for one in engine.imports.likely(file, edit)]
+        own = engine.twins(named) if named else [*engine.standard]
+        models = [*dict.fromkeys(chain(own, *(some[:1] for some in likely)))]
+        if not models:
+            choice.reasons.append(f"{named} has no twin, so nothing runs {file}.")
             continue
-        kind = "is new" if is_unknown else "is shared code"
-        kind = "has no line coverage" if file in diff.others else kind
-        first, *rest = standard
-        choice.add(first, max(further, Depth.REACHING), f"because {file} {kind}")
-        for model in rest:
-            choice.add(model, Depth.CORE, "as one of the standard set")
-        if has_server:
-            choice.add(first, further, f"because {file} {kind}", served=True)
-            for model in rest[-1:]:  # what already fails on the first would hide a new fault
-                choice.add(model, Depth.CORE, "as one of the standard set", served=True)
-        if users and not set(users) & set(standard):
-            choice.add(users[0], Depth.CORE, f"because it runs the change to {file}")
+        models = models[: len(own) + _MOST_OTHERS]
+        ran = _surveyed(engine, file, edit, models)
+        wanted = edit.old if edit else ()
+        # What a plain call does not run may be run by a batch, a cache or the server.
+        is_plain = not _unrun(file, wanted, ran.values())
+        # The base's coverage says nothing of a new file, which may be found at run time.
+        is_unknown = not edit or edit.is_new_file
+        is_plain = is_plain and not is_unknown and not (edit and edit.defines)
+        further = Depth.ALL if is_unknown else Depth.CORE if is_plain else Depth.REACHING
+        if not named:
+            _for_shared(choice, engine, file, edit, further, ran.get(models[0], Ran()))
+        elif file in ran.get(models[0], Ran()).lines:
+            choice.add(models[0], further, f"for the change to {file}")
+        else:
+            why = f"{file} belongs to {named}" if own else f"it imports {file}"
+            choice.add(models[0], Depth.ALL, f"because {why}")
+        usual = models[:1] if named else own
+        for model, depth in _also_needed(file, edit, ran, usual):
+            depth = further if named else depth
+            choice.add(model, depth, f"because it runs the change to {file}")
+        compared += models if edit else ()
     if others := [model for model in dict.fromkeys(compared) if model not in choice.depths]:
-        choice.reasons.append(f"Outputs are compared on {few(others)}, which run changed lines.")
+        choice.reasons.append(f"Outputs are compared on {few(others)}, where they run the change.")
     if not (diff.edits or diff.others):
-        choice.reasons.append(f"No code changed, so only {standard[0]}'s outputs are compared.")
-    for model in others or standard[: not choice.depths]:
+        first = engine.standard[0]
+        choice.reasons.append(f"No code changed, so only {first}'s outputs are compared.")
+    for model in others or engine.standard[: not choice.depths]:
         choice.add(model, Depth.OUTPUTS)
     return choice
 
 
-def _architecture_of(file: str, architectures: Iterable[str]) -> str | None:
-    """By a folder's name, or else the file's. Projects write qwen3_vl, qwen3-vl and qwen3vl."""
-    path, names = PurePosixPath(file), {_bare(name): name for name in architectures}
-    parts = map(_bare, (*path.parent.parts, path.stem))
-    return next((names[part] for part in parts if part in names), None)
+def _surveyed(engine: Engine, file: str, edit: Edit | None, models: list[str]) -> dict[str, Ran]:
+    """Of the first few, until they have run every changed line."""
+    ran: dict[str, Ran] = {}
+    for step in (models[:1], *(models[n : n + 2] for n in range(1, len(models), 2))):
+        if edit and not (ran and (edit.is_new_file or not _unrun(file, edit.old, ran.values()))):
+            ran |= zip(step, engine.survey(step), strict=True)
+    return ran
 
 
-def _bare(name: str) -> str:
-    return re.sub(r"[-_]", "", name.lower())
+def _unrun(file: str, wanted: Iterable[Lines], ran: Iterable[Ran]) -> list[Lines]:
+    lines = reduce(or_, (one.lines.get(file, 0) for one in ran), 0)
+    return [one for one in wanted if not one & lines]
 
 
-def _union(parts: Iterable[int]) -> int:
-    return reduce(or_, parts, 0)
+def _also_needed(
+    file: str, edit: Edit | None, ran: dict[str, Ran], usual: list[str]
+) -> Iterator[tuple[str, Depth]]:
+    """The models that run changed lines, or come near them, where those before them do not."""
+    if edit is None:
+        return
+    left = _unrun(file, edit.old, (ran[model] for model in usual if model in ran))
+    for model, one in ran.items():
+        if (rest := _unrun(file, left, [one])) != left:
+            left = rest
+            yield model, Depth.CORE
+    near = [model for model, one in ran.items() if one.live.get(file, 0) & edit.around]
+    if left and near and near[0] != usual[0]:
+        yield near[0], Depth.REACHING
+
+
+def _for_shared(
+    choice: Choice, engine: Engine, file: str, edit: Edit | None, further: Depth, plain: Ran
+) -> None:
+    """`plain` is what the first of the standard set runs."""
+    first, *rest = engine.standard
+    kind = "has no line coverage" if not edit else "is new" if edit.is_new_file else ""
+    why = f"because {file} {kind or 'is shared code'}"
+    is_the_servers = (
+        engine.served
+        and not kind
+        and file not in engine.imports.reached_from(plain.lines)
+        and file in engine.served().lines
+    )
+    if is_the_servers:
+        why = f"because only the server imports {file}"
+    else:
+        choice.add(first, max(further, Depth.REACHING), why)
+        for model in rest:
+            choice.add(model, Depth.CORE, "as one of the standard set")
+    if engine.served:
+        choice.add(first, further, why, served=True)
+        for model in rest[-1:]:  # what already fails on the first would hide a new fault
+            choice.add(model, Depth.CORE, "as one of the standard set", served=True)

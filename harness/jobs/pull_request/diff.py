@@ -85,7 +85,7 @@ def find_diff(
         if name not in used and looks_inert(checkout, name, code):
             aside.append(name)
             continue
-        digests[name] = _fingerprint(checkout / name)
+        digests[name] = fingerprint(checkout / name)
         if follow_lines and name.endswith(".py"):
             with suppress(OSError, SyntaxError, ValueError, RecursionError):  # the engine will say
                 edit = edit_between(_source(base / name), _source(checkout / name))
@@ -106,7 +106,7 @@ def _generated(checkout: Path) -> dict[str, str]:
     folders = {name.rpartition("/")[0] for name in sources if name}
     listed = git(checkout, "ls-files", "-z", "-oi", "--exclude-standard", "--directory").split("\0")
     return {
-        name: _fingerprint(checkout / name)
+        name: fingerprint(checkout / name)
         for name in listed
         if name.endswith(_GENERATED)
         and name.rpartition("/")[0] in folders
@@ -132,7 +132,7 @@ def _source(path: Path) -> bytes:
     return path.read_bytes() if path.exists() else b""
 
 
-def _fingerprint(path: Path) -> str:
+def fingerprint(path: Path) -> str:
     """Of what git would store for the path. A link is not followed, nor a file held in memory."""
     if path.is_symlink():
         return digest(str(path.readlink()))

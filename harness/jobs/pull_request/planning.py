@@ -4,16 +4,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec as find_module
-from itertools import chain
 from pathlib import Path
 
 from harness.checkpoints.templates import standard_names
 from harness.checkpoints.twins.generic import twin_names
+from harness.checkpoints.weights import checkpoint
 from harness.checks import DEFAULT, NAMES, find_scenarios
 from harness.checks.tools import WITHOUT_TEMPLATE
-from harness.core.cards import TWIN, card_names
+from harness.core.cards import TWIN, card_names, find_card
+from harness.core.checkpoint import Checkpoint
 from harness.core.engine import Setup
 from harness.core.errors import UsageError
 from harness.core.record import digest
@@ -26,12 +27,16 @@ from harness.engines.spec import Spec, specs
 from harness.jobs.pull_request import outputs
 from harness.jobs.pull_request.accepted import read_accepted
 from harness.jobs.pull_request.base import Before, surveyed
-from harness.jobs.pull_request.choosing import CORE, Choice, Depth, choose
+from harness.jobs.pull_request.choosing import CORE, Choice, Depth, Engine, choose
 from harness.jobs.pull_request.diff import Diff, find_diff
+from harness.jobs.pull_request.imports import Imports
+from harness.jobs.pull_request.ordering import in_order
 from harness.jobs.pull_request.proofs import proofs_of
-from harness.jobs.pull_request.relevance import matches
+from harness.jobs.pull_request.recording import Ran
+from harness.jobs.pull_request.relevance import matches, other_jobs
 from harness.jobs.pull_request.runner import BaseRunner, Gating
 from harness.jobs.pull_request.templates import SURVEYED, about_tools, choose_templates
+from harness.jobs.pull_request.uses import Code
 from harness.jobs.run.plan import Plan, cases_of, targets
 from harness.jobs.run.units import Choices, Target, Unit
 from harness.results.run import Base, lines_by_file, target_of
@@ -63,8 +68,8 @@ def plan_against(
     has_torch = bool(find_module("torch") and find_module("torchvision"))
     standard = tuple(m for m in spec.standard_models if has_torch or not m.startswith(TWIN))
     if maker.diff.aside and not spec.compiled:
-        plain = chain(*maker.survey(setup.engine, row.models or standard[:1], jobs).values())
-        if used := set(maker.diff.aside) & {file for before in plain for file in before.lines}:
+        plain = maker.survey(setup.engine, row.models or standard[:1], jobs)
+        if used := set(maker.diff.aside) & {file for ran in plain for file in ran.lines}:
             maker = _Units(row, choices, folder, find(used=used), spec)
     diff, places = maker.diff, [proof.place for proof in maker.proofs]
     if row.models:
@@ -74,28 +79,29 @@ def plan_against(
     else:
         twins = twin_names() if has_torch and (diff.digests or warm) else []
         offered = spec.architectures(maker.dated(setup)) if diff.digests or warm else {}
-        models = [name for name in card_names() if name.startswith("tiny-")]
-        types = {name for listed in offered.values() for name in listed}
-        models += [TWIN + name for name in twins if name.partition("+")[0] in types]
-        survey = partial(maker.survey, setup.engine, models, jobs)
         has_server = f"{setup.name}-server" in specs()
-        if warm:
-            survey()
-            shared = replace(diff, edits={}, others=("any shared file",))
-            usual = choose(shared, standard, {}, survey, has_server=has_server)
-            surveyed(maker.chosen(setup, usual)[0], diff, jobs, "scenarios")
-        choice = choose(
-            diff, standard, _twins_by_name(offered, twins), survey, has_server=has_server
+        server = f"{setup.name}-server@{setup.version}" if has_server else setup.engine
+        # An engine that lists no architectures is taken to name them as transformers does.
+        listed = offered or {name: [name] for name in twins}
+        engine = Engine(
+            Imports(maker.code, listed),
+            standard,
+            partial(_twins_of, listed, twins),
+            partial(maker.survey, setup.engine, jobs=jobs),
+            (lambda: maker.survey(server, standard[:1], jobs)[0]) if has_server else None,
         )
+        if warm:
+            usual = choose(replace(diff, edits={}, others=("any shared file",)), engine)
+            surveyed(maker.chosen(setup, usual)[0], diff, jobs, "scenarios")
+        choice = choose(diff, engine, {*filter(maker.is_declared, diff.digests)})
         if offered and not has_torch:
             choice.reasons.append("Install the extra 'reference' for twins of other architectures.")
         units, whole = maker.chosen(setup, choice)
         if not (row.scenarios or choices.checks):
-            server = f"{setup.name}-server@{setup.version}" if has_server else setup.engine
             units += (own := maker.tools(server, standard[0], jobs, choice.reasons))
             whole += own if diff.others else []
-        reasons = choice.reasons
-    if declared := [*filter(maker.is_declared, diff.digests)]:
+        units, reasons = in_order(units, diff, maker.code), choice.reasons
+    if declared := [f for f in diff.digests if maker.is_declared(f) and f not in maker.other_jobs]:
         reasons.append(f"Declared not to be about generation: {few(declared)}.")
     scenarios = {(target_of(unit.target.setup), unit.scenario.name) for unit in whole}
     accepted, notes = read_accepted(diff)
@@ -111,6 +117,7 @@ def plan_against(
         places=[place.replace(accepted=place.title in accepted.unjudged) for place in places],
         files=diff.digests,
         untracked=diff.untracked,
+        out_of_scope=maker.other_jobs,
     )
     gating = Gating(diff, scenarios, maker.proofs, accepted)
     return Plan(tuple(units), choices, base, partial(BaseRunner, gating))
@@ -134,13 +141,18 @@ def _checkout_setup(row: Matrix, choices: Choices) -> Setup:
     return setup.replace(packages=choices.settings.packages)
 
 
-def _twins_by_name(offered: dict[str, list[str]], twins: list[str]) -> dict[str, str | None]:
-    """An engine that does not list its architectures is taken to name them as transformers does."""
-    listed = offered or {name: [name] for name in twins}
-    return {
-        name: next((TWIN + one for one in types if one in twins), None)
-        for name, types in listed.items()
-    }
+def _twins_of(offered: dict[str, list[str]], twins: list[str], architecture: str) -> list[str]:
+    types = offered[architecture]
+    found = [TWIN + name for one in types for name in twins if name.partition("+")[0] == one]
+    return found or [card for card, kind in _tiny_types().items() if kind in types]
+
+
+@cache
+def _tiny_types() -> dict[str, str]:
+    """Some of the bundled twins are in a vendor's layout, which has a type of its own."""
+    cards = (find_card(name) for name in card_names() if name.startswith("tiny-"))
+    folders = {card.name: checkpoint(card, layout="original") for card in cards}
+    return {name: Checkpoint(one).config.get("model_type", "") for name, one in folders.items()}
 
 
 def _pattern(file: str) -> str:
@@ -148,17 +160,13 @@ def _pattern(file: str) -> str:
     return re.sub(r"[][*+{}]", "?", file)
 
 
-def _order(unit: Unit) -> int:
-    """Outputs show most changes, and soonest. Modes take longest, so they must not start last."""
-    return {outputs.SCENARIO.name: 0, "modes": 1}.get(unit.scenario.name, 2)
-
-
 class _Units:
     def __init__(self, row: Matrix, choices: Choices, folder: Path, diff: Diff, spec: Spec) -> None:
         self._choices, self._folder, self.diff = choices, folder, diff
         against = row.against or (AUTHORITY if find_module("torch") else None)
         self._row = row.replace(against=against)
-        self.is_declared = partial(matches, spec.not_generation + choices.settings.not_generation)
+        self.code, self._declared = Code(diff.checkout), spec.not_generation
+        self.other_jobs = other_jobs(diff.digests, spec, self.code)
         self.proofs = proofs_of(diff, self.is_declared, followed=not spec.compiled)
         # Only the files that matter are followed here. With none, the base still records its lines.
         files = {*diff.edits, *(file for proof in self.proofs for file in proof.files())}
@@ -169,6 +177,11 @@ class _Units:
             if before == now
             else datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
         )
+
+    def is_declared(self, file: str) -> bool:
+        """Whether the engine or the settings say that it is not about generating text."""
+        declared = self._declared + self._choices.settings.not_generation
+        return file in self.other_jobs or matches(declared, file)
 
     def dated(self, setup: Setup) -> Setup:
         return setup.replace(as_of=self._as_of, measured=self._measured)
@@ -195,7 +208,7 @@ class _Units:
                 units += own
                 whole += own if depth == Depth.ALL or (depth and self.diff.others) else []
         # Something must run, or a broken import would go unseen.
-        return sorted(units, key=_order), [units[0], *whole]
+        return units, [units[0], *whole]
 
     def _at_depth(self, engine: str, model: str, depth: Depth) -> list[Unit]:
         unasked = [name for name in _CHOSEN_FROM if name != "tools" or self._choices.checks]
@@ -226,11 +239,11 @@ class _Units:
         reasons.append(f"Tool calls are checked with {few(chosen)}, for {few(files)}.")
         return [of(*WITHOUT_TEMPLATE), *(of(f"tools/{name}/*") for name in chosen)]
 
-    def survey(self, engine: str, models: Sequence[str], jobs: int) -> dict[str, list[Before]]:
+    def survey(self, engine: str, models: Sequence[str], jobs: int) -> list[Ran]:
         whole = replace(self._choices, checks=())
         units = [replace(unit, choices=whole) for unit in self.units(engine, models)]
-        names = [unit.target.setup.card.name for unit in units]
-        return dict(zip(names, surveyed(units, self.diff, jobs, "models"), strict=True))
+        found = surveyed(units, self.diff, jobs, "models")
+        return [Ran.together([one.coverage() for one in checks]) for checks in found]
 
     def _targets(self, engine: str, models: Sequence[str]) -> list[Target]:
         row = self._row.replace(engines=[engine], models=[*dict.fromkeys(models)])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from harness.core.check import Check
 from harness.core.engine import Setup
@@ -27,6 +28,13 @@ class Ran:
     lines: dict[str, Lines] = field(default_factory=dict)
     live: dict[str, Lines] = field(default_factory=dict)  # those that ran outside any import
     is_alone: bool = True  # False if the processes also took the requests of other checks
+    arcs: frozenset[tuple[str, int, int]] = frozenset()  # a file, a line and the one that ran next
+    # The paths that they loaded or looked for. None if a process was lost with its record.
+    paths: frozenset[str] | None = frozenset()
+
+    @classmethod
+    def together(cls, parts: list["Ran"]) -> "Ran":
+        return cls(_union(one.lines for one in parts), _union(one.live for one in parts))
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,9 @@ class Recorder(Runner):
                 _union(one.lines for one in saved),
                 _union(one.live for one in saved),
                 all((one.process, one.sequence) in own for one in taken),
+                frozenset(arc for one in saved for arc in one.arcs),
+                # The first start told every check what the engine offers.
+                _paths(map(read, {*folders, *driver.starts[:1]})),
             )
             overlaps = any(one.overlapped for one in used)
             recorded.append(Recorded(check, exchanges, outputs, ran, overlaps))
@@ -86,15 +97,25 @@ class Recorder(Runner):
         self._pass_on(exchange)
 
     def _read(self, folder: Path) -> list[Ran]:
-        def named(saved: dict[str, list[int]]) -> dict[str, Lines]:
-            return {
-                Path(file).relative_to(self._root).as_posix(): as_lines(numbers)
-                for file, numbers in saved.items()
-            }
+        def short(path: str) -> str:
+            return path.removeprefix(f"{self._root}/")
 
-        processes = (json.loads(path.read_bytes()) for path in folder.glob("*.json"))
-        both = ((named(one["live"]), named(one["imported"])) for one in processes)
-        return [Ran(_union([live, imported]), live) for live, imported in both]
+        def of(saved: dict[str, Any]) -> Ran:
+            live, imported = (
+                {short(file): as_lines(numbers) for file, numbers in saved[kind].items()}
+                for kind in ("live", "imported")
+            )
+            arcs = ((short(f), *arc) for f, own in saved.get("arcs", {}).items() for arc in own)
+            paths = frozenset((*live, *imported, *map(short, saved.get("sought", ()))))
+            return Ran(_union([live, imported]), live, arcs=frozenset(arcs), paths=paths)
+
+        return [of(json.loads(path.read_bytes())) for path in folder.glob("*.json")]
+
+
+def _paths(starts: Iterable[list[Ran]]) -> frozenset[str] | None:
+    saved = list(starts)
+    paths = frozenset(path for start in saved for one in start for path in one.paths or ())
+    return paths if saved and all(saved) else None
 
 
 def _union(parts: Iterable[dict[str, Lines]]) -> dict[str, Lines]:

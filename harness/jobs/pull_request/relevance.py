@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
+from harness.engines.spec import Spec
+from harness.jobs.pull_request.imports import Imports
 from harness.jobs.pull_request.uses import Code
 
 _FOR_PEOPLE = re.compile(
@@ -39,3 +41,14 @@ def matches(patterns: Iterable[str], name: str) -> bool:
     paths = [name, *map(str, PurePosixPath(name).parents[:-1])]
     cleaned = (str(PurePosixPath(one.replace("\\", "/").strip("/"))) for one in patterns)
     return any(fnmatchcase(path, pattern) for pattern in cleaned for path in paths)
+
+
+def other_jobs(files: Iterable[str], spec: Spec, code: Code) -> dict[str, str]:
+    """The job of each file that is out of scope. What a model in scope borrows is not."""
+    jobs = {file: job for file in files if (job := spec.other_job(file))}
+    # An engine's shared code imports every job, so only its neighbours' imports are followed.
+    folders = {PurePosixPath(file).parents[1] for file in jobs if file.count("/") > 2}
+    beside = {f for f in code.texts if f.count("/") > 2 and PurePosixPath(f).parents[1] in folders}
+    in_scope = (file for file in beside if not spec.other_job(file))
+    borrowed = Imports(code, ()).reached_from(in_scope, through=beside)
+    return {file: job for file, job in jobs.items() if file not in borrowed}

@@ -69,6 +69,8 @@ class Edit:
     come: tuple[Statement, ...] = ()
     deleted: tuple[Statement, ...] = ()  # of the base, with nothing in their place
     is_new_file: bool = False
+    went: tuple[Statement, ...] = ()  # of the base, whether or not others took their place
+    around: Lines = 0  # on the base, the outermost classes and functions that hold the edits
 
     @property
     def defines(self) -> bool:
@@ -136,7 +138,18 @@ def edit_between(before: bytes, after: bytes) -> Edit:
     names = {one.name for one in (*went, *came)}
     text = [f"-{one.text}" for one in went] + [one.text for one in new if one.name in names]
     reached = list(dict.fromkeys(reached))
-    return Edit(tuple(reached), changed, tuple(text), tuple(came), tuple(deleted), not before)
+    outer = {name.partition(".")[0] for name in names}
+    holders = (one for one in old if not one.within and one.name in outer)
+    return Edit(
+        old=tuple(reached),
+        new=changed,
+        text=tuple(text),
+        come=tuple(came),
+        deleted=tuple(deleted),
+        is_new_file=not before,
+        went=tuple(went),
+        around=sum({lines_of(one.node) for one in holders if isinstance(one.node, Definition)}),
+    )
 
 
 def _sign_of_line(statement: Statement, line: int) -> Lines:

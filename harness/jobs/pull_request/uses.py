@@ -63,7 +63,7 @@ class Code:
             for file in self._holding(name)
             if not folders
             or near == _folder(file)
-            or re.search(rf"""["'/]{re.escape(folders[-1])}["'/]""", self._texts[file])
+            or re.search(rf"""["'/]{re.escape(folders[-1])}["'/]""", self.texts[file])
             for word, found in self._index(file).items()
             if word.rpartition("/")[2] == name
             for one in found
@@ -92,7 +92,7 @@ class Code:
         far = (
             one
             for one in holding
-            if not (is_nested and _folder(_folder(one)) == parent) or own in self._texts[one]
+            if not (is_nested and _folder(_folder(one)) == parent) or own in self.texts[one]
         )
         for files in (near, far):
             mentions = (one for name in files for one in self._index(name).get(attribute, ()))
@@ -143,7 +143,7 @@ class Code:
         """The bodies of what a module calls `name`, wherever it has that from."""
         found = []
         for other in self._holding(name):
-            if re.search(rf"\b(def|class) {name}\b", self._texts[other]) and (
+            if re.search(rf"\b(def|class) {name}\b", self.texts[other]) and (
                 other == file or (self._may_import(file, other) and self._has(file, other, name))
             ):
                 own = (one for one in self.statements(other) if one.name == name and one.at_import)
@@ -193,13 +193,13 @@ class Code:
         inside = file.startswith(_folder(origin))
         words = _module(origin)[-2:] if not inside else _module(origin)[-1:]
         is_package = inside and origin.endswith("__init__.py")
-        return is_package or all(word in self._texts[file] for word in words if word != "src")
+        return is_package or all(word in self.texts[file] for word in words if word != "src")
 
     def _holding(self, word: str) -> list[str]:
-        return [file for file, text in self._texts.items() if word in text]
+        return [file for file, text in self.texts.items() if word in text]
 
     @cached_property
-    def _texts(self) -> dict[str, str]:
+    def texts(self) -> dict[str, str]:
         listed = git(self._root, "ls-files", "-z", "-co", "--exclude-standard", "--", "*.py")
         texts = {}
         for name in listed.split("\0"):

@@ -63,7 +63,10 @@ def _coverage(run: Run) -> str:
     untested = sum(map(len, run.untested().values()))
     changed = sum(map(len, run.base.lines.values())) if run.base else 0
     accepted = {place.title for place in run.base.places if place.accepted} if run.base else ()
+    jobs = sorted({*run.base.out_of_scope.values()}) if run.base else []
+    files = few([*run.base.out_of_scope], 3) if run.base and jobs else ""
     notes = {
+        f"Out of scope, and so not tested: {', '.join(jobs)} ({files}).": jobs,
         f"No judged check ran {untested:,} of {counted(changed, 'changed line')}.": untested,
         f"Accepted unjudged: {counted(len(accepted), 'changed part')}.": accepted,
     }

@@ -1,20 +1,55 @@
+import re
 from pathlib import Path
 
 import pytest
 
+from harness.checks import find_scenarios
 from harness.core.check import Check
+from harness.engines.registry import find_setup
+from harness.engines.spec import specs
+from harness.jobs.pull_request import outputs
 from harness.jobs.pull_request.base import Before
-from harness.jobs.pull_request.choosing import CORE, Depth, choose
+from harness.jobs.pull_request.choosing import CORE, Depth, Engine, choose
 from harness.jobs.pull_request.diff import Diff
-from harness.jobs.pull_request.statements import Edit, as_lines
+from harness.jobs.pull_request.imports import Imports
+from harness.jobs.pull_request.ordering import in_order
+from harness.jobs.pull_request.recording import Ran
+from harness.jobs.pull_request.relevance import other_jobs
+from harness.jobs.pull_request.statements import Edit, as_lines, edit_between, statements_of
 from harness.jobs.pull_request.templates import choose_templates
+from harness.jobs.pull_request.uses import Code
+from harness.jobs.run.plan import Plan
+from harness.jobs.run.units import Choices, Target
 from tests.broken_modes import BROKEN
 
-ARCHITECTURES = {"alpha": "twin:alpha", "beta_vl": "twin:beta_vl", "gamma": None}
+CACHE = """\
+def step(x):
+    if x.sinks:
+        return 1
+    if x.batch:
+        return 2
+    return 3
+
+def ring(x):
+    if x.batch:
+        return 4
+    return 5
+"""
+TEXT = "from ...cache import step\ndef run(x):\n    a = 6\n    b = 7\n    return 8\n"
+SOURCES = {
+    "app/cache.py": CACHE,
+    "app/serve.py": "from . import cache\ndef route():\n    return 9",
+    "app/models/alpha/text.py": TEXT,
+    "app/models/beta_vl/text.py": "from ..alpha import text",
+    "app/models/gamma/text.py": "from app.cache import step",
+    "app/models/omega/text.py": "from app.cache import ring, step\nstep(sinks=1)",
+    **{f"app/models/like{n}/text.py": "from app.cache import step" for n in range(9)},
+}
+PLAIN = {"app/cache.py": [2, 4, 6]}
 SURVEY = {
-    "standard": {"cache.py": [1]},
-    "twin:alpha": {"cache.py": [1, 2], "models/alpha/text.py": [1, 2]},
-    "twin:beta_vl": {"cache.py": [1], "models/alpha/text.py": [1, 3]},
+    "twin:alpha": PLAIN | {"app/models/alpha/text.py": [3]},
+    "twin:beta_vl": PLAIN | {"app/models/alpha/text.py": [3, 4]},
+    "twin:omega": {"app/cache.py": [2, 3, 9, 11]},
 }
 
 
@@ -27,47 +62,117 @@ def diff_of(file, line):
     return Diff(Path(), "", Path(), "", None, edits, () if line else (file,), {})
 
 
-def chosen(file, line=None):
-    check = Check(id="outputs/a", scenario="outputs", status="pass", reason="")
-    survey = {
-        model: [Before(check=check, outputs={}, lines=hexadecimal(ran))]
-        for model, ran in SURVEY.items()
-    }
-    diff = diff_of(file, line)
-    return choose(diff, ("standard",), ARCHITECTURES, lambda: survey, has_server=True)
+def ran(lines):
+    own = {file: as_lines(numbers) for file, numbers in lines.items()}
+    return Ran(own, own)
+
+
+def chosen(file, number=None):
+    """For an edit to the line that ends in this number. `surveyed` has the twins that it took."""
+    code, surveyed = Code(Path()), []
+    before = SOURCES.get(file, "").encode()
+    after = re.sub(b" %d$" % (number or 0), b" 0", before, flags=re.M) or b"x = 1"
+    code.texts, code.statements = SOURCES, lambda _: statements_of(after)
+    edits = {file: edit_between(before, after)} if file.endswith(".py") else {}
+    diff = Diff(Path(), "", Path(), "", None, edits, () if edits else (file,), {})
+
+    def survey(models):
+        surveyed.extend(models)
+        return [ran(SURVEY.get(model, PLAIN)) for model in models]
+
+    engine = Engine(
+        Imports(code, (name.split("/")[2] for name in SOURCES if "models" in name)),
+        ("standard",),
+        lambda name: [f"twin:{name}"] * (name != "gamma"),
+        survey,
+        lambda: ran(PLAIN | {"app/serve.py": [3]}),
+    )
+    choice = choose(diff, engine)
+    choice.surveyed = surveyed
+    return choice
 
 
 def test_an_architecture_is_checked_and_those_that_borrow_its_code_are_compared():
-    choice = chosen("models/alpha/text.py", 1)
+    choice = chosen("app/models/alpha/text.py", 6)
     assert choice.depths == {"twin:alpha": Depth.CORE, "twin:beta_vl": Depth.OUTPUTS}
     assert "Outputs are compared on twin:beta_vl" in choice.reasons[1]
+    assert choice.surveyed == ["twin:alpha"]
 
 
 def test_code_that_only_a_borrower_runs_is_checked_on_the_borrower():
-    assert chosen("models/alpha/text.py", 3).depths["twin:beta_vl"] == Depth.CORE
-    assert chosen("models/beta_vl/alpha.py", 1).depths == {"twin:beta_vl": Depth.ALL}
+    assert chosen("app/models/alpha/text.py", 7).depths["twin:beta_vl"] == Depth.CORE
+    assert chosen("app/models/beta_vl/alpha.py").depths == {"twin:beta_vl": Depth.ALL}
 
 
 def test_lines_that_a_plain_call_does_not_run_are_looked_for_in_every_check():
-    assert chosen("models/alpha/text.py", 9).depths == {"twin:alpha": Depth.REACHING}
-    assert chosen("cache.py", 9).served == {"standard": Depth.REACHING}
-    assert chosen("cache.py", 1).served == {"standard": Depth.CORE}
+    assert chosen("app/models/alpha/text.py", 8).depths["twin:alpha"] == Depth.REACHING
+    assert chosen("app/cache.py", 2).served == {"standard": Depth.REACHING}
+    assert chosen("app/cache.py", 3).served == {"standard": Depth.CORE}
 
 
-def test_shared_code_gets_the_standard_set_and_a_model_that_runs_it():
-    assert chosen("cache.py", 2).depths == {"standard": Depth.REACHING, "twin:alpha": Depth.CORE}
+def test_shared_code_gets_the_standard_set_and_a_few_of_the_models_that_use_it():
+    choice = chosen("app/cache.py", 3)
+    assert choice.surveyed == ["standard"]
+    assert list(choice.depths.values()) == [Depth.REACHING, *[Depth.OUTPUTS] * 4]
 
 
-def test_a_new_architecture_gets_its_twin_or_is_said_to_have_none():
-    assert chosen("models/beta_vl/new.py", 1).depths == {"twin:beta_vl": Depth.ALL}
-    assert chosen("models/gamma/new.py", 1).reasons == [
-        "gamma has no twin, so nothing runs models/gamma/new.py."
-    ]
+def test_the_model_that_names_a_condition_is_the_first_to_be_tried_for_its_lines():
+    choice = chosen("app/cache.py", 1)
+    assert choice.surveyed[:2] == ["standard", "twin:omega"]
+    assert len(choice.surveyed) == 3
+    assert choice.depths["twin:omega"] == Depth.CORE
+
+
+def test_the_only_model_that_enters_a_function_is_searched_for_its_other_lines():
+    assert chosen("app/cache.py", 4).depths["twin:omega"] == Depth.REACHING
+
+
+def test_what_only_the_server_imports_is_checked_only_there():
+    choice = chosen("app/serve.py", 9)
+    assert (choice.depths, choice.served) == (
+        {"standard": Depth.OUTPUTS},
+        {"standard": Depth.REACHING},
+    )
+
+
+def test_a_new_architecture_gets_its_twin_or_is_said_to_have_none_without_a_survey():
+    assert chosen("app/models/beta_vl/new.py").depths == {"twin:beta_vl": Depth.ALL}
+    choice = chosen("app/models/gamma/new.py")
+    assert choice.reasons == ["gamma has no twin, so nothing runs app/models/gamma/new.py."]
+    assert not choice.surveyed
 
 
 def test_without_coverage_the_standard_set_or_the_named_architecture_gets_every_check():
     assert chosen("requirements.txt").depths == {"standard": Depth.ALL}
     assert chosen("tools/models/betavl.cpp").depths == {"twin:beta_vl": Depth.ALL}
+
+
+def test_another_job_is_out_of_scope_unless_a_model_in_scope_borrows_it():
+    code, models = Code(Path()), "mlx_vlm/models"
+    code.texts = {
+        f"{models}/siglip/vision.py": "",
+        f"{models}/bert/bert.py": "",
+        f"{models}/gemma3/embedding.py": "from ..siglip import vision\nfrom ... import utils",
+        "mlx_vlm/utils.py": "from .trainer import lora\nfrom .models.bert import bert",
+        "mlx_vlm/trainer/lora.py": "",
+    }
+    assert other_jobs(code.texts, specs()["mlx-vlm"], code) == {
+        f"{models}/bert/bert.py": "embeddings and classification",
+        "mlx_vlm/trainer/lora.py": "training",
+    }
+
+
+def test_the_check_that_is_named_like_the_change_comes_first_and_no_check_is_lost():
+    target = Target(find_setup("mlx", "tiny-idefics3"))
+    scenarios = [outputs.SCENARIO, *find_scenarios(["load", "modes"])]
+    units = Plan.of(target, scenarios, Choices()).units
+    edit = edit_between(b"def draft():\n    return 1", b"def draft():\n    return 2")
+    diff = Diff(Path(), "", Path(), "", None, {"app/a.py": edit}, (), {"app/a.py": ""})
+    first, second, *rest = in_order(units, diff, Code(Path()))
+    assert (first, "draft" in second.choices.checks[0]) == (units[0], True)
+    named = [id_ for unit in (second, *rest) for id_ in unit.choices.checks]
+    assert len(named) == len({*named}) >= sum(id_.startswith("modes/") for id_ in BROKEN)
+    assert units[1] in rest
 
 
 def test_the_core_checks_exist():

@@ -1,6 +1,7 @@
 """Code cards: images that any model tells apart, and whose text says which one was seen."""
 
 import functools
+import random
 
 import PIL.Image
 import PIL.ImageDraw
@@ -19,6 +20,7 @@ WORDS = (
     *("ZEBRA", "BANJO", "MELON", "WAGON", "IGLOO", "SHARK", "DAISY", "BREAD"),
     *("KOALA", "FLUTE", "ONION", "TRUCK", "CABIN", "SQUID", "MAPLE", "HONEY"),
 )
+_PLAIN_WORDS = "red blue green stone river cloud lamp north salt wheel door field glass hill iron"
 # The corners of the colour cube lie as far apart as colours can.
 _GROUNDS = ("#f00", "#0ff", "#00f", "#ff0", "#0f0", "#f0f", "#000", "#fff")
 # Which cells of a 4 x 2 grid hold a block; any two patterns differ in at least four.
@@ -38,6 +40,11 @@ def draw_code(label: str, size: tuple[int, int] = STANDARD_SIZE, *, seed: int = 
     if size == STANDARD_SIZE and seed == 0 and label in LABELS:
         return Image.of((bundled("datasets") / "codes" / f"{label}.png").read_bytes(), label=label)
     return png(draw_card(label, size, seed), label=label)
+
+
+def passage(key: str, words: int) -> str:
+    """What stands for a card where a model takes no image. Each key has its own."""
+    return " ".join(random.Random(key).choices(_PLAIN_WORDS.split(), k=words)) + "."
 
 
 def draw_card(label: str, size: tuple[int, int], seed: int) -> PIL.Image.Image:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from harness.checkpoints.twins import Layout, dictated_twin, twin
-from harness.checkpoints.twins.generic import generic_twin
+from harness.checkpoints.twins.generic import generic_twin, takes_images
 from harness.checkpoints.twins.generic.source import find_source
 from harness.checkpoints.untrusted import without_code
 from harness.core.cards import TWIN, Card, card_names
@@ -66,6 +66,19 @@ def architecture(card: Card) -> str | None:
         )
     except HarnessError:  # the engine's start reports it
         return None
+
+
+def sees(card: Card) -> bool:
+    """Whether the model takes images, without fetching weights or making a twin."""
+    if card.sees is not None:
+        return card.sees
+    name = card.twin or f"{TWIN}{card.weights}"
+    is_unread = not card.twin and (card.served or not card.weights or card.name in card_names())
+    try:
+        is_named = name.startswith(TWIN) and not is_unread
+        return not is_named or takes_images(find_source(name, card.revision))
+    except HarnessError:  # the engine's start reports it
+        return True
 
 
 def is_vendors(card: Card) -> bool:

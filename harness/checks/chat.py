@@ -6,7 +6,13 @@ from functools import partial
 
 from harness.checks.common.comparing import different, longer, with_logprobs
 from harness.checks.common.consistency import consistent, run_history
-from harness.checks.common.requests import answer_length, code_image, image_request, text_only
+from harness.checks.common.requests import (
+    answer_length,
+    code_image,
+    fitted,
+    image_request,
+    text_only,
+)
 from harness.checks.common.usage import Count, trusted
 from harness.checks.scenario import (
     Finding,
@@ -39,8 +45,10 @@ class Conversation:
     second_images: str = ""
 
     def request(self, subject: Subject) -> Request:
+        # With no passage, a text model's question keeps its parts.
+        shown = subject.sees or _BREAK not in self.question
         first, second = (
-            [code_image(subject, label) for label in labels]
+            [code_image(subject, label) for label in labels if shown]
             for labels in (self.first_images, self.second_images)
         )
         messages = [Message(role="system", parts=self.system.split(_BREAK))] if self.system else []
@@ -50,7 +58,8 @@ class Conversation:
                 Message(role="assistant", parts=self.reply.split(_BREAK)),
                 user(*second, self.follow_up),
             ]
-        return Request(messages=messages, sampling=Sampling(max_tokens=answer_length(subject)))
+        sampling = Sampling(max_tokens=answer_length(subject))
+        return fitted(subject, Request(messages=messages, sampling=sampling))
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
@@ -182,4 +191,4 @@ def _revised(subject: Subject) -> Finding:
     return consistent(subject, history, passed)
 
 
-SCENARIO = Scenario("chat", plan)
+SCENARIO = Scenario("chat", plan, about_images=("*image*",))

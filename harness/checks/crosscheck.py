@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from harness.checks.common.requests import TEXT_ONLY, code_image
+from harness.checks.common.requests import TEXT_ONLY, code_image, fitted
 from harness.checks.common.usage import trusted
 from harness.checks.decoding.case_requests import case_request
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged, skipped
@@ -40,7 +40,10 @@ def shapes(subject: Subject) -> dict[str, Request]:
         "long-prompt": [user(wide, filler + asked)],
     }
     sampling = Sampling(max_tokens=TWIN_TOKENS if subject.card.twin else SHAPE_TOKENS)
-    return {name: Request(messages=one, sampling=sampling) for name, one in conversations.items()}
+    return {
+        name: fitted(subject, Request(messages=one, sampling=sampling))
+        for name, one in conversations.items()
+    }
 
 
 def _plan(subject: Subject) -> Iterator[Planned]:
@@ -103,4 +106,5 @@ def _sizes_images(driver: Driver) -> bool:
     return not (driver.setup.is_url and wire and "longest_edge" not in wire.names)
 
 
-SCENARIO = Scenario("crosscheck", _plan, _plan_case, max_cases=8)
+_ABOUT_IMAGES = ("two-images", "later-image", "wide", "one-tile")
+SCENARIO = Scenario("crosscheck", _plan, _plan_case, max_cases=8, about_images=_ABOUT_IMAGES)

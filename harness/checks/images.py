@@ -125,4 +125,4 @@ def _corrupt(subject: Subject) -> Finding:
     return judged(subject, "", Refuses(exchange))
 
 
-SCENARIO = Scenario("images", plan)
+SCENARIO = Scenario("images", plan, about_images=("*",))

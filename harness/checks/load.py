@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from harness.checks.common.comparing import different, longer
-from harness.checks.common.requests import image_request
+from harness.checks.common.requests import describe, image_request
 from harness.checks.common.soundness import sound, unbroken
 from harness.checks.common.usage import distrust
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged, skipped
@@ -16,12 +16,13 @@ def plan(subject: Subject) -> Iterator[Planned]:
     yield "answers", lambda: _answers(subject)
     yield "image-adds-tokens", lambda: _image_adds_tokens(subject)
     yield "image-changes-answer", lambda: _image_changes_answer(subject)
+    if not subject.sees:
+        yield "prompt-changes-answer", lambda: _image_changes_answer(subject, "prompt")
 
 
 def _first_call(subject: Subject, label: str) -> Exchange:
-    return subject.driver.first_answer(
-        image_request(subject, label), f"a first call (image {label})"
-    )
+    request = image_request(subject, label)
+    return subject.driver.first_answer(request, f"a first call ({describe(request)})")
 
 
 def _answers(subject: Subject) -> Finding:
@@ -49,20 +50,20 @@ def _image_adds_tokens(subject: Subject) -> Finding:
     return finding
 
 
-def _image_changes_answer(subject: Subject) -> Finding:
+def _image_changes_answer(subject: Subject, what: str = "image") -> Finding:
     # Another size can change the prompt alone, so each pair is of one size. A weak model may
     # answer one pair alike, and a real one may open every answer alike, so it takes all to fail.
-    says = "The image is ignored: different images get $got"
+    says, name = f"The {what} is ignored: different {what}s get $got", f"{what.title()}s"
     for labels in ("AB", "CD"):
         one, other = (_first_call(subject, label) for label in labels)
         finding = different(subject, other, one, says)
         if not finding.failed or one.failure or other.failure:
-            return finding.reworded(f"Images {' and '.join(labels)} get different answers")
+            return finding.reworded(f"{name} {' and '.join(labels)} get different answers")
     one, other = longer(subject, one), longer(subject, other)
     if one.failure or other.failure:
         return finding
-    passed = "Images C and D change the probabilities, or a longer answer"
+    passed = f"{name} C and D change the probabilities, or a longer answer"
     return different(subject, other, one, says).reworded(passed)
 
 
-SCENARIO = Scenario("load", plan)
+SCENARIO = Scenario("load", plan, about_images=("image-*",))

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from functools import partial
 
 from harness.checks.common.comparing import different, same, with_logprobs
-from harness.checks.common.requests import SAMPLE_WORDS, answer_length, code_image, filler, in_depth
+from harness.checks.common.requests import (
+    SAMPLE_WORDS,
+    answer_length,
+    code_image,
+    describe,
+    filler,
+    fitted,
+    in_depth,
+)
 from harness.checks.common.usage import trusted
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged, skipped
 from harness.core.generation import Exchange
@@ -30,7 +38,8 @@ def _request(
 ) -> Request:
     parts: list[str | Image] = [code_image(subject, label), filler(subject, words)]
     parts = parts[::-1] if image_last else parts
-    return prompt(*parts, f"\n{subject.card.prompt}", max_tokens=answer_length(subject))
+    request = prompt(*parts, f"\n{subject.card.prompt}", max_tokens=answer_length(subject))
+    return fitted(subject, request)
 
 
 def _small_steps(subject: Subject) -> Finding:
@@ -67,12 +76,14 @@ def _around_step(
         return skipped(f"The context of {context} tokens ends before {target}", "unsupported")
     words = max(round((target - fixed) * SAMPLE_WORDS / (counted - fixed)), 1)
 
-    def ask(label: str, what: str, prefill_step: int | None = None) -> Exchange:
-        request = _request(subject, words, label, image_last=image_last)
+    def ask(label: str, what: str = "", prefill_step: int | None = None) -> Exchange:
+        # A text model's window or state may have lost a passage that is far from the end.
+        request = _request(subject, words, label, image_last=image_last or not subject.sees)
         request = with_logprobs(subject, request.replace(prefill_step=prefill_step))
+        what = what or describe(request)
         return driver.first_answer(request, f"a prompt of about {target} tokens ({what})")
 
-    long = ask("A", "image A")
+    long = ask("A")
     read = long.answer.prompt_tokens or 0
     # The filler's words differ in length, so the aim is good to a few per cent.
     least = int(0.85 * target) - fixed
@@ -86,10 +97,10 @@ def _around_step(
         finding = same(subject, long, whole, f"{says}: one chunk gives another answer")
         if not finding.passed:
             return finding
-    says = f"In a prompt of {read} tokens the image makes no difference"
-    seen = different(subject, ask("B", "image B"), long, says, may_agree=True)
+    says = f"In a prompt of {read} tokens the {'image' if subject.sees else 'passage'} makes no difference"
+    seen = different(subject, ask("B"), long, says, may_agree=True)
     finding = finding if finding.passed and seen.code == "inconclusive" else seen
     return finding.reworded(f"A prompt of {read} tokens is read whole (the step is {step})")
 
 
-SCENARIO = Scenario("long", plan)
+SCENARIO = Scenario("long", plan, about_images=("image-*",))

@@ -266,4 +266,4 @@ def _figures(score: Score, *, is_question: bool) -> str:
     return f"{rates}, {score.repeats} repeats, {score.length} characters{ending}"
 
 
-SCENARIO = Scenario("ocr", plan_case=_plan_case)
+SCENARIO = Scenario("ocr", plan_case=_plan_case, about_images=("*",))

@@ -50,7 +50,7 @@ def _with_and_without_image(subject: Subject, test: Test, ask: Ask) -> Finding:
         return ask(warm, label.replace(f"temperature={HOT}", "temperature=1.0"))
 
     findings = []
-    for images in ([code_image(subject, "A")], []):
+    for images in ([code_image(subject, "A")], []) if subject.sees else ([],):
         for shorter in range(length, 3, -3):
             request = prompt(*images, REPETITIVE, max_tokens=shorter)
             finding = attempt(
@@ -59,7 +59,7 @@ def _with_and_without_image(subject: Subject, test: Test, ask: Ask) -> Finding:
             if not _broke_on_bytes(subject, finding):
                 break
         findings.append(finding)
-        if findings[-1].status in ("fail", "error"):
+        if findings[-1].status in ("fail", "error") or not subject.sees:
             return findings[-1]
     seeing, blind = findings
     if seeing.passed and blind.passed:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness.checks.common.comparing import different
-from harness.checks.common.requests import past_thinking
+from harness.checks.common.requests import fitted, past_thinking
 from harness.checks.decoding import effect
 from harness.checks.decoding.case_requests import case_request
 from harness.checks.decoding.effect import EXTREME, UTMOST, unchanged
@@ -29,6 +29,7 @@ def _plan_case(subject: Subject, case: Case) -> Iterator[Planned]:
 
 def _sweep(subject: Subject, case: Case) -> Finding:
     driver, asked = subject.driver, case_request(subject.card, case, MAX_TOKENS).translated()
+    asked = fitted(subject, asked)
     sampling = Sampling(max_tokens=min(asked.sampling.max_tokens, MAX_TOKENS))
     request = asked.replace(sampling=sampling, stream=False)
     control = past_thinking(driver.ask, request, "no penalty")
@@ -47,7 +48,7 @@ def _sweep(subject: Subject, case: Case) -> Finding:
         finding,
         evidence=evidence,
         # Under an extreme penalty the text is chaotic, and would not hold on another CPU.
-        score=None if subject.card.twin else scores[MILD],
+        score=None if subject.card.twin or (case.images and not subject.sees) else scores[MILD],
         inputs=inputs_digest(subject, case, answers[MILD].request),
     )
 

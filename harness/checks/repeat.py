@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 from harness.checks.common.consistency import consistent, run_history
-from harness.checks.common.requests import corrupt, image_request, in_depth, text_only
+from harness.checks.common.requests import corrupt, describe, image_request, in_depth, text_only
 from harness.checks.common.variants import near_settings
 from harness.checks.scenario import (
     Finding,
@@ -32,9 +32,10 @@ def plan(subject: Subject) -> Iterator[Planned]:
     passed = "calls in one process all equal a fresh one"
     yield "same-request", lambda: consistent(subject, repeated(), f"{len(repeated())} {passed}")
     yield "memory", lambda: _memory(subject, repeated())
-    together = cache(partial(_interrupt, subject, INTERRUPTIONS, "A"))
-    yield "interrupted", lambda: _unchanged(subject, INTERRUPTIONS, together())
-    for name in INTERRUPTIONS:
+    names = INTERRUPTIONS if subject.sees else INTERRUPTIONS[:-1]  # what is refused is an image
+    together = cache(partial(_interrupt, subject, names, "A"))
+    yield "interrupted", lambda: _unchanged(subject, names, together())
+    for name in names:
         yield f"after-{name}", partial(_after, subject, name, together)
     yield "after-other-sampling", lambda: near_settings(subject)
     yield "other-sizes", lambda: _other_sizes(subject)
@@ -51,7 +52,7 @@ def _interrupt(subject: Subject, names: tuple[str, ...], labels: str) -> list[Ex
     for name in names:
         for label in labels:
             requests += [interruptions[name], image_request(subject, label)]
-            details += [name, f"image {label}, after a {name} call"]
+            details += [name, f"{describe(requests[-1])}, after a {name} call"]
     return run_history(subject, requests, details)
 
 
@@ -70,7 +71,7 @@ def _unchanged(subject: Subject, names: tuple[str, ...], history: list[Exchange]
     unjudged = [
         index
         for index in range(1, len(history), 2)
-        if history[index].request.images
+        if history[index].request != text_only(subject)
         or subject.driver.first_answer(history[index].request).failure
     ]
     passed = f"Answers are unchanged after a {' and a '.join(names)} call"
@@ -90,7 +91,7 @@ def _unchanged(subject: Subject, names: tuple[str, ...], history: list[Exchange]
 def _other_sizes(subject: Subject) -> Finding:
     labels = "ACCEEA" if in_depth(subject) else "ACA"
     history = run_history(subject, [image_request(subject, label) for label in labels])
-    return consistent(subject, history, "Calls with several image sizes equal fresh ones")
+    return consistent(subject, history, "Calls with several sizes of input equal fresh ones")
 
 
 def _memory(subject: Subject, history: list[Exchange]) -> Finding:

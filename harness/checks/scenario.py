@@ -1,7 +1,8 @@
 """What a scenario is given, and how its claims become checks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any, Self
 
 from harness.core.cards import Card
@@ -36,6 +37,10 @@ class Subject:
     @property
     def card(self) -> Card:
         return self.driver.setup.card
+
+    @property
+    def sees(self) -> bool:
+        return self.driver.sees
 
     def offers(self, feature: str) -> bool:
         return feature in self.driver.info.features
@@ -91,13 +96,19 @@ class Scenario:
     max_cases: int | None = None  # of a user's dataset, for scenarios that are costly for each
     # The models that make no difference to it. Among other scenarios, only the first gets it.
     ignores: Callable[[Card], bool] = lambda _: False
+    # Patterns for the checks that are about images. A model that takes none does not get them.
+    about_images: tuple[str, ...] = ()
 
     def checks(self, subject: Subject, case: Case | None = None) -> Iterator[Planned]:
         """The checks for one case or, with none, those that need no case."""
+        planned: Iterable[Planned] = ()
         if case and self.plan_case:
-            yield from self.plan_case(subject, case)
+            planned = self.plan_case(subject, case)
         elif not case and self.plan:
-            yield from self.plan(subject)
+            planned = self.plan(subject)
+        is_blind = (not case or case.request("", 1).images) and not subject.sees
+        left_out = self.about_images if is_blind else ()
+        return (one for one in planned if not any(fnmatchcase(one[0], p) for p in left_out))
 
 
 def judged(

@@ -119,4 +119,4 @@ class _Quiz:
         return Names(exchange, question.word, question.wrong)
 
 
-SCENARIO = Scenario("sees", plan, ignores=lambda card: bool(card.twin))
+SCENARIO = Scenario("sees", plan, ignores=lambda card: bool(card.twin), about_images=("*",))

@@ -6,7 +6,7 @@ from functools import partial
 from harness.checks import scripts
 from harness.checks.common.comparing import judged_same
 from harness.checks.common.consistency import isolated
-from harness.checks.common.requests import Ask, code_image, in_depth, past_thinking
+from harness.checks.common.requests import Ask, code_image, fitted, in_depth, past_thinking
 from harness.checks.common.usage import Count, trusted
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged, skipped
 from harness.core.answer_text import trimmed
@@ -51,7 +51,7 @@ def plan(subject: Subject) -> Iterator[Planned]:
 
 def _request(subject: Subject, max_tokens: int | None = None) -> Request:
     usual = 32 if in_depth(subject) else 20
-    return prompt(code_image(subject, "A"), WORDY, max_tokens=max_tokens or usual)
+    return fitted(subject, prompt(code_image(subject, "A"), WORDY, max_tokens=max_tokens or usual))
 
 
 def _both(ask: Ask, request: Request) -> tuple[Exchange, Exchange]:

@@ -17,6 +17,8 @@ from harness.core.request import Request
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
+    if not subject.sees:
+        yield "other-prompts", lambda: _other_prompts(subject)
     # The long orders put each image after several others, of its own size and not.
     yield "image-first", lambda: _in_order(subject, "ABCDEBADCAEB", text_first=False)
     yield "text-first", lambda: _in_order(subject, "CDABEDCBA", text_first=True)
@@ -24,6 +26,12 @@ def plan(subject: Subject) -> Iterator[Planned]:
     yield "same-bytes", lambda: _swap(subject, _in_two_shapes(subject))
     yield "near-images", lambda: near_images(subject)
     yield "near-prompts", lambda: near_prompts(subject)
+
+
+def _other_prompts(subject: Subject) -> Finding:
+    labels = "ABCDEBADCAEB" if in_depth(subject) else "ABCBA"
+    history = run_history(subject, [image_request(subject, label) for label in labels])
+    return consistent(subject, history, f"{len(labels)} requests each got their own answer")
 
 
 def _in_order(subject: Subject, labels: str, *, text_first: bool) -> Finding:
@@ -80,4 +88,4 @@ def _taken_for_each_other(subject: Subject, history: list[Exchange]) -> Finding 
     return None if finding.passed else finding
 
 
-SCENARIO = Scenario("swap", plan)
+SCENARIO = Scenario("swap", plan, about_images=("*-first", "same-*", "near-images"))

@@ -40,6 +40,7 @@ class Card(Record):
     generation: dict[str, JsonValue] | None = None  # the sampling in its generation_config.json
     served: str | None = None  # the name that a server knows it by
     trust_remote_code: bool = False
+    sees: bool | None = None  # whether it takes images; None goes by its config
     prompt: str = "Transcribe all the text in this image."
     longest_edge: int | None = Field(default=None, ge=1)
     strip: tuple[str, ...] = ()  # regular expressions, removed from an answer before scoring

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,6 +41,14 @@ class Checkpoint:
         """The image processor's settings, which transformers keeps in either of two files."""
         nested: Config | None = self.read("processor_config.json").get("image_processor")
         return nested or self.read("preprocessor_config.json")
+
+    @property
+    def sees(self) -> bool:
+        """Whether it takes images. Only what is plainly a text model is said not to."""
+        config = self.config
+        is_decoder = re.search("CausalLM|LMHeadModel", str(config.get("architectures")))
+        looks = re.search("vis(ion|ual)|image|img", " ".join(config))
+        return bool(self.image_config or looks or not is_decoder)
 
     @property
     def chat_template(self) -> str | None:

@@ -5,9 +5,10 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
+from harness.checkpoints.weights import sees
 from harness.core.engine import EngineInfo, Feature, Setup, StartError, StartRefusedError
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.generation import Exchange, Failure, Probe
@@ -86,6 +87,8 @@ class History(AbstractContextManager["History"]):
             raise ValueError("The image size, mode and script are fixed when a process starts")
         began = time.perf_counter()
         unsent = engine.failure or _unsupported(engine.info, requests, overlapped)
+        if not (unsent or driver.sees) and any(r.images and not r.script for r in requests):
+            unsent = Failure(kind="unsupported", message="The model takes no image")
         outcomes = [unsent] * len(requests) if unsent else call(engine)
         seconds = (time.perf_counter() - began) / len(requests)
         if not unsent:
@@ -155,6 +158,11 @@ class Driver(AbstractContextManager["Driver"]):
             self._unused = self._start(self.setup)
             self.known_info = self._unused.info
         return self.known_info
+
+    @cached_property
+    def sees(self) -> bool:
+        """Whether the model takes images."""
+        return sees(self.setup.card)
 
     def history(self) -> History:
         return History(self)

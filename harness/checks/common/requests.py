@@ -1,13 +1,14 @@
 """The images and requests that scenarios share, so that they share fresh answers too."""
 
 import random
+import re
 from collections.abc import Callable
 
-from harness.cases.codes import draw_code
+from harness.cases.codes import draw_code, passage
 from harness.checks.scenario import Subject
 from harness.core.generation import Exchange
 from harness.core.plain import MAX_OUTPUT_TOKENS
-from harness.core.request import Image, Request, prompt
+from harness.core.request import Image, Part, Request, prompt
 
 Ask = Callable[[Request, str], Exchange]
 
@@ -19,6 +20,7 @@ TWIN_TOKENS = 12  # a twin has no usual opening, so its first words already depe
 THINKING_TOKENS = 2048
 FAST_SECONDS = 1.5  # a request
 SAMPLE_WORDS = 64
+_PIXELS_A_WORD = 128 * 128
 _WORDS = "stone river lamp field north bread glass winter horse paper green small house road"
 
 
@@ -58,7 +60,29 @@ def past_thinking(ask: Ask, request: Request, label: str) -> Exchange:
 
 def _opening(subject: Subject, label: str) -> Exchange:
     request = prompt(code_image(subject, label), subject.card.prompt, max_tokens=ANSWER_TOKENS)
-    return subject.driver.first_answer(request, f"a first call (image {label})")
+    request = fitted(subject, request)
+    return subject.driver.first_answer(request, f"a first call ({describe(request)})")
+
+
+def fitted(subject: Subject, request: Request) -> Request:
+    """For a model that takes no image, each one becomes a passage, longer for a larger image."""
+
+    def written(part: Part) -> str:
+        if not isinstance(part, Image):
+            return str(part)
+        words = min(4 + part.width * part.height // _PIXELS_A_WORD, SAMPLE_WORDS)
+        return f"Passage {part.label or part.name}: {passage(part.digest, words)}"
+
+    if subject.sees or not request.images:
+        return request
+    # In one part, since engines join a message's parts in different ways.
+    turns = [
+        turn
+        if turn.parts == turn.texts
+        else turn.replace(parts=[" ".join(map(written, turn.parts))])
+        for turn in request.messages
+    ]
+    return request.replace(messages=turns, longest_edge=None)
 
 
 def code_image(subject: Subject, label: str) -> Image:
@@ -69,7 +93,8 @@ def code_image(subject: Subject, label: str) -> Image:
 def image_request(subject: Subject, image: Image | str, *, text_first: bool = False) -> Request:
     """The card's prompt, with an image or the label of a code image."""
     parts = (code_image(subject, image) if isinstance(image, str) else image, subject.card.prompt)
-    return prompt(*(parts[::-1] if text_first else parts), max_tokens=answer_length(subject))
+    request = prompt(*(parts[::-1] if text_first else parts), max_tokens=answer_length(subject))
+    return fitted(subject, request)
 
 
 def text_only(subject: Subject) -> Request:
@@ -91,5 +116,7 @@ def corrupt(subject: Subject) -> Request:
 def describe(request: Request) -> str:
     labels = [image.label or image.name for image in request.images]
     if not labels:
-        return "text only"
+        texts = " ".join(text for turn in request.messages for text in turn.texts)
+        passages = re.findall("Passage ([^:]+):", texts)
+        return f"passage {' and '.join(passages)}" if passages else "text only"
     return f"image {labels[0]}" if len(labels) == 1 else f"images {' and '.join(labels)}"

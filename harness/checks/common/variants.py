@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from harness.cases.lookalikes import SUBTLE, TINT_STEP, VISIBLE, lookalike
 from harness.checks.common.comparing import different, with_logprobs
 from harness.checks.common.consistency import consistent, run_history
-from harness.checks.common.requests import answer_length, image_request, in_depth
+from harness.checks.common.requests import answer_length, fitted, image_request, in_depth
 from harness.checks.common.variation import known_to_vary
 from harness.checks.scenario import Finding, Subject, judged, unanswered
 from harness.core.generation import Exchange
@@ -57,9 +57,8 @@ def near_prompts(subject: Subject) -> Finding:
         last = (_LONG if in_depth(subject) else " ").join(pieces)
         turns = (user(question), assistant(reply), user(lookalike("", copy), last))
         sampling = Sampling(max_tokens=answer_length(subject))
-        return with_logprobs(
-            subject, Request(messages=(system(instruction), *turns), sampling=sampling)
-        )
+        asked = Request(messages=(system(instruction), *turns), sampling=sampling)
+        return with_logprobs(subject, fitted(subject, asked))
 
     parts = list(_TEXTS) if in_depth(subject) else ["system prompt"]
     variants = {f"another {part}": Variant(partial(request, part), True) for part in parts}

@@ -16,4 +16,8 @@ def plan(subject: Subject) -> Iterator[Planned]:
             yield name, partial(if_offered, partial(find, subject), subject)
 
 
-SCENARIO = Scenario("modes", plan)
+_ABOUT_IMAGES = (
+    *("*image*", "vision-*", "frames*", "video*", "batch-prompt-lengths"),
+    *("prompt-cache", "prompt-cache-hits", "prefix-cache", "prefix-cache-hits"),  # see *-text
+)
+SCENARIO = Scenario("modes", plan, about_images=_ABOUT_IMAGES)

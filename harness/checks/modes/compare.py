@@ -11,6 +11,7 @@ from harness.checks.common.requests import (
     answer_length,
     code_image,
     describe,
+    fitted,
     image_request,
     in_depth,
     text_only,
@@ -38,7 +39,7 @@ def usual_requests(subject: Subject) -> list[Request]:
     ]
     conversations = [turns, [user(wide, tall, subject.card.prompt)]] if in_depth(subject) else []
     sampling = Sampling(max_tokens=answer_length(subject))
-    longer = [Request(messages=messages, sampling=sampling) for messages in conversations]
+    longer = [fitted(subject, Request(messages=one, sampling=sampling)) for one in conversations]
     return [image_request(subject, "A"), text_only(subject), *longer]
 
 

@@ -6,6 +6,7 @@ from harness.checks.common.requests import (
     answer_length,
     code_image,
     filler,
+    fitted,
     image_request,
     text_only,
 )
@@ -25,7 +26,7 @@ _LEFT_OUT = dict.fromkeys(("top_k", "min_p", "repetition_penalty"))
 def _around_images(subject: Subject) -> list[Request]:
     text, wide, tall = filler(subject, 30), code_image(subject, "C"), code_image(subject, "E")
     layouts = [(wide, text), (text,), (text, wide), (text, tall, text, wide, text)]
-    return [prompt(*parts, max_tokens=answer_length(subject)) for parts in layouts]
+    return [fitted(subject, prompt(*parts, max_tokens=answer_length(subject))) for parts in layouts]
 
 
 def _prefill(subject: Subject) -> Finding:

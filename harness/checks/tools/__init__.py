@@ -31,7 +31,7 @@ def plan(subject: Subject) -> Iterator[Planned]:
     """Ids are tools/TEMPLATE/CASE, with any other route than the usual one before the case."""
     routes = [None, *(route for route in _OTHER_ROUTES if route in subject.driver.info.modes)]
     speakers = _speakers(subject)
-    yield from formats.plan(subject, routes, sees="served" not in speakers)
+    yield from formats.plan(subject, routes, sees=subject.sees and "served" not in speakers)
     if "tools" not in subject.driver.info.takes:
         skip = partial(skipped, "The engine takes no tools", "unsupported")
         yield "calls", partial(if_offered, skip, subject)

@@ -59,7 +59,7 @@ class MlxVlm(protocol.Worker):
                 raise protocol.RefusedError("This release takes no draft model.")
             self._draft = ways.Draft(setup["draft"], self._model, good=setup["good_draft"])
         step = self._known.get("prefill_step_size")
-        text_config = getattr(self._model.config, "text_config", None)
+        text_config = getattr(self._model.config, "text_config", None) or self._model.config
         self.info = {
             "features": ["stream", "logprobs", "force", "watch_state", "modules"]
             + ["prefill_step"] * bool(step)
@@ -191,6 +191,8 @@ class MlxVlm(protocol.Worker):
         messages = requests.chat_messages(request, images.__next__)
         if self._exact:
             has_template = getattr(self._processor, "chat_template", None)
+            if self._processor is self._tokenizer and not paths:
+                messages = requests.template_messages(request, str(has_template), _MARKER)
             return (self._processor if has_template else self._tokenizer).apply_chat_template(
                 messages, add_generation_prompt=True, tokenize=False
             )

@@ -16,7 +16,9 @@ from harness.core.plain import Json, PlainRequest, PlainTrace
 from harness.engines.workers import image_forms, protocol, requests
 
 
-def load_processor(folder: Path, trust: Json, backend: Json, notes: list[str]) -> Any:
+def load_processor(
+    folder: Path, trust: Json, backend: Json, notes: list[str], *, sees: bool = True
+) -> Any:
     try:
         processor = AutoProcessor.from_pretrained(folder, **trust)
     except (ImportError, ValueError, TypeError) as error:
@@ -24,11 +26,23 @@ def load_processor(folder: Path, trust: Json, backend: Json, notes: list[str]) -
             raise
         notes.append("torchvision is absent, so the processor was built without its video part.")
         processor = _without_video(folder, trust)
+    if isinstance(processor, transformers.PreTrainedTokenizerBase) and not sees:
+        return _TextOnly(processor)
     if not hasattr(processor, "image_processor"):
         raise protocol.RefusedError(f"transformers finds no image processor in {folder}")
     if backend:
         processor.image_processor = AutoImageProcessor.from_pretrained(folder, **trust, **backend)
     return processor
+
+
+class _TextOnly:
+    """A text model's tokenizer, called as a processor is."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+
+    def __call__(self, images: object, **settings: Any) -> Any:
+        return self.tokenizer(**settings, return_token_type_ids=False)
 
 
 class _Absent(dict[str, None]):

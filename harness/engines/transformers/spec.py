@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Literal
 
-from harness.checkpoints.weights import checkpoint
+from harness.checkpoints.weights import checkpoint, sees
 from harness.core.checkpoint import Checkpoint, require_memory
 from harness.core.engine import Mode, Setup
 from harness.core.vendor import vendor_loader, vendor_release
@@ -25,6 +25,7 @@ class _Options(Options):
 def _recipe(setup: Setup) -> WorkerRecipe:
     settings = read_options(setup, _Options).model_dump(exclude={"exact"})
     settings["trust_remote_code"] = setup.card.trust_remote_code
+    settings["sees"] = sees(setup.card)
     # The two backends resize a little differently, and the default depends on what else is
     # installed. An exact run must not.
     if setup.exact:

@@ -44,7 +44,9 @@ class Worker(protocol.Worker):
         folder, dtype = Path(setup["weights"]), setup["dtype"]
         trust = {"trust_remote_code": setup["trust_remote_code"]}
         self._vendor = setup["vendor_loader"]
-        loader = getattr(transformers, self._vendor or _loader(folder, trust))
+        sees = setup.get("sees", True)
+        kind = self._vendor or (_loader(folder, trust) if sees else "AutoModelForCausalLM")
+        loader = getattr(transformers, kind)
         whole = loader.from_pretrained(
             folder, attn_implementation=setup["attn_implementation"], **trust, **_dtype(dtype)
         )
@@ -52,13 +54,18 @@ class Worker(protocol.Worker):
         self.model: PreTrainedModel = getattr(whole, "thinker", whole).to(setup["device"])
         backend = _backend(setup["image_backend"])
         notes: list[str] = []
-        self.processor = transformers_inputs.load_processor(folder, trust, backend, notes)
+        self.processor = transformers_inputs.load_processor(
+            folder, trust, backend, notes, sees=sees
+        )
         config = self.model.config
         transformers_inputs.complete_llava(self.processor, config, notes)
         self.tokenizer, self._takes_frames = self.processor.tokenizer, setup["frames"]
-        self.image_id = transformers_inputs.image_id(
-            self.processor, config, is_vendors=bool(self._vendor)
-        )
+        self.image_id = -1
+        if sees:
+            self.image_id = transformers_inputs.image_id(
+                self.processor, config, is_vendors=bool(self._vendor)
+            )
+            notes.insert(0, f"Images go through {type(self.processor.image_processor).__name__}.")
         self._decoder = vendor_decoder(self.model) if self._vendor else self.model.get_decoder()
         text = self._decoder.config if self._vendor else config.get_text_config()
         ends = self.model.generation_config.eos_token_id = whole.generation_config.eos_token_id
@@ -71,7 +78,6 @@ class Worker(protocol.Worker):
             "precision": dtype,
             "context": getattr(text, "max_position_embeddings", None),
             "notes": [
-                f"Images go through {type(self.processor.image_processor).__name__}.",
                 *["The model is the checkpoint's own code."] * bool(self._vendor),
                 *notes,
             ],

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from harness.checks.common.comparing import with_logprobs
-from harness.checks.common.requests import code_image
+from harness.checks.common.requests import code_image, fitted
 from harness.checks.crosscheck import shapes
 from harness.checks.decoding.case_requests import takes_edge
 from harness.checks.scenario import Finding, Planned, Scenario, Subject, judged
@@ -86,7 +86,7 @@ def key_of(exchange: Exchange) -> str:
 
 def _plan(subject: Subject) -> Iterator[Planned]:
     def answers(name: str, request: Request) -> Finding:
-        info = subject.driver.info
+        info, request = subject.driver.info, fitted(subject, request)
         shown = tuple(one for one in get_args(Observable) if one in info.shows)
         request = request if "logits" in shown else with_logprobs(subject, request)
         if name == "long-prompt" and subject.offers("prefill_step"):
@@ -96,7 +96,7 @@ def _plan(subject: Subject) -> Iterator[Planned]:
 
     requests = shapes(subject)
     small, large = code_image(subject, "C"), code_image(replace(subject, image_scale=2), "E")
-    edge = _TILED_EDGE if takes_edge(subject.card, _TILED_EDGE) else None
+    edge = _TILED_EDGE if subject.sees and takes_edge(subject.card, _TILED_EDGE) else None
     alone = {"one-image": (small, None), "large-image": (large, edge)}
     for name, (image, size) in alone.items():
         messages = [user(image, subject.card.prompt)]
@@ -113,4 +113,4 @@ def _plan(subject: Subject) -> Iterator[Planned]:
 
 
 # It shows all that the engine can show of a few requests, for the comparison with the base.
-SCENARIO = Scenario("outputs", _plan)
+SCENARIO = Scenario("outputs", _plan, about_images=("*image*",))

@@ -15,6 +15,7 @@ from pathlib import Path
 from harness.checkpoints.twins.generic import table
 from harness.checkpoints.twins.generic.source import RECORD, Source, find_source
 from harness.core.cards import TWIN, anchored_twin, split_twin
+from harness.core.checkpoint import Checkpoint
 from harness.core.errors import UnavailableError, UsageError, missing_extra, unknown_name
 from harness.core.files import cached, stamps
 from harness.core.plain import Json
@@ -39,12 +40,20 @@ def twin_names() -> list[str]:
     ]
 
 
-def installed_types() -> list[str]:
-    def build(folder: Path) -> None:
-        (folder / "types.txt").write_text("\n".join(_ask({})["types"]))
+def installed_types() -> dict[str, bool]:
+    """Each model type of transformers that writes text, and whether it takes images."""
 
-    folder = cached("twins", f"types-{version('transformers')}", build)
-    return (folder / "types.txt").read_text().split()
+    def build(folder: Path) -> None:
+        (folder / "types.json").write_text(json.dumps(_ask({})["types"]))
+
+    folder = cached("twins", f"writers-{version('transformers')}", build)
+    return dict(json.loads((folder / "types.json").read_text()))
+
+
+def takes_images(source: Source) -> bool:
+    if source.folder:
+        return Checkpoint(source.folder).sees
+    return installed_types().get(source.model_type, True)
 
 
 def expand(model: str, base: Path = Path()) -> list[str]:
@@ -76,6 +85,7 @@ def generic_twin(
     source = find_source(name, revision, trusted=trusted)
     if not source.is_vendors:
         _check(source)
+    sees = takes_images(source)
 
     def build(folder: Path) -> None:
         job = {
@@ -84,6 +94,7 @@ def generic_twin(
             "source": str(source.folder or ""),
             "variants": source.variants,
             "is_vendors": source.is_vendors,
+            "sees": sees,
         }
         vendor = source if source.is_vendors else None
         reply = _ask({**job, "seed": seed, "folder": str(folder)}, vendor)
@@ -97,7 +108,7 @@ def generic_twin(
         for note in json.loads((folder / RECORD).read_text())["notes"]:
             print(f"{name}: {note}", file=sys.stderr)
 
-    row, files = table.row(source.model_type), stamps(source.files())
+    row, files = table.row(source.model_type, sees=sees), stamps(source.files())
     key = digest([source.variants, files, repr(row), _maker_digest()])
     if source.is_vendors:  # its folder's name becomes a module's, so it is built under that name
         return cached("twins", f"vendor-{seed}-{key}", build, movable=False)
@@ -117,7 +128,7 @@ def _check(source: Source) -> None:
                 f"twin = {source.name!r} and trust_remote_code = true."
             )
         raise UsageError(
-            f"transformers {version('transformers')} has no image-text model of the type "
+            f"transformers {version('transformers')} has no model of the type "
             f"{model_type!r}, which {source.name} names. Upgrade it, or name another model."
         )
     for variant in source.variants:

@@ -30,7 +30,7 @@ def main() -> None:
                 source = Source(
                     job["name"], job["type"], real, tuple(job["variants"]), job["is_vendors"]
                 )
-                make(source, job["seed"], Path(job["folder"]))
+                make(source, job["seed"], Path(job["folder"]), sees=job["sees"])
             else:
                 reply["types"] = installed_types()
         except UsageError as error:

@@ -30,15 +30,22 @@ LEAST_CONTEXT = 16384
 TOKENIZERS = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json", "*.tiktoken")
 
 
-def installed_types() -> list[str]:
-    """Every model type that takes images and text, and writes text."""
+def installed_types() -> dict[str, bool]:
+    """Every model type that writes text, and whether it takes images."""
     seeing = modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
     wholes = (name.removesuffix("_thinker") for name in seeing)  # an omni model's speaking half
-    return sorted({*seeing, *wholes})
+    # Encoders and translators have a causal class too, and no checkpoint is published for it.
+    reading = (
+        modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys()
+        - modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
+        - modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES.keys()
+    )
+    found = dict.fromkeys(reading, False) | dict.fromkeys([*seeing, *wholes], True)
+    return dict(sorted(found.items()))
 
 
-def make(source: Source, seed: int, folder: Path) -> None:
-    row = table.row(source.model_type)
+def make(source: Source, seed: int, folder: Path, *, sees: bool) -> None:
+    row = table.row(source.model_type, sees=sees)
     config = source.read("config.json") if source.folder else _published(source.model_type, row)
     for path in source.files():
         shutil.copyfile(path, folder / path.name)
@@ -137,7 +144,7 @@ def _write_stand_ins(source: Source, row: Row, config: Json, folder: Path) -> li
     files: dict[str, Any] = {}
     missing = []
     has_template = any(folder.glob("chat_template.*")) or any(
-        prompting.own_template(source.read(f"{part}_config.json"))
+        prompting.own_template(source.read(f"{part}_config.json"), row)
         for part in ("tokenizer", "processor")
     )
     if not has_template:
@@ -155,9 +162,9 @@ def _write_stand_ins(source: Source, row: Row, config: Json, folder: Path) -> li
     has_pixels = source.read("preprocessor_config.json") or source.read(
         "processor_config.json"
     ).get("image_processor")
-    if not has_pixels:
+    if row.image and not has_pixels:
         missing.append("image processor")
-    if missing:
+    if row.image and missing:
         made = prompting.processor_files(row, config).items()
         wanted = ("processor_config.json",) if has_pixels else dict(made)
         files |= {k: v for k, v in made if k in wanted and not (folder / k).exists()}
@@ -186,7 +193,7 @@ def _write_weights(folder: Path, row: Row, seed: int, is_vendors: bool) -> None:
     model = (build().float() if is_vendors else build(dtype=torch.float32)).eval()
     sampler = Sampler(model, folder, is_vendors)
     decoder = vendor_decoder(sampler.model) if is_vendors else sampler.model.get_decoder()
-    encode = sampler.processor.tokenizer.encode
+    encode = sampler.tokenizer.encode
     spoken = {encode(f"a {word}", add_special_tokens=False)[-1] for word in WORDS.split()}
     sample = sampler.inputs("B")
     randomise(sampler.model, decoder, seed, sorted(spoken), lambda: sampler.logits(sample))

@@ -30,6 +30,8 @@ def chat_template(row: Row) -> str:
         return turn.split("{content}")
 
     content = content_template(row.image.replace("\n", "\\n"), images_first="first" in row.style)
+    if not row.image:  # a text model's template knows no parts
+        content = "{{ message['content'] }}"
     if "video" in row.tokens:
         video = said(row.image.replace(row.tokens["image"], row.tokens["video"]))
         content = content.replace(
@@ -46,10 +48,10 @@ def chat_template(row: Row) -> str:
     )
 
 
-def own_template(settings: Json) -> Any:
+def own_template(settings: Json, row: Row) -> Any:
     """A tokenizer may keep its text model's template, which knows no images."""
     template = settings.get("chat_template")
-    return template if "image" in str(template) else None
+    return template if "image" in str(template) or not row.image else None
 
 
 def tokenizer_files(row: Row, config: Json, real: Json) -> dict[str, Any]:
@@ -94,7 +96,7 @@ def tokenizer_files(row: Row, config: Json, real: Json) -> dict[str, Any]:
     }
     named = {f"{role}_token": token for role, token in row.tokens.items()}
     files = vocabulary.files(
-        own_template(real) or chat_template(row),
+        own_template(real, row) or chat_template(row),
         **usual,
         extra_special_tokens={key: token for key, token in named.items() if key not in usual},
         model_input_names=["input_ids", "attention_mask"],

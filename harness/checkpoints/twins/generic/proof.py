@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 
-from harness.cases.codes import draw_card
+from harness.cases.codes import draw_card, passage
 from harness.core.plain import Json
 from harness.core.text import few
 from harness.core.vendor import vendor_loader
@@ -20,6 +20,7 @@ LEAST_MODULE_EFFECT = 1e-3  # on a logit; float32 rounding moves one by about 1e
 LEAST_WORDS = 4  # different ones, in an answer of 16 tokens
 # Parts that no image and no text reaches, in any architecture.
 UNUSED = r"audio|video|talker|code2wav|\bmtp\b|(vision_model|vision_tower|visual)\.head\b"
+_KINDS = ("ImageTextToText", "MultimodalLM", "CausalLM")
 QUESTION, ANSWER = "What does it say?", " the red door and the blue key"
 
 
@@ -32,28 +33,39 @@ class DullError(UnprovedError):
 
 
 class Sampler:
-    """Runs a model on a question about code cards, followed by a fixed answer."""
+    """Runs a model on a question about code cards, followed by a fixed answer.
+
+    A model that takes no image gets a passage for each card.
+    """
 
     def __init__(self, model: Any, folder: Path, is_vendors: bool) -> None:
         self.model, self._is_vendors = getattr(model, "thinker", model), is_vendors
         self.processor = transformers.AutoProcessor.from_pretrained(
             folder, trust_remote_code=is_vendors
         )
-        self._answer = len(self.processor.tokenizer.encode(ANSWER, add_special_tokens=False))
+        self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
+        self.shown = "passage" if self.tokenizer is self.processor else "image"
+        self._answer = len(self.tokenizer.encode(ANSWER, add_special_tokens=False))
 
     def inputs(self, labels: Sequence[str], answer: str = ANSWER) -> Json:
+        if self.shown == "passage":
+            text = " ".join([*(passage(label, 8) for label in labels), QUESTION])
+            prompt = self.tokenizer.apply_chat_template(
+                [{"role": "user", "content": text}], add_generation_prompt=True, tokenize=False
+            )
+            ids = self.tokenizer.encode(prompt + answer, add_special_tokens=False)
+            return {
+                "input_ids": torch.tensor([ids]),
+                "attention_mask": torch.tensor([[1] * len(ids)]),
+            }
         # A word between two images, since cross-attention cannot order those that stand together.
         shown = [{"type": "text", "text": "and"}, {"type": "image"}] * len(labels)
         parts = [*shown[1:], {"type": "text", "text": QUESTION}]
-        owner = (
-            self.processor
-            if getattr(self.processor, "chat_template", None)
-            else self.processor.tokenizer
-        )
+        owner = self.processor if getattr(self.processor, "chat_template", None) else self.tokenizer
         prompt = owner.apply_chat_template(
             [{"role": "user", "content": parts}], add_generation_prompt=True, tokenize=False
         )
-        start = self.processor.tokenizer.bos_token
+        start = self.tokenizer.bos_token
         images = [draw_card(label, (448, 336), 0) for label in labels]
         made = dict(
             self.processor(
@@ -72,7 +84,7 @@ class Sampler:
         said = self.model.generate(**asked, max_new_tokens=16, do_sample=False, use_cache=True)
         length = asked["input_ids"].shape[1]
         new = said[0, length:] if said.shape[1] > length else said[0]  # a vendor's has no prompt
-        return str(self.processor.tokenizer.decode(new, skip_special_tokens=True))
+        return str(self.tokenizer.decode(new, skip_special_tokens=True))
 
     def logits(self, inputs: Json) -> Any:
         return self.model(**inputs, use_cache=False).logits[0, -self._answer :].float()
@@ -97,12 +109,13 @@ def prove(folder: Path, unused: str = "", *, is_vendors: bool = False) -> Json:
         image = _kl(plain, sampler.logits(sampler.inputs("D")))
         place = _kl(*(sampler.logits(sampler.inputs(labels)) for labels in ("AD", "DA")))
         answers = [sampler.answer(label) for label in "AB"]
+    shown = sampler.shown
     if image < LEAST_IMAGE_KL:
-        raise UnprovedError(f"another image moves its logits by a KL of only {image:.1e}")
+        raise UnprovedError(f"another {shown} moves its logits by a KL of only {image:.1e}")
     if place < LEAST_PLACE_KL:
-        raise UnprovedError(f"swapping two images moves its logits by a KL of only {place:.1e}")
+        raise UnprovedError(f"swapping two {shown}s moves its logits by a KL of only {place:.1e}")
     if len(set(answers)) < 2 or len(set(answers[0].split())) < LEAST_WORDS:
-        raise DullError(f"all that it says of two images is {answers[0]!r} and {answers[1]!r}")
+        raise DullError(f"all that it says of two {shown}s is {answers[0]!r} and {answers[1]!r}")
     effects = _effects(sampler, first, "|".join(filter(None, [UNUSED, unused])))
     if idle := [name for name, effect in effects.items() if effect < LEAST_MODULE_EFFECT]:
         raise UnprovedError(f"its logits ignore the weights of {few(idle, 3)}")
@@ -118,8 +131,8 @@ def prove(folder: Path, unused: str = "", *, is_vendors: bool = False) -> Json:
 def model_class(config: Any) -> Any:
     if loader := vendor_loader(vars(config)):
         return getattr(transformers, loader)
-    auto = transformers.AutoModelForImageTextToText
-    return auto if type(config) in auto._model_mapping else transformers.AutoModelForMultimodalLM
+    kinds = (getattr(transformers, f"AutoModelFor{kind}") for kind in _KINDS)
+    return next(auto for auto in kinds if type(config) in auto._model_mapping)
 
 
 def _effects(sampler: Sampler, inputs: Json, unused: str) -> dict[str, float]:

@@ -16,8 +16,8 @@ class Row:
     """The head of types.toml explains each field."""
 
     turn: str
-    image: str
     tokens: dict[str, str]
+    image: str = ""  # none for a model that takes only text
     start: str = ""
     roles: dict[str, str] = field(default_factory=dict)
     turns: dict[str, str] = field(default_factory=dict)
@@ -36,8 +36,9 @@ class Row:
     variants: dict[str, Json] = field(default_factory=dict)
 
 
-def row(model_type: str) -> Row:
-    return Row(**_inherited(model_type if model_type in _table()["types"] else "any"))
+def row(model_type: str, *, sees: bool = True) -> Row:
+    usual = "any" if sees else "text"
+    return Row(**_inherited(model_type if model_type in _table()["types"] else usual))
 
 
 def reasons() -> dict[str, str]:
@@ -83,4 +84,5 @@ def _inherited(name: str) -> Json:
 
 @cache
 def _table() -> Json:
-    return tomllib.loads(Path(__file__).with_name("types.toml").read_text(encoding="utf-8"))
+    files = (Path(__file__).with_name(name) for name in ("types.toml", "text_types.toml"))
+    return merged(*(tomllib.loads(file.read_text(encoding="utf-8")) for file in files))

@@ -97,7 +97,8 @@ def _around_step(
         finding = same(subject, long, whole, f"{says}: one chunk gives another answer")
         if not finding.passed:
             return finding
-    says = f"In a prompt of {read} tokens the {'image' if subject.sees else 'passage'} makes no difference"
+    shown = "image" if subject.sees else "passage"
+    says = f"In a prompt of {read} tokens the {shown} makes no difference"
     seen = different(subject, ask("B"), long, says, may_agree=True)
     finding = finding if finding.passed and seen.code == "inconclusive" else seen
     return finding.reworded(f"A prompt of {read} tokens is read whole (the step is {step})")

@@ -44,14 +44,14 @@ def _scores(ids: set[str], diff: Diff, code: Code) -> dict[str, float]:
     for file, edit in diff.edits.items():
         weights |= dict.fromkeys(stems(words_near(code, file, edit)), 1)
     for file in diff.digests:
-        changed = (*edit.come, *edit.went) if (edit := diff.edits.get(file)) else ()
+        changed = (*own.come, *own.went) if (own := diff.edits.get(file)) else ()
         names = (file.partition("/")[2] or file, *(one.name for one in changed))
         weights |= dict.fromkeys(stems(names), _NAMED)
-    own = {id_: sorted(stems([id_])) for id_ in ids}
-    counts = Counter(stem for found in own.values() for stem in found)
+    by_id = {id_: sorted(stems([id_])) for id_ in ids}
+    counts = Counter(stem for found in by_id.values() for stem in found)
     return {
         id_: sum(weights.get(stem, 0) * math.log(len(ids) / counts[stem]) for stem in found)
-        for id_, found in own.items()
+        for id_, found in by_id.items()
     }
 
 
@@ -62,8 +62,8 @@ def _listed(unit: Unit) -> list[str]:
         raise StartError("The plan starts no engine.")
 
     choices, target = unit.choices, unit.target
-    own, other = (one and Driver(one, starter=refuse) for one in (target.setup, target.reference))
-    assert own
+    own = Driver(target.setup, starter=refuse)
+    other = Driver(target.reference, starter=refuse) if target.reference else None
     subject = Subject(own, other, seed=choices.seed, thorough=choices.thorough)
     try:
         names = [name for name, _ in unit.scenario.checks(subject, unit.case)]

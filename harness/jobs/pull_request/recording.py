@@ -105,7 +105,7 @@ class Recorder(Runner):
                 {short(file): as_lines(numbers) for file, numbers in saved[kind].items()}
                 for kind in ("live", "imported")
             )
-            arcs = ((short(f), *arc) for f, own in saved.get("arcs", {}).items() for arc in own)
+            arcs = ((short(f), a, b) for f, own in saved.get("arcs", {}).items() for a, b in own)
             paths = frozenset((*live, *imported, *map(short, saved.get("sought", ()))))
             return Ran(_union([live, imported]), live, arcs=frozenset(arcs), paths=paths)
 

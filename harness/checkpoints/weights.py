@@ -3,12 +3,14 @@
 import json
 from pathlib import Path
 
+from harness.checkpoints.forms import republished
 from harness.checkpoints.twins import Layout, dictated_twin, twin
 from harness.checkpoints.twins.generic import generic_twin, takes_images
 from harness.checkpoints.twins.generic.source import find_source
 from harness.checkpoints.untrusted import without_code
 from harness.core.cards import TWIN, Card, card_names
 from harness.core.checkpoint import Checkpoint, find_checkpoint
+from harness.core.engine import UnsupportedModelError
 from harness.core.errors import HarnessError, UsageError
 from harness.core.files import cached
 from harness.core.record import digest
@@ -27,6 +29,10 @@ def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
     """
     if isinstance(card.script, Dictation):
         folder = dictated_twin(card.script.template, layout)
+    elif card.own_type:
+        if not card.weights:
+            raise UnsupportedModelError(f"This engine does not make or read {card.twin}")
+        folder = Path(card.weights)
     elif card.twin and card.twin.startswith(TWIN):
         folder = generic_twin(
             card.twin, seed=card.seed, revision=card.revision, trusted=card.trust_remote_code
@@ -44,6 +50,7 @@ def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
         folder = found.folder.resolve()
     if not card.trust_remote_code and (harmless := without_code(folder, is_twin=bool(card.twin))):
         folder = _linked(folder, harmless)
+    folder = republished(folder, card.form) if card.form else folder
     edited = _longest_edge_files(folder, card) if card.longest_edge else {}
     if card.trust_remote_code and "." in folder.name:
         # transformers 4 takes the folder's name for a module's, in which a dot cannot stand.
@@ -58,7 +65,8 @@ def checkpoint(card: Card, *, layout: Layout = "transformers") -> Path:
 def architecture(card: Card) -> str | None:
     """The model's `model_type`, without fetching weights. None for the bundled cards' own."""
     if card.twin:
-        return find_source(card.twin, card.revision).model_type if TWIN in card.twin else None
+        is_named = card.twin.startswith(TWIN)
+        return find_source(card.twin, card.revision).model_type if is_named else card.own_type
     try:
         is_bundled = card.name in card_names()
         return (

@@ -11,6 +11,7 @@ DEFAULT = ("load", "repeat", "swap", "ocr", "penalty", "crosscheck")
 NAMES = (
     *DEFAULT,
     *("sees", "chat", "params", "stream", "concurrent", "images", "long", "modes", "tools"),
+    "inputs",
 )
 
 

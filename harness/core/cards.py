@@ -15,6 +15,7 @@ from harness.core.stored import read_toml
 
 DEFAULT_MODEL = "smolvlm-500m"
 TWIN = "twin:"
+OWN = "own:"  # a twin that the engine under test makes from its own classes
 
 
 class GgufSource(Record):
@@ -34,10 +35,11 @@ class Card(Record):
     description: str = ""
     weights: str | None = None  # a hub id or a folder
     revision: str | None = None
-    twin: str | None = None  # random weights in place of `weights`: a recipe, or twin:SOURCE
+    twin: str | None = None  # random weights in place of `weights`: a recipe, twin:… or own:…
     seed: int = 0  # of the twin's weights
     script: Script | Dictation | None = None  # what the twin says, in place of noise
     generation: dict[str, JsonValue] | None = None  # the sampling in its generation_config.json
+    form: str | None = None  # another way to publish the same model, from checkpoints/forms.py
     served: str | None = None  # the name that a server knows it by
     trust_remote_code: bool = False
     sees: bool | None = None  # whether it takes images; None goes by its config
@@ -64,6 +66,12 @@ class Card(Record):
             is_llava = isinstance(script, Script) and script.tokenizer == "sentencepiece"
             return find_card("tiny-llava" if is_llava else "tiny-idefics3").replace(script=script)
         return self.replace(longest_edge=request.longest_edge) if request.longest_edge else self
+
+    @property
+    def own_type(self) -> str | None:
+        """For own:TYPE, the engine's name for the architecture."""
+        name = (self.twin or "").partition("+")[0]
+        return name.removeprefix(OWN) if name.startswith(OWN) else None
 
     @property
     def gguf_revision(self) -> str | None:
@@ -93,6 +101,8 @@ def find_card(model: str, *, mmproj: Path | None = None, served: bool = False) -
         raise UsageError(f"--mmproj goes with a GGUF file, and --model {model!r} is not one.")
     if model.startswith(TWIN):
         return Card(name=model, twin=anchored_twin(model, Path()))
+    if model.startswith(OWN):
+        return Card(name=model, twin=model)
     if model in card_names():
         return read_card(bundled("models") / f"{model}.toml")
     if path.suffix.lower() == ".toml":

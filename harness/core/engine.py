@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import AliasChoices, Field, JsonValue
 
 from harness.core.cards import Card
+from harness.core.declared import Declared
 from harness.core.errors import HarnessError, UnavailableError, UsageError
 from harness.core.generation import Failure, Observable
 from harness.core.harmless import options_label, shown_engine, shown_options
@@ -46,11 +47,23 @@ class Mode(Record):
 
     options: dict[str, JsonValue] = {}  # over the user's own
     generation: dict[str, JsonValue] | None = None  # for the card's field of that name
+    variant: str = ""  # KEY=VALUE for a twin's config, as after the plus in its name
+    form: str | None = None  # for the card's field of that name
     defaults: dict[str, JsonValue] = {}  # the sampling values that fields get when left out
     noise: str | None = None  # the precision that it computes in, if that is coarser than usual
     counts_drafts: bool = False  # so that an answer with no drafted token was not speculated
     # Matches the error or the log of a release or a model without this mode.
     unsupported_if: str = Field("", validation_alias=AliasChoices("unsupported_if", "lacking"))
+
+    @property
+    def spelled(self) -> str:
+        """What a request calls a mode that is made for one check, and so is in no engine's list."""
+        return self.model_dump_json(exclude_defaults=True)
+
+
+def find_mode(name: str | None, listed: dict[str, Mode]) -> Mode | None:
+    is_spelled = name and name.startswith("{")
+    return Mode.model_validate_json(name or "") if is_spelled else listed.get(name or "")
 
 
 class Setup(Record):
@@ -70,7 +83,11 @@ class Setup(Record):
 
     def for_request(self, request: Request, modes: dict[str, Mode]) -> "Setup":
         """How to start the process that takes this request."""
-        card, mode = self.card.for_request(request), modes.get(request.mode or "", Mode())
+        card, mode = self.card.for_request(request), find_mode(request.mode, modes) or Mode()
+        if mode.variant:
+            card = card.replace(twin=f"{card.twin}+{mode.variant}", weights=None)
+        if mode.form:
+            card = card.replace(form=mode.form)
         if mode.generation is not None:
             card = card.replace(generation=mode.generation)
         return self.replace(card=card, options=self.options | mode.options)
@@ -142,6 +159,7 @@ class EngineInfo(Record):
     notes: tuple[str, ...] = ()  # how it is driven, and anything that the harness changed
     wire: Wire | None = None
     modes: dict[str, Mode] = {}
+    fields: dict[str, Declared] = Field(default={}, exclude=True)  # of a server's chat route
 
     def speaks(self, request: Request) -> bool:
         """Whether this is a pasted request that goes to the engine as it was written."""

@@ -155,7 +155,7 @@ class Request(Record):
     logprobs: int = Field(default=0, ge=0, examples=[2])  # the likeliest tokens to report a step
     longest_edge: int | None = Field(default=None, ge=1)  # overrides the card's
     prefill_step: int | None = Field(default=None, ge=1, examples=[16])
-    mode: str | None = None  # another way of using the engine: a key of `EngineInfo.modes`
+    mode: str | None = None  # another way of using the engine: as `find_mode` takes it
     script: Script | Dictation | None = None  # ask a twin that says this, in place of the model
     # Sampling values that go as they are, valid or not. None leaves a field out.
     overrides: dict[str, JsonValue] = {}

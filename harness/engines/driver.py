@@ -8,8 +8,9 @@ from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
 
+from harness.checkpoints.twins.generic import TwinError
 from harness.checkpoints.weights import sees
-from harness.core.engine import EngineInfo, Feature, Setup, StartError, StartRefusedError
+from harness.core.engine import EngineInfo, Feature, Setup, StartError, StartRefusedError, find_mode
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.generation import Exchange, Failure, Probe
 from harness.core.request import Request
@@ -56,6 +57,10 @@ class History(AbstractContextManager["History"]):
     def sweep(self, requests: Sequence[Request]) -> list[Exchange]:
         """Requests that differ only in sampling. The engine may share work, so gates avoid it."""
         return self._send(requests, [""] * len(requests), lambda e: e.sweep(requests))
+
+    @property
+    def has_started(self) -> bool:
+        return self._engine is not None and self._engine.failure is None
 
     def can_take(self, request: Request) -> bool:
         """Whether the process still runs, and was started for this request's model and mode."""
@@ -212,7 +217,7 @@ class Driver(AbstractContextManager["Driver"]):
             self.known_info = self.known_info or engine.info
             return engine
         info = self.info
-        if request.mode and request.mode not in info.modes:
+        if request.mode and not find_mode(request.mode, info.modes):
             return Unstarted(info, "unsupported", f"The engine has no mode {request.mode!r}")
         if request.script and not info.restartable:
             return Unstarted(info, "unsupported", "A running server cannot load a scripted twin")
@@ -223,7 +228,10 @@ class Driver(AbstractContextManager["Driver"]):
             if self.setup.is_url and isinstance(error, StartError):
                 raise  # nothing was started, so it is the way there that failed
             log = getattr(error, "log", "")
-            is_refusal = error.exit_status == StartRefusedError.exit_status
+            is_refusal = (
+                isinstance(error.__cause__, TwinError)
+                or error.exit_status == StartRefusedError.exit_status
+            )
             if is_refusal or request.script or self.lacks_mode(request, f"{error}\n{log}"):
                 return Unstarted(info, "unsupported", str(error), log)
             return Unstarted(info, "crashed", str(error), log)
@@ -234,7 +242,7 @@ class Driver(AbstractContextManager["Driver"]):
 
     def lacks_mode(self, request: Request, output: str) -> str | None:
         """The line in which the engine says that it does not have the request's mode."""
-        mode = self.info.modes.get(request.mode) if request.mode else None
+        mode = find_mode(request.mode, self.info.modes) if request.mode else None
         pattern = mode and mode.unsupported_if
         found = re.search(f".*(?:{pattern}).*", output) if pattern else None
         return found[0] if found else None
@@ -255,7 +263,8 @@ class Driver(AbstractContextManager["Driver"]):
             return engine
         except UnavailableError as error:
             failed = error if isinstance(error, StartError) else StartError(str(error))
-            raise self._failed_starts.setdefault(key, failed) from None
+            cause = error if isinstance(error, TwinError) else None
+            raise self._failed_starts.setdefault(key, failed) from cause
         finally:
             lines_folder.reset(token)
             self.seconds += time.perf_counter() - began

@@ -6,7 +6,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from harness.core.cards import Card, find_card
+from harness.core.cards import OWN, Card, find_card
 from harness.core.check import Check
 from harness.core.engine import Setup, UnsupportedModelError, split_engine
 from harness.core.errors import UnavailableError, UsageError, missing_extra, unknown_name
@@ -35,7 +35,18 @@ def find_setup(
     """The setup for the names that a user gave. A mistyped one is a usage error."""
     setup = Setup(engine=engine, card=Card(), options=options or {}).without_secrets()
     check_name(setup)
-    return setup.replace(card=find_card(model, mmproj=mmproj, served=setup.is_server))
+    card = find_card(model, mmproj=mmproj, served=setup.is_server)
+    if card.own_type:
+        if card.own_type not in (offered := own_twins(setup)):
+            raise unknown_name(f"twin of {setup.name}", model, [OWN + name for name in offered])
+        card = card.replace(sees=offered[card.own_type])
+    return setup.replace(card=card)
+
+
+def own_twins(setup: Setup) -> dict[str, bool]:
+    """The architectures of which the engine makes a twin, and whether each takes images."""
+    maker = find_spec(setup).own_twins
+    return maker.offered(setup) if maker else {}
 
 
 def check_name(setup: Setup) -> None:

@@ -13,9 +13,10 @@ from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-from pydantic import StrictBool, ValidationError
+from pydantic import JsonValue, StrictBool, ValidationError
 
 from harness.core.check import Check
+from harness.core.declared import Declared
 from harness.core.engine import Mode, Setup, StartError
 from harness.core.errors import UsageError, describe_invalid
 from harness.core.plain import Json
@@ -77,6 +78,24 @@ class Defect:
 
 
 @dataclass(frozen=True)
+class Setting:
+    """A flag or a config key that an engine declares, and how it is started with a value."""
+
+    declared: Declared
+    mode: Callable[[JsonValue], Mode]  # None leaves it out
+    control: Callable[[JsonValue], Mode] | None = None  # another start that has to answer alike
+
+
+@dataclass(frozen=True)
+class OwnTwins:
+    """Twins from an engine's own classes, for architectures that transformers cannot stand for."""
+
+    offered: Callable[[Setup], dict[str, bool]]  # by architecture, whether it takes images
+    make: Callable[[Setup], Path]  # of the setup's card
+    unread: Callable[[str], bool]  # whether it cannot load transformers' twin of a model type
+
+
+@dataclass(frozen=True)
 class Spec:
     """What the harness knows of an engine before it starts one."""
 
@@ -93,6 +112,9 @@ class Spec:
     modes: dict[str, Mode] = field(default_factory=dict)  # beside those that it declares itself
     # Its architectures that generate text, each with the model types that it loads.
     architectures: Callable[[Setup], dict[str, list[str]]] = lambda _: {}
+    # By a name such as flag-kv_bits, which ends with the word that its source uses.
+    settings: Callable[[Setup], dict[str, Setting]] = lambda _: {}
+    own_twins: OwnTwins | None = None
     runs: Callable[[str], bool] = lambda _: True  # False for a model type that it surely lacks
     mark: str = ""  # a file by which its checkout is known, if it has no package
     serves: bool = False  # its options are a server's flags and environment

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from harness.checks.modes import batches, caches, drafts, fields, same_answer, video
+from harness.checks.modes import batches, caches, drafts, fields, life, same_answer, video
 from harness.checks.scenario import Planned, Scenario, Subject, if_offered
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
     if subject.card.twin:  # it reads nothing, and the time goes with the image tokens
         subject = replace(subject, image_scale=0.5)
-    for group in (same_answer, batches, caches, drafts, fields, video):
+    for group in (same_answer, batches, caches, drafts, fields, video, life):
         for name, find in group.CHECKS.items():
             yield name, partial(if_offered, partial(find, subject), subject)
 
 
 _ABOUT_IMAGES = (
-    *("*image*", "vision-*", "frames*", "video*", "batch-prompt-lengths"),
+    *("*image*", "vision-*", "frames*", "video*", "sound", "batch-prompt-lengths"),
     *("prompt-cache", "prompt-cache-hits", "prefix-cache", "prefix-cache-hits"),  # see *-text
 )
 SCENARIO = Scenario("modes", plan, about_images=_ABOUT_IMAGES)

@@ -17,7 +17,7 @@ from harness.checks.common.requests import (
     text_only,
 )
 from harness.checks.scenario import Finding, SkipError, Subject, attempt, judged, skipped
-from harness.core.engine import Mode, StartError
+from harness.core.engine import Mode, StartError, find_mode
 from harness.core.generation import Exchange
 from harness.core.request import Request, Sampling, assistant, system, user
 from harness.core.text import first_line
@@ -73,7 +73,7 @@ class ModeCheck:
         driver, what = subject.driver, describe(request)
         plain = answered(driver.first_answer(request, f"the plain way ({what})"))
         asked = request.replace(mode=self.mode, **self.changes)
-        label = f"the mode {self.mode} ({what})" if self.mode else f"{self.what} ({what})"
+        label = f"{_named(subject, self.mode, self.what)} ({what})"
         history = driver.shared(asked)
         got = supported(history.ask(asked, label))
         counts_drafts = driver.info.modes.get(self.mode or "", Mode()).counts_drafts
@@ -81,9 +81,8 @@ class ModeCheck:
             return skipped("The engine takes the draft model and does not use it", "unsupported")
         wanted = plain
         if self.control and not (got.failure and len(history.exchanges) == 1):
-            wanted = driver.first_answer(
-                request.replace(mode=self.control), f"the mode {self.control} ({what})"
-            )
+            control = f"{_named(subject, self.control, 'its control')} ({what})"
+            wanted = driver.first_answer(request.replace(mode=self.control), control)
         finding = self.equal(subject, got, wanted, history.exchanges[:-1])
         if not finding.failed or len(history.exchanges) == 1 or not driver.info.restartable:
             return finding
@@ -118,6 +117,10 @@ class ModeCheck:
         return finding
 
 
+def _named(subject: Subject, mode: str | None, otherwise: str) -> str:
+    return f"the mode {mode}" if mode in subject.driver.info.modes else otherwise
+
+
 def _magnification(subject: Subject, request: Request) -> float:
     """How many times the usual KL it costs to round this model to bfloat16, on the reference."""
     if subject.reference is None:
@@ -133,7 +136,7 @@ def _magnification(subject: Subject, request: Request) -> float:
 
 
 def need_mode(subject: Subject, mode: str | None) -> None:
-    if mode is not None and mode not in subject.driver.info.modes:
+    if mode is not None and not find_mode(mode, subject.driver.info.modes):
         raise SkipError(f"The engine has no mode {mode!r}", "unsupported")
 
 

@@ -2,8 +2,9 @@
 
 from functools import partial
 
+from harness.checks.common.consistency import together
 from harness.checks.common.requests import image_request, text_only
-from harness.checks.modes.compare import Checks, ModeCheck
+from harness.checks.modes.compare import Checks, ModeCheck, answered, need_mode
 from harness.checks.params import FILTERS
 from harness.checks.scenario import Finding, Subject, judged
 from harness.core.request import Request
@@ -47,8 +48,19 @@ def _sampled(mode: str, subject: Subject) -> Finding:
     return judged(subject, "Sampled speculation samples, and keeps to its filters", claim)
 
 
+def _batch(mode: str, subject: Subject) -> Finding:
+    need_mode(subject, mode)
+    first, second = (one.replace(mode=mode) for one in _greedy(subject))
+    answered(subject.driver.first_answer(first, "speculation alone"))
+    return together(subject, [[first, second, first.sampled(max_tokens=5)]])
+
+
+# "draft" is the engine's plainest kind of drafter.
+_KINDS = {"draft": "draft", "mtp": "MTP head", "eagle3": "EAGLE-3 head", "dspark": "DSpark draft"}
 CHECKS: Checks = {}
-for _quality in ("good", "bad"):
-    _mode = f"{_quality}-draft"
-    CHECKS[_mode] = ModeCheck(_mode, f"Speculating with a {_quality} draft", requests=_greedy)
-    CHECKS[f"{_mode}-sampled"] = partial(_sampled, _mode)
+for _kind, _words in _KINDS.items():
+    for _quality in ("good", "bad"):
+        _mode, _what = f"{_quality}-{_kind}", f"Speculating with a {_quality} {_words}"
+        CHECKS[_mode] = ModeCheck(_mode, _what, requests=_greedy)
+        CHECKS[f"{_mode}-sampled"] = partial(_sampled, _mode)
+    CHECKS[f"bad-{_kind}-batch"] = partial(_batch, f"bad-{_kind}")

@@ -1,8 +1,12 @@
-"""A list of frames is read as the reference reads it, and a video file as its frames."""
+"""Video and sound. Frames are read as the reference reads them, and a file as its frames."""
 
+from functools import partial
+
+from harness.checks.common.comparing import different, with_logprobs
+from harness.checks.common.consistency import consistent, run_history
 from harness.checks.common.requests import answer_length, code_image
 from harness.checks.crosscheck import crosscheck
-from harness.checks.modes.compare import Checks, ModeCheck, answered, need_mode
+from harness.checks.modes.compare import Checks, ModeCheck, answered, need_mode, supported
 from harness.checks.scenario import Finding, Subject, skipped
 from harness.core.request import Request, prompt
 from harness.core.text import first_line
@@ -33,4 +37,28 @@ def _file(subject: Subject) -> Finding:
     return finding.reworded("A video file is answered as its frames are")
 
 
-CHECKS: Checks = {"frames": _frames, "video": _file}
+def _heeded(mode: str, cards: dict[str, str], subject: Subject) -> Finding:
+    """The first of `cards` is the usual request, and each other changes one of its inputs."""
+    need_mode(subject, mode)
+    length, driver = answer_length(subject), subject.driver
+    asked = [
+        prompt(*(code_image(subject, label) for label in labels), "What is it?", max_tokens=length)
+        for labels in cards.values()
+    ]
+    usual, *others = (with_logprobs(subject, one.replace(mode=mode)) for one in asked)
+    first = supported(driver.first_answer(usual, f"the mode {mode}"))
+    for what, request in zip([*cards][1:], others, strict=True):
+        answer = driver.first_answer(request, what)
+        if not (finding := different(subject, answer, first, f"It ignores {what}")).passed:
+            return finding
+    passed = "Each input changes the answer, and no earlier request does"
+    return consistent(subject, run_history(subject, [usual, *others, usual]), passed)
+
+
+_BESIDE = {"": "CDDCC", "another video": "DCCDC", "another image beside a video": "CDDCD"}
+CHECKS: Checks = {
+    "frames": _frames,
+    "video": _file,
+    "video-and-image": partial(_heeded, "video-and-image", _BESIDE),
+    "sound": partial(_heeded, "sound", {"": "A", "another sound": "B", "a longer sound": "C"}),
+}

@@ -113,6 +113,9 @@ class Client(Worker):
             server["route"], server["wire"], body["stream"], request["sampling"]["max_tokens"]
         )
         answer = self._send(request, probe, body, way, sent)
+        if server["after"]:
+            with self._transport.post(server["root"] + server["after"], {}) as reply:
+                reply.read()
         return answer | {"notes": answer["notes"] + notes}
 
     def _send(

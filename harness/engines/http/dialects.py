@@ -96,7 +96,7 @@ class Dialect:
 
     has_schema: bool = True  # whether /openapi.json, if there is one, lists all that it takes
     loaded_model: Callable[[Pages], str | None] | None = None  # if it loads what it is sent
-    # For a model's name: any of version, context, precision, prefill_step, shows and bos_text.
+    # For a model's name: version, context, precision, prefill_step, shows, bos_text, defaults.
     describe: Callable[[Pages, str], dict[str, Any]] = lambda pages, model: {}
 
     def narrowed(self, documented: Collection[str]) -> "Dialect":

@@ -1,9 +1,11 @@
 """Which kind of server is at an address, where its chat route is, and what it calls the model."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from harness.core.cards import Card
+from harness.core.declared import Declared
 from harness.core.engine import EngineInfo, Wire
 from harness.core.errors import UsageError
 from harness.core.written import OLLAMA_ROUTES, PATHS, RouteName
@@ -33,6 +35,7 @@ def discover(
         restartable=False,
         strongest_penalty=dialect.strongest_penalty,
         modes=MODES | dialect.modes,
+        fields=_fields(site.documented if dialect.has_schema else {}, facts.get("defaults") or {}),
         precision=(facts.get("precision") or "").lower() or None,
         context=facts.get("context"),
         prefill_step=facts.get("prefill_step"),
@@ -50,6 +53,14 @@ def discover(
             bos_text=facts.get("bos_text") or "",
         ),
     )
+
+
+def _fields(schemas: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Declared]:
+    found = {name: Declared.of_default(value) for name, value in defaults.items()}
+    for name, schema in schemas.items():
+        with suppress(AttributeError, TypeError, ValueError):  # a server may publish anything
+            found[name] = Declared.of_schema(schema)
+    return {name: declared for name, declared in found.items() if declared}
 
 
 def _routes(dialect: Dialect, route: str, root: str) -> dict[RouteName, str]:
@@ -101,15 +112,15 @@ class _Site:
         return [path for path in self.at(SCHEMA, "paths", kind=dict) or () if path.endswith(CHAT)]
 
     @cached_property
-    def documented(self) -> set[str]:
+    def documented(self) -> dict[str, Any]:
         """The fields of the chat body in the server's schema, if it publishes one."""
         for path in self.chat_paths:
             keys = ("post", "requestBody", "content", "application/json", "schema")
             body = self.at(SCHEMA, "paths", path, *keys)
             if reference := _at(body, "$ref", kind=str):
                 body = self.at(SCHEMA, *reference.split("/")[1:])
-            return set(_at(body, "properties", kind=dict) or ())
-        return set()
+            return dict(_at(body, "properties", kind=dict) or {})
+        return {}
 
     def dialect(self) -> Dialect:
         def title() -> str:

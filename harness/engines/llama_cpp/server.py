@@ -57,6 +57,7 @@ def _describe(pages: Pages, model: str) -> dict[str, Any]:
     return {
         "version": pages.at("/props", "build_info"),
         "context": pages.at("/props", "default_generation_settings", "n_ctx", kind=int),
+        "defaults": pages.at("/props", "default_generation_settings", "params", kind=dict),
         "precision": _precision_in(pages.at("/props", "model_path", kind=str) or ""),
         "bos_text": "bos_token" in template and pages.at("/props", "bos_token", kind=str),
         # With another marker, its prompt cannot be put in the model's own terms.

@@ -8,6 +8,7 @@ from harness.engines.http.flags import UNKNOWN_FLAG
 
 _NO_DRAFTS = f"{UNKNOWN_FLAG}|rollback_speculative_cache|cache rollback|drafter is incompatible"
 _NO_16_BITS = f"{UNKNOWN_FLAG}|only supports float32"  # MLX on a CPU, for a mixture of experts
+_DRAFTERS = ("mtp", "eagle3", "dspark")
 _SAMPLED: dict[str, Any] = {"temperature": 1.5, "top_k": 4, "top_p": 0.9}
 
 
@@ -24,6 +25,7 @@ _BOTH = {
     "kv-8bit": _with(kv_bits=8, kv_group_size=32, quantized_kv_start=0),
     "kv-bounded": _with(max_kv_size=4096),
     "bad-draft": _with(_NO_DRAFTS, draft="bad"),
+    **{f"bad-{kind}": _with(_NO_DRAFTS, draft="bad", drafter=kind) for kind in _DRAFTERS},
     "overrides": Mode(),
     "defaults": Mode(
         generation={}, defaults={"temperature": 0, "top_p": 1, "repetition_penalty": 1}
@@ -39,15 +41,20 @@ API = _BOTH | {
     "prefix-cache": _with(caches=False, prefix_cache=True),
     "vision-cache": _with(caches=False, vision_cache=True),
     "good-draft": _with(_NO_DRAFTS, draft="good"),
+    **{f"good-{kind}": _with(_NO_DRAFTS, draft="good", drafter=kind) for kind in _DRAFTERS},
     "thread": _with(call="thread"),
     "command-line": _with(call="command"),
     **{f"image-{form}": _with(images=form) for form in ("url", "data-uri", "pil")},
-    **{form: _with(images=form) for form in ("frames", "video")},
+    **{form: _with(images=form) for form in ("frames", "video", "video-and-image", "sound")},
 }
 SERVER = {
     **_BOTH,
     **OWN_ROUTES,
     "prefill": _with(prefill_step_size=13),
     "prefix-cache": Mode(),
+    "disk-cache": _with(disk_cache=True),
+    "switching": Mode(),
+    "unloading": _with("HTTP 40[45]", after="/unload"),
+    "cache-reset": _with("HTTP 40[45]", after="/v1/cache/reset"),
     **{f"image-{form}": _with(images=form) for form in ("url", "path")},
 }

@@ -1,6 +1,10 @@
 """The `mlx-vlm-server` engine: mlx-vlm's own server, with its caches on."""
 
+import atexit
+import shutil
+import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from harness.core.checkpoint import Checkpoint
@@ -11,11 +15,13 @@ from harness.engines.mlx_vlm.modes import SERVER
 from harness.engines.mlx_vlm.spec import (
     NOT_GENERATION,
     OUT_OF_SCOPE,
+    OWN_TWINS,
     PACKAGE,
     PREPARING,
     STANDARD_MODELS,
     architectures,
     prepare,
+    settings,
 )
 from harness.engines.spec import ServerRecipe, Spec
 from harness.engines.workers.launcher import IF_SAFE
@@ -43,6 +49,7 @@ _VARIABLES = {
     "MLX_VLM_PRELOAD_MODEL": "<weights>",
     "PRELOAD_MODEL": "<weights>",
 }
+_ON_DISK = {"APC_DISK_ENABLED": "1", "APC_DISK_PATH": "<kept>"}
 _TYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}  # coarsest first
 _PRELOAD = (
     *("fastapi.openapi.utils", "fastapi.responses", "uvicorn.protocols.http.auto"),
@@ -61,17 +68,21 @@ def _recipe(setup: Setup) -> ServerRecipe:
     if "draft" in base.files:
         chosen["draft-model"] = "<draft>"
     found = found.noting("Its prefix cache is turned on, in memory only, if it has one.")
-    step = chosen.get("prefill-step-size")
+    step, files, variables = chosen.get("prefill-step-size"), base.files, _VARIABLES
+    if chosen.pop("disk-cache", False):
+        kept = tempfile.mkdtemp(prefix="vlm-harness-cache-")  # for all starts by this recipe
+        atexit.register(shutil.rmtree, kept, ignore_errors=True)
+        files, variables = files | {"kept": Path(kept)}, variables | _ON_DISK
     return ServerRecipe(
         ["<python>", "-m", "mlx_vlm.server", *spelled(chosen | ADDRESS)],
         DIALECT,
         model="<weights>",
-        variables=_VARIABLES,
+        variables=variables,
         info={
             "precision": None if base.conversions else _precision(folder, chosen.get("kv-bits")),
             "prefill_step": step if isinstance(step, int) else None,
         },
-        files=base.files,
+        files=files,
         conversions=base.conversions,
         environment=replace(found, preload=found.preload + _PRELOAD),
     )
@@ -98,6 +109,8 @@ ENGINES = [
         modes=SERVER,
         serves=True,
         architectures=architectures,
+        settings=partial(settings, of_server=True),
+        own_twins=OWN_TWINS,
         not_generation=NOT_GENERATION,
         out_of_scope=OUT_OF_SCOPE,
         standard_models=STANDARD_MODELS,

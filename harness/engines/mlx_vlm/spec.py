@@ -1,7 +1,6 @@
 """The `mlx-vlm` engine: its Python API. Its server shares the environment and the model folder."""
 
 import json
-import re
 import shlex
 import sys
 from dataclasses import replace
@@ -12,20 +11,32 @@ from typing import Literal
 from pydantic import Field
 
 from harness.checkpoints.weights import architecture, checkpoint
+from harness.core.cards import OWN, TWIN
 from harness.core.checkpoint import Checkpoint
 from harness.core.engine import Setup, StartError, UnsupportedModelError
 from harness.core.files import cached
 from harness.core.record import digest
-from harness.engines.architectures import by_model_type
+from harness.engines.architectures import by_model_type, source_folder
 from harness.engines.environments.environments import Environment, Package, environment
+from harness.engines.mlx_vlm import declared
 from harness.engines.mlx_vlm.modes import API
+from harness.engines.mlx_vlm.twins import catalogue as twins
 from harness.engines.process import run_to_end
-from harness.engines.spec import Options, Recipe, Spec, WorkerRecipe, command_recipe, read_options
+from harness.engines.spec import (
+    Options,
+    OwnTwins,
+    Recipe,
+    Setting,
+    Spec,
+    WorkerRecipe,
+    command_recipe,
+    read_options,
+)
 from harness.engines.workers.launcher import IF_SAFE
 
 # It declares MLX without a backend.
 PACKAGE = Package("mlx-vlm", undeclared=("mlx",), cost="about 1 GB, and under a minute")
-PREPARING = ("as_installed", "declared_only", "convert", "draft")
+PREPARING = ("as_installed", "declared_only", "convert", "draft", "drafter")
 _CONVERT = ("<python>", "-m", "mlx_vlm.convert", "--hf-path", "<weights>", "--mlx-path", "<out>")
 _COMMAND = (
     *("<python>", "-m", "mlx_vlm.generate", "--model", "<weights>", "--prompt", "<prompt>"),
@@ -33,10 +44,8 @@ _COMMAND = (
 )
 _SURVEY = Path(__file__).with_name("survey.py")
 _PRELOAD = (f"{IF_SAFE}mlx_vlm",)
-_VENDOR_LAYOUT = ("hunyuan_vl", "kimi_k25", "molmo2", "step3p7", "unlimited_ocr")
+_IS_LINUX = sys.platform == "linux"
 _CACHES = ("prompt_cache", "prefix_cache", "vision_cache")
-# Some releases of transformers do not recognise an image processor that needs torchvision.
-_WANTS_TORCH = re.compile(r"torch|Unrecognized image processor", re.IGNORECASE)
 
 
 class _Options(Options):
@@ -44,8 +53,11 @@ class _Options(Options):
     declared_only: bool = False  # never add torch
     convert: list[str] = []  # the flags of each run of its converter, before it loads the model
     draft: Literal["good", "bad"] | None = None
+    drafter: Literal["dflash", "mtp", "eagle3", "dspark"] = "dflash"
     call: Literal["generate", "batch", "thread", "command"] = "generate"
-    images: Literal["path", "url", "data-uri", "pil", "frames", "video"] = "path"
+    images: Literal[
+        "path", "url", "data-uri", "pil", "frames", "video", "video-and-image", "sound"
+    ] = "path"
     caches: bool = True  # the default of the next two
     prompt_cache: bool | None = None
     vision_cache: bool | None = None
@@ -83,7 +95,7 @@ def _recipe(setup: Setup, *, torch: bool = False) -> WorkerRecipe:
     def with_torch(error: StartError) -> WorkerRecipe | None:
         # Commits that share their dependencies share a survey, but need not agree about torch.
         found = base.environment
-        lacks_torch = "torch" not in found.versions and _WANTS_TORCH.search(str(error))
+        lacks_torch = "torch" not in found.versions and twins.WANTS_TORCH.search(str(error))
         may_add = found.checkout and not options.declared_only
         return _recipe(setup, torch=True) if may_add and lacks_torch else None
 
@@ -93,32 +105,65 @@ def _recipe(setup: Setup, *, torch: bool = False) -> WorkerRecipe:
 def prepare(setup: Setup, *, torch: bool = False) -> Recipe:
     """Where mlx-vlm runs, and what it loads, by the options in `PREPARING`."""
     from harness.checkpoints.float32 import as_float32
-    from harness.engines.mlx_vlm.drafts import random_draft
+    from harness.engines.mlx_vlm.drafts import own_draft, random_draft
 
     options = read_options(setup, _Options)
-    if setup.card.twin and (model_type := architecture(setup.card)) in _VENDOR_LAYOUT:
+    if setup.card.own_type:
+        if not (setup.card.weights and Path(setup.card.weights).is_dir()):
+            setup = setup.replace(card=setup.card.replace(weights=str(_own_twin(setup))))
+    elif setup.card.twin and twins.is_unread(model_type := architecture(setup.card) or ""):
         raise UnsupportedModelError(
-            f"mlx-vlm reads {model_type} only in its vendor's layout, and a twin has transformers'"
+            f"mlx-vlm reads {model_type} only in its vendor's layout, and this twin has "
+            "transformers'. A twin whose name starts with own: has the engine's"
         )
     if setup.card.twin == "moondream":
         raise UnsupportedModelError(
             "mlx-vlm takes moondream's tokenizer from the hub, and never the checkpoint's own"
         )
-    quicken = sys.platform == "linux" and not options.as_installed
+    quicken = _IS_LINUX and not options.as_installed
     found = replace(environment(PACKAGE, setup, torch=torch, blas=quicken), preload=_PRELOAD)
     published = checkpoint(setup.card, layout="original")
     folder = as_float32(published) if quicken else published
     failure, libraries = _survey(setup, found, folder)
     may_add_torch = not (torch or options.declared_only or "torch" in found.versions)
-    if may_add_torch and _WANTS_TORCH.search(failure):
+    if may_add_torch and twins.WANTS_TORCH.search(failure):
         return prepare(setup, torch=True)
     if folder != published:
         found = found.noting("It loads a float32 copy of the weights.")
+    files = {"weights": folder}
+    if options.draft and options.drafter == "dflash":
+        files["draft"] = random_draft(folder)
+    elif options.draft:
+        package = source_folder(PACKAGE, setup)
+        files["draft"] = own_draft(folder, options.drafter, package, _unmeasured(setup))
     return Recipe(
-        files={"weights": folder} | ({"draft": random_draft(folder)} if options.draft else {}),
+        files=files,
         conversions=tuple([*_CONVERT, *shlex.split(flags)] for flags in options.convert),
         environment=replace(found, libraries=libraries),
     )
+
+
+def _unmeasured(setup: Setup, torch: bool = False) -> Environment:
+    """For what makes a twin or reads a parser. That is no check, so its lines do not count."""
+    found = environment(PACKAGE, setup.replace(measured=()), torch=torch, blas=_IS_LINUX)
+    return replace(found, preload=(*_PRELOAD, *twins.PRELOAD))
+
+
+def _own_twin(setup: Setup) -> Path:
+    types = architectures(setup)[setup.card.own_type or ""]
+    return twins.twin(source_folder(PACKAGE, setup), setup.card, types, partial(_unmeasured, setup))
+
+
+def settings(setup: Setup, *, of_server: bool = False) -> dict[str, Setting]:
+    package, kind = source_folder(PACKAGE, setup), architecture(setup.card)
+    names = [name for name, types in architectures(setup).items() if kind in types]
+    is_variable = names and str(setup.card.twin).startswith((TWIN, OWN))
+    own = declared.config_keys(package / "models" / names[0]) if is_variable else {}
+    return own | declared.flags(_unmeasured(setup), of_server=of_server)
+
+
+def _own_twins(setup: Setup) -> dict[str, bool]:
+    return twins.offered(source_folder(PACKAGE, setup), tuple(architectures(setup)))
 
 
 def _survey(setup: Setup, found: Environment, folder: Path) -> tuple[str, tuple[str, ...]]:
@@ -177,6 +222,7 @@ OUT_OF_SCOPE = {
 }
 _PARTS = ("mistral4",)  # of another folder's model
 architectures = partial(by_model_type, PACKAGE, "*/__init__.py", OTHER_JOBS + _PARTS)
+OWN_TWINS = OwnTwins(_own_twins, _own_twin, twins.is_unread)
 STANDARD_MODELS = ("tiny-qwen3-vl", "twin:gemma4", "twin:qwen3_5")
 NOT_GENERATION = (
     *("mlx_vlm/chat_ui.py", "mlx_vlm/evals"),
@@ -189,6 +235,8 @@ ENGINES = [
         PACKAGE,
         modes=API,
         architectures=architectures,
+        settings=settings,
+        own_twins=OWN_TWINS,
         not_generation=NOT_GENERATION,
         out_of_scope=OUT_OF_SCOPE,
         standard_models=STANDARD_MODELS,

@@ -1,8 +1,9 @@
-"""The worker's other calls into mlx-vlm: batches, drafts, video, and the vision cache's hits."""
+"""The worker's other calls into mlx-vlm: batches, drafts, video, sound, and cache hits."""
 
 from __future__ import annotations
 
 import importlib
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -14,6 +15,8 @@ import numpy as np
 
 from harness.core.plain import Json, PlainRequest
 from harness.engines.workers import image_forms, observing, protocol, requests
+
+Asked = tuple[str, list[str], Json]  # a prompt, its images, and further arguments
 
 
 def batch(model: Any, processor: Any, members: list[PlainRequest], caches: Json) -> list[str]:
@@ -48,7 +51,7 @@ def _is_plain(request: PlainRequest) -> bool:
 class Draft:
     def __init__(self, folder: str, target: Any, *, good: bool) -> None:
         if not hasattr(target.language_model, "rollback_speculative_cache"):
-            raise protocol.RefusedError("This architecture takes no DFlash draft.")
+            raise protocol.RefusedError("This architecture takes no draft.")
         drafters = importlib.import_module("mlx_vlm.speculative.drafters")
         loaded = drafters.load_drafter(folder)
         self.good, self._model = good, loaded[0]
@@ -68,15 +71,17 @@ class Draft:
 
 
 @contextmanager
-def video(
-    model: Any, processor: Any, request: PlainRequest, form: str
-) -> Iterator[tuple[str, Json]]:
-    """The prompt and the arguments for the request's images as one clip: "frames", or a file."""
+def video(model: Any, processor: Any, request: PlainRequest, form: str) -> Iterator[Asked]:
+    """The prompt and the arguments for the request's images as one clip: "frames", or a file.
+
+    In "video-and-image" the last of them is no frame, but an image beside the clip.
+    """
     if not getattr(processor, "video_processor", None):
         raise protocol.UnsupportedError("The model's processor takes no video")
     frames, rate = image_forms.frames(request), image_forms.FRAMES_A_SECOND
-    with tempfile.TemporaryDirectory() as folder:
-        path = f"{folder}/clip.avi"
+    count = int(form == "video-and-image")
+    with tempfile.TemporaryDirectory() as folder, image_forms.offered(request, "path") as paths:
+        path, frames = f"{folder}/clip.avi", frames[: len(frames) - count]
         if form == "video":
             cv2 = importlib.import_module("cv2")
             lossless = cv2.VideoWriter_fourcc(*"FFV1")
@@ -85,16 +90,31 @@ def video(
                 writer.write(np.ascontiguousarray(frame[..., ::-1]))
             writer.release()
         prompt = mlx_vlm.apply_chat_template(
-            processor, model.config, requests.text_of(request), num_images=0, video=path, fps=rate
+            processor,
+            model.config,
+            requests.text_of(request),
+            num_images=count,
+            video=path,
+            fps=rate,
         )
         if prompt == mlx_vlm.apply_chat_template(
-            processor, model.config, requests.text_of(request)
+            processor, model.config, requests.text_of(request), num_images=count
         ):
             raise protocol.UnsupportedError("The engine has no video prompt for this architecture")
-        yield (
-            prompt,
-            {"video": [path if form == "video" else frames.transpose(0, 3, 1, 2)], "fps": rate},
+        clip = path if form == "video" else frames.transpose(0, 3, 1, 2)
+        yield prompt, paths[len(frames) :], {"video": [clip], "fps": rate}
+
+
+@contextmanager
+def sound(model: Any, processor: Any, request: PlainRequest) -> Iterator[Asked]:
+    """The same, with a sound in the place of each image."""
+    if not any(re.search("audio|sound", name) for name, _ in model.named_modules()):
+        raise protocol.UnsupportedError("The model takes no sound")
+    with image_forms.sounds(request) as paths:
+        prompt = mlx_vlm.apply_chat_template(
+            processor, model.config, requests.text_of(request), num_audios=len(paths)
         )
+        yield prompt, [], {"audio": paths}
 
 
 @contextmanager

@@ -107,11 +107,13 @@ class MlxVlm(protocol.Worker):
         stops = self._tokenizer.stopping_criteria
         watch = Watch(self._model, stops, probe, bool(request["logprobs"]))
         with ExitStack() as stack, watch.attached(), _refusals():
-            if self._form in ("frames", "video"):
-                prompt, clip = stack.enter_context(
-                    ways.video(self._model, self._processor, request, self._form)
+            if self._form in ("frames", "video", "video-and-image", "sound"):
+                given = (self._model, self._processor, request)
+                way = (
+                    ways.sound(*given) if self._form == "sound" else ways.video(*given, self._form)
                 )
-                paths, more = [], more | clip
+                prompt, paths, clip = stack.enter_context(way)
+                more = more | clip
             else:
                 paths = stack.enter_context(image_forms.offered(request, self._form, self._folder))
                 prompt = self._prompt(request, paths)

@@ -6,6 +6,8 @@ import io
 import shutil
 import tempfile
 import threading
+import wave
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -18,6 +20,7 @@ from harness.core.plain import PlainImage, PlainRequest
 from harness.engines.workers.requests import data_uri, images_of
 
 FRAMES_A_SECOND = 2  # the rate at which engines sample a video, so that they keep every frame
+_SAMPLES_A_SECOND = 16000
 
 
 def new_folder() -> Path:
@@ -56,6 +59,23 @@ def frames(request: PlainRequest) -> Any:
 
     with offered(request, "pil") as pictures:
         return np.stack([np.asarray(picture.convert("RGB")) for picture in pictures])
+
+
+@contextmanager
+def sounds(request: PlainRequest) -> Iterator[list[str]]:
+    """For each image a WAV file: a tune that follows from its bytes, longer for a wider one."""
+    import numpy as np
+
+    with tempfile.TemporaryDirectory() as folder, offered(request, "pil") as pictures:
+        paths = [f"{folder}/{number}.wav" for number in range(len(pictures))]
+        for path, picture, image in zip(paths, pictures, images_of(request), strict=True):
+            notes = np.random.RandomState(zlib.crc32(image["data"])).uniform(200, 3000, 8)
+            pitch = np.repeat(notes, _SAMPLES_A_SECOND * min(picture.width, 800) // 3200)
+            samples = 12000 * np.sin(2 * np.pi * np.cumsum(pitch) / _SAMPLES_A_SECOND)
+            with wave.open(path, "wb") as file:
+                file.setparams((1, 2, _SAMPLES_A_SECOND, 0, "NONE", ""))
+                file.writeframes(samples.astype("<i2").tobytes())
+        yield paths
 
 
 def _written(image: PlainImage, index: int, folder: Path) -> Path:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import reduce
-from itertools import chain
+from itertools import islice
 from operator import or_
 
 from harness.core.text import few
@@ -68,13 +68,14 @@ def choose(diff: Diff, engine: Engine, aside: Container[str] = ()) -> Choice:
     choice, compared = Choice(), list[str]()
     for file in (one for one in (*diff.others, *diff.edits) if one not in aside):
         edit, named = diff.edits.get(file), engine.imports.owner(file)
-        likely = [engine.twins(one) for one in engine.imports.likely(file, edit)]
         own = engine.twins(named) if named else [*engine.standard]
-        models = [*dict.fromkeys(chain(own, *(some[:1] for some in likely)))]
+        likely = (
+            twin for one in engine.imports.likely(file, edit) for twin in engine.twins(one)[:1]
+        )
+        models = [*own, *islice((twin for twin in likely if twin not in own), _MOST_OTHERS)]
         if not models:
             choice.reasons.append(f"{named} has no twin, so nothing runs {file}.")
             continue
-        models = models[: len(own) + _MOST_OTHERS]
         ran = _surveyed(engine, file, edit, models)
         wanted = edit.old if edit else ()
         # What a plain call does not run may be run by a batch, a cache or the server.

@@ -13,7 +13,7 @@ from harness.checks.stages.comparison import ASK_THE_AUTHORITY, STAGES, compare
 from harness.checks.stages.logit_stages import margin_at_parting
 from harness.checks.stages.sides import Side, reference_side
 from harness.core.check import Evidence
-from harness.core.engine import Mode, StartError
+from harness.core.engine import Mode, StartError, find_mode
 from harness.core.errors import UsageError
 from harness.core.generation import Exchange, Failure, NoAnswerError, Probe
 from harness.core.request import Request, Sampling
@@ -66,7 +66,7 @@ def as_both_take(head: Subject, base: Subject, seen: Exchange) -> Exchange:
     has = set(sides[0].features) & set(sides[1].features)
     dropped = {name for name in ("stream", "logprobs", "prefill_step") if name not in has}
     dropped |= {"cancel_after"} if "stream" in dropped else set()
-    dropped |= set() if all(request.mode in info.modes for info in sides) else {"mode"}
+    dropped |= set() if all(find_mode(request.mode, info.modes) for info in sides) else {"mode"}
     sampling = Sampling(**{k: v for k, v in vars(request.sampling).items() if k not in lacking})
     kept = {name: value for name, value in vars(request).items() if name not in dropped}
     return seen.replace(
@@ -100,7 +100,7 @@ def confirmed(
 
 def _is_coarse(mode: str | None, *sides: Subject) -> bool:
     with suppress(StartError, UsageError):
-        declared = (side.driver.info.modes.get(mode or "", Mode()).noise for side in sides)
+        declared = ((find_mode(mode, side.driver.info.modes) or Mode()).noise for side in sides)
         return mode in ROUNDING or all(declared)
     return True
 
@@ -109,7 +109,8 @@ def plain_request(seen: Request) -> Request:
     """What the reference can judge of a request: the greedy answer to the same messages."""
     limit = Sampling(max_tokens=min(seen.sampling.max_tokens, 40))
     kept = {name: getattr(seen, name) for name in ("messages", "longest_edge", "prefill_step")}
-    return Request(**kept, sampling=limit)
+    is_of_model = (find_mode(seen.mode, {}) or Mode()).variant
+    return Request(**kept, sampling=limit, mode=seen.mode if is_of_model else None)
 
 
 def is_plain(seen: Request) -> bool:

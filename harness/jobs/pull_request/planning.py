@@ -4,22 +4,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import partial
 from importlib.util import find_spec as find_module
 from pathlib import Path
 
 from harness.checkpoints.templates import standard_names
 from harness.checkpoints.twins.generic import twin_names
-from harness.checkpoints.weights import checkpoint
 from harness.checks import DEFAULT, NAMES, find_scenarios
 from harness.checks.tools import WITHOUT_TEMPLATE
-from harness.core.cards import TWIN, card_names, find_card
-from harness.core.checkpoint import Checkpoint
+from harness.core.cards import OWN, TWIN
 from harness.core.engine import Setup
-from harness.core.errors import UsageError
+from harness.core.errors import HarnessError, UsageError
 from harness.core.record import digest
 from harness.core.settings import SETTINGS_FILE, Matrix
-from harness.core.text import few
+from harness.core.text import few, first_line
 from harness.engines.environments import checkouts
 from harness.engines.environments.environments import named_path
 from harness.engines.registry import AUTHORITY, find_setup, find_spec, own_engine
@@ -38,6 +36,7 @@ from harness.jobs.pull_request.runner import BaseRunner, Gating
 from harness.jobs.pull_request.templates import SURVEYED, about_tools, choose_templates
 from harness.jobs.pull_request.uses import Code
 from harness.jobs.run.plan import Plan, cases_of, targets
+from harness.jobs.run.twins import twins_by_architecture
 from harness.jobs.run.units import Choices, Target, Unit
 from harness.results.run import Base, lines_by_file, target_of
 
@@ -78,15 +77,13 @@ def plan_against(
         whole, reasons = units, ["The models were named, so coverage chose nothing."]
     else:
         twins = twin_names() if has_torch and (diff.digests or warm) else []
-        offered = spec.architectures(maker.dated(setup)) if diff.digests or warm else {}
+        offered = twins_by_architecture(maker.dated(setup), twins) if diff.digests or warm else {}
         has_server = f"{setup.name}-server" in specs()
         server = f"{setup.name}-server@{setup.version}" if has_server else setup.engine
-        # An engine that lists no architectures is taken to name them as transformers does.
-        listed = offered or {name: [name] for name in twins}
         engine = Engine(
-            Imports(maker.code, listed),
+            Imports(maker.code, offered),
             standard,
-            partial(_twins_of, listed, twins),
+            lambda name: [one for one in offered[name] if maker.is_made(setup, one)],
             partial(maker.survey, setup.engine, jobs=jobs),
             (lambda: maker.survey(server, standard[:1], jobs)[0]) if has_server else None,
         )
@@ -94,8 +91,9 @@ def plan_against(
             usual = choose(replace(diff, edits={}, others=("any shared file",)), engine)
             surveyed(maker.chosen(setup, usual)[0], diff, jobs, "scenarios")
         choice = choose(diff, engine, {*filter(maker.is_declared, diff.digests)})
+        choice.reasons += maker.unmade
         if offered and not has_torch:
-            choice.reasons.append("Install the extra 'reference' for twins of other architectures.")
+            choice.reasons.append("Install the extra 'reference' for twins that have a reference.")
         units, whole = maker.chosen(setup, choice)
         if not (row.scenarios or choices.checks):
             units += (own := maker.tools(server, standard[0], jobs, choice.reasons))
@@ -141,20 +139,6 @@ def _checkout_setup(row: Matrix, choices: Choices) -> Setup:
     return setup.replace(packages=choices.settings.packages)
 
 
-def _twins_of(offered: dict[str, list[str]], twins: list[str], architecture: str) -> list[str]:
-    types = offered[architecture]
-    found = [TWIN + name for one in types for name in twins if name.partition("+")[0] == one]
-    return found or [card for card, kind in _tiny_types().items() if kind in types]
-
-
-@cache
-def _tiny_types() -> dict[str, str]:
-    """Some of the bundled twins are in a vendor's layout, which has a type of its own."""
-    cards = (find_card(name) for name in card_names() if name.startswith("tiny-"))
-    folders = {card.name: checkpoint(card, layout="original") for card in cards}
-    return {name: Checkpoint(one).config.get("model_type", "") for name, one in folders.items()}
-
-
 def _pattern(file: str) -> str:
     """coverage.py refuses a pattern with a bracket or a plus sign in it."""
     return re.sub(r"[][*+{}]", "?", file)
@@ -166,6 +150,7 @@ class _Units:
         against = row.against or (AUTHORITY if find_module("torch") else None)
         self._row = row.replace(against=against)
         self.code, self._declared = Code(diff.checkout), spec.not_generation
+        self._spec, self._own, self.unmade = spec, dict[str, Path | None](), list[str]()
         self.other_jobs = other_jobs(diff.digests, spec, self.code)
         self.proofs = proofs_of(diff, self.is_declared, followed=not spec.compiled)
         # Only the files that matter are followed here. With none, the base still records its lines.
@@ -185,6 +170,26 @@ class _Units:
 
     def dated(self, setup: Setup) -> Setup:
         return setup.replace(as_of=self._as_of, measured=self._measured)
+
+    def is_made(self, setup: Setup, model: str) -> bool:
+        return not model.startswith(OWN) or bool(self._own_twin(setup.name, model))
+
+    def _own_twin(self, engine: str, model: str) -> Path | None:
+        """Both sides load one, which the base makes unless the architecture is new or mended."""
+        if model not in self._own and (maker := self._spec.own_twins):
+            self._own[model] = why = None
+            for root in (self.diff.base, self.diff.checkout):
+                try:
+                    setup = self.dated(find_setup(f"{engine}@{root}", model))
+                    self._own[model] = maker.make(
+                        setup.replace(packages=self._choices.settings.packages)
+                    )
+                    break
+                except HarnessError as error:
+                    why = first_line(error)
+            else:
+                self.unmade.append(str(why))
+        return self._own.get(model)
 
     def units(self, engine: str, models: Sequence[str], names: Sequence[str] = ()) -> list[Unit]:
         found, cases = self._targets(engine, models), cases_of(self._row, self._folder)
@@ -249,6 +254,12 @@ class _Units:
         row = self._row.replace(engines=[engine], models=[*dict.fromkeys(models)])
         found = targets(row, self._folder, self._choices.settings) if models else []
         return [
-            replace(target, setup=self.dated(target.setup), reference_required=False)
+            replace(target, setup=self._shared(target.setup), reference_required=False)
             for target in found
         ]
+
+    def _shared(self, setup: Setup) -> Setup:
+        """As both sides are set up."""
+        if setup.card.own_type and (folder := self._own_twin(setup.name, setup.card.name)):
+            setup = setup.replace(card=setup.card.replace(weights=str(folder)))
+        return self.dated(setup)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.cases.datasets import bundled_cases, load_dataset
-from harness.checkpoints.twins.generic import expand, twin_names
+from harness.checkpoints.twins.generic import twin_names
 from harness.checks import DEFAULT, find_scenarios
 from harness.checks.scenario import Scenario
 from harness.core.cards import DEFAULT_MODEL, TWIN
@@ -21,10 +21,10 @@ from harness.core.settings import Matrix, Settings
 from harness.engines.registry import (
     DEFAULT_ENGINE,
     find_setup,
-    find_spec,
 )
 from harness.jobs.run.references import for_recording, recording_of, reference_for
 from harness.jobs.run.runner import Runner
+from harness.jobs.run.twins import models_named, twins_by_architecture
 from harness.jobs.run.units import NO_REFERENCE, Choices, Target, Unit, matches
 from harness.results.run import Base, Run, TargetKey, target_of
 
@@ -73,8 +73,8 @@ class Plan:
         found = {}
         for engine, setup in setups.items():
             with suppress(HarnessError):  # its checks say why it cannot be installed
-                offered, twins = find_spec(setup).architectures(setup), set(twin_names())
-                found[engine] = tuple(n for n, types in offered.items() if not twins & {*types})
+                offered = twins_by_architecture(setup, twin_names())
+                found[engine] = tuple(name for name, twins in offered.items() if not twins)
         return {engine: names for engine, names in found.items() if names}
 
     def digest(self) -> str:
@@ -186,7 +186,9 @@ def setups(row: Matrix, base: Path, settings: Settings) -> Iterator[Setup]:
     """Each engine of a matrix entry with each of its models."""
     mmproj = base / row.mmproj if row.mmproj else None
     for engine in row.engines or [DEFAULT_ENGINE]:
-        for model in (one for name in row.models or [DEFAULT_MODEL] for one in expand(name, base)):
+        bare = find_setup(engine, DEFAULT_MODEL).replace(packages=settings.packages)
+        names = row.models or [DEFAULT_MODEL]
+        for model in (one for name in names for one in models_named(name, bare, base)):
             named = str(base / model) if base != Path() and (base / model).exists() else model
             setup = find_setup(engine, named, mmproj=mmproj, options=row.options)
             yield setup.replace(time_limit=settings.time_limit, packages=settings.packages)

@@ -27,6 +27,8 @@ def reference_for(
     base: Path = Path(),
 ) -> Setup | None:
     """The reference that `against` names, or the usual one. It runs `model`, or else the same."""
+    if setup.card.own_type and not model:  # no other engine knows its tensors' names
+        return None
     if against == NO_REFERENCE and model:
         raise UsageError(f"--against none leaves nothing to run {model!r}. Remove one of them.")
     reference = Setup(

@@ -125,8 +125,8 @@ _recorder.start()
 SourceFileLoader.exec_module = _execute_apart  # type: ignore[method-assign, assignment]
 sys.addaudithook(_audit)
 atexit.register(_save)
-os._exit, os.stat = _save_and_exit, _noted_stat  # type: ignore[assignment]
+os._exit, os.stat = _save_and_exit, _noted_stat
 for _able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
     _able.add(_noted_stat)
-sys.meta_path.insert(0, _Imports)  # type: ignore[arg-type]
+sys.meta_path.insert(0, _Imports)
 signal.signal(signal.SIGUSR2, lambda *_: _save_and_exit(0))

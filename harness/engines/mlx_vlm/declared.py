@@ -1,0 +1,87 @@
+"""The flags and config keys that mlx-vlm declares, and what each needs beside it to matter."""
+
+import ast
+import json
+import re
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from harness.core.declared import Declared
+from harness.core.engine import Mode
+from harness.engines.environments.environments import Environment
+from harness.engines.parsers import declared_flags
+from harness.engines.spec import Setting
+
+# These reach beyond the one process, serve other jobs, or have modes of their own.
+_NOT_TRIED = re.compile(
+    r"port|reload|distributed|trust|embedding|log-level|draft-kind|dtype|quantize$|mtp|calibration"
+)
+_KV: dict[str, JsonValue] = {"kv-bits": 4, "kv-group-size": 32, "quantized-kv-start": 0}
+_BESIDE: dict[str, dict[str, JsonValue]] = {
+    "kv-(key|value)": _KV | {"kv-quant-scheme": "turboquant"},
+    "(quantized-)?kv-": _KV,
+    "draft-": {"draft": "bad"},
+    "thinking-": {"enable-thinking": True},
+}
+_CHOICES: dict[str, tuple[JsonValue, ...]] = {
+    "q-group-size": (32, 64, 128),
+    "kv-group-size": (32, 64),
+    "kv-bits": (2, 3, 3.5, 4, 6, 8),
+}
+_SECTIONS = {"ModelConfig": "", "TextConfig": "text_config.", "VisionConfig": "vision_config."}
+
+
+def flags(found: Environment, *, of_server: bool) -> dict[str, Setting]:
+    """Those of the server, or else of the converter."""
+    settings = {}
+    for flag, one in declared_flags(
+        found, f"mlx_vlm.{'server' if of_server else 'convert'}"
+    ).items():
+        if not _NOT_TRIED.search(name := flag.removeprefix("--")):
+            declared = one.replace(choices=_CHOICES.get(name, one.choices))
+            if of_server:
+                setting = Setting(declared, partial(_served, name))
+            else:
+                setting = Setting(declared, partial(_converted, flag), partial(_restored, flag))
+            settings[f"{'flag' if of_server else 'convert'}-{name.replace('-', '_')}"] = setting
+    return settings
+
+
+def _served(name: str, value: JsonValue) -> Mode:
+    beside = next((more for start, more in _BESIDE.items() if re.match(start, name)), {})
+    options = beside | {name: value}
+    return Mode(options={key: one for key, one in options.items() if one is not None})
+
+
+def _converted(flag: str, value: JsonValue, *more: str) -> Mode:
+    return Mode(options={"convert": ["-q" if value is None else f"-q {flag} {value}", *more]})
+
+
+def _restored(flag: str, value: JsonValue) -> Mode:
+    return _converted(flag, value, "-d")
+
+
+def config_keys(folder: Path) -> dict[str, Setting]:
+    """The switches of its config classes, and the words that its code compares a key with."""
+    source = "\n".join(file.read_text("utf-8", "replace") for file in sorted(folder.glob("*.py")))
+    settings = {}
+    with suppress(OSError, SyntaxError):  # the checks report a broken checkout
+        for kind in ast.parse((folder / "config.py").read_bytes()).body:
+            if not (isinstance(kind, ast.ClassDef) and kind.name in _SECTIONS):
+                continue
+            for field in (one for one in kind.body if isinstance(one, ast.AnnAssign)):
+                name, is_switch = ast.unparse(field.target), "bool" in ast.unparse(field.annotation)
+                words = dict.fromkeys(re.findall(rf"""\b{name} [=!]= ["']([\w-]+)["']""", source))
+                is_read = re.search(rf"\.{name}\b", source)
+                if is_read and (is_switch or words) and name != "model_type":
+                    declared = Declared(kind="boolean" if is_switch else "string", choices=[*words])
+                    key = _SECTIONS[kind.name] + name
+                    settings[f"config-{key}"] = Setting(declared, partial(_configured, key))
+    return settings
+
+
+def _configured(key: str, value: JsonValue) -> Mode:
+    return Mode(variant=f"{key}={json.dumps(value)}")

@@ -1,0 +1,35 @@
+"""What types.toml says. Its head explains each entry."""
+
+import tomllib
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from harness.core.plain import Json
+
+RULES = ("usual", "switches", "names", "most")  # the parts that hold for every folder
+
+
+@dataclass(frozen=True)
+class Row:
+    config: Json = field(default_factory=dict)
+    final: Json = field(default_factory=dict)
+    image: str = ""
+    has_template: bool = True
+    tokens: dict[str, str] = field(default_factory=dict)
+    pixels: Json = field(default_factory=dict)
+    processor: Json = field(default_factory=dict)
+
+
+def row(name: str) -> Row:
+    return Row(**table()["types"].get(name, {}))
+
+
+def reasons() -> dict[str, str]:
+    """Why a folder has no twin."""
+    return {name: reason for reason, names in table()["without"].items() for name in names}
+
+
+@cache
+def table() -> Json:
+    return tomllib.loads(Path(__file__).with_name("types.toml").read_text(encoding="utf-8"))

@@ -84,7 +84,7 @@ class Toy(Engine):
         return tokens
 
     def logits(self, context, ids):
-        rng = random.Random(f"{context}{ids}")
+        rng = random.Random(f"{context}{ids[-256:]}")
         return [rng.uniform(1, 6) for _ in WORDS]
 
     def choose(self, logits, ids, sampling, rng):

@@ -3,11 +3,12 @@
 import sys
 import time
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from harness.core.errors import HarnessError
 from harness.core.secrets import hidden
@@ -36,6 +37,31 @@ COMMANDS = {
     "doctor": "Show what is usable, how to get what is missing, and what the caches hold.",
     "init": "Write harness.toml, a nox session and a CI workflow, without overwriting any.",
 }
+
+
+_USUAL = ("engine", "model", "base", "scenario", "dataset", "against", "check", "out")
+
+
+class _Command(TyperCommand):
+    """Its help lists the usual flags before the others."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        def rows(params: Iterable[Any]) -> list[tuple[str, str]]:
+            return [row for one in params if (row := one.get_help_record(ctx))]
+
+        params = self.get_params(ctx)
+        flags = [one for one in params if one.param_type_name == "option"]
+        usual = [one for name in _USUAL for one in flags if f"--{name}" in one.opts]
+        usual += [one for one in flags if one.required and one not in usual]
+        sections = {
+            "Arguments": rows(one for one in params if one not in flags),
+            "Usual options": rows(usual),
+            "More options" if usual else "Options": rows(one for one in flags if one not in usual),
+        }
+        for title, listed in sections.items():
+            if listed:
+                with formatter.section(title):
+                    formatter.write_dl(listed)
 
 
 def _show_version(asked: bool) -> None:
@@ -67,7 +93,8 @@ def build_app(names: Collection[str] = COMMANDS) -> typer.Typer:
 
     for name, summary in COMMANDS.items():
         module = import_module(f"harness.cli.{name}") if name in names else None
-        app.command(name, help=summary, short_help=summary)(getattr(module, name, lambda: None))
+        register = app.command(name, cls=_Command, help=summary, short_help=summary)
+        register(getattr(module, name, lambda: None))
     return app
 
 

@@ -14,7 +14,7 @@ from harness.core.stored import refuse_deep_nesting, too_deep
 from harness.core.text import printable
 
 ENGINE_HELP = (
-    "mlx, transformers, llama-cpp, mlx-vlm, nexa, a server, a URL or cmd:...; add @VERSION."
+    "mlx, transformers, llama-cpp, mlx-vlm, mlx-lm, nexa, a server, a URL or cmd:...; add @VERSION."
 )
 MODEL_HELP = "A card's name or file, a hub id, a folder, twin:TYPE, or a GGUF file with --mmproj."
 

@@ -10,20 +10,23 @@ from typer import Argument, Option
 
 from harness.checkpoints.templates import standard_names
 from harness.checkpoints.twins import dictated_twin, generic
-from harness.core.cards import TWIN, anchored_twin, find_card
+from harness.checkpoints.weights import checkpoint
+from harness.core.cards import OWN, TWIN, Card, anchored_twin, card_names, find_card
 from harness.core.errors import UsageError
 from harness.core.files import unwritable
 from harness.core.script import Dictation
 from harness.core.text import printable
 from harness.engines.llama_cpp.files import gguf_files
+from harness.engines.registry import find_setup, find_spec
 
 
 def twin(
     source: Annotated[
-        str | None, Argument(help="A model type, a hub id or a folder, and then any +VARIANT.")
+        str | None, Argument(help="A model type or whatever --model takes, and any +VARIANT.")
     ] = None,
     out: Annotated[Path | None, Option(help="A new or empty folder for the checkpoint.")] = None,
     seed: Annotated[int, Option(min=0, help="Varies the weights.")] = 0,
+    engine: Annotated[str, Option(help="The engine that makes an own:FOLDER twin.")] = "mlx-vlm",
     tools: Annotated[
         bool,
         Option(
@@ -48,7 +51,8 @@ def twin(
         made = dictated_twin(template, "original")
         files = gguf_files(find_card("tiny-idefics3").replace(script=Dictation(template=template)))
     else:
-        made = generic.generic_twin(anchored_twin(source, Path()), seed=seed)
+        card = _card(source)
+        made = _made(card.replace(seed=seed or card.seed), engine)
     try:
         shutil.copytree(made, out, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
         for file in files:
@@ -59,4 +63,25 @@ def twin(
         run = shlex.join(["harness", "run", "--scenario", "tools", "--model", str(out), "--engine"])
         print(printable(f"Wrote the twin to {out}. Serve it, and then run: {run} URL"))
     else:
-        print(printable(f"Wrote {TWIN}{source.removeprefix(TWIN)} to {out}."))
+        print(printable(f"Wrote {card.name} to {out}."))
+
+
+def _card(source: str) -> Card:
+    """What --model takes names its twin here, and a real model names the twin of its settings."""
+    is_card = source in card_names() or source.lower().endswith(".toml")
+    if not (is_card or source.startswith(OWN)):
+        return find_card(TWIN + source.removeprefix(TWIN))
+    if (card := find_card(source)).twin:
+        return card
+    if not card.weights:
+        raise UsageError(f"{source} has no weights to make a twin of. Name a model type instead.")
+    return card.replace(name=TWIN + card.weights, twin=TWIN + card.weights, weights=None)
+
+
+def _made(card: Card, engine: str) -> Path:
+    if not card.own_type:
+        return checkpoint(card)
+    setup = find_setup(engine, str(card.twin))
+    maker = find_spec(setup).own_twins
+    assert maker
+    return maker.make(setup.replace(card=setup.card.replace(seed=card.seed)))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 # Control characters but tab and newline, bidirectional overrides, surrogates and non-characters.
 _UNPRINTABLE = re.compile(
@@ -58,3 +59,13 @@ def one_line(text: str) -> str:
 def few(names: Iterable[str], most: int = 6) -> str:
     listed = list(names)
     return ", ".join(listed[:most]) + f" and {len(listed) - most:,} more" * (len(listed) > most)
+
+
+def spans(lines: Sequence[int]) -> list[tuple[int, int]]:
+    """The first and last of each run of consecutive lines."""
+    runs = groupby(enumerate(sorted(lines)), lambda pair: pair[1] - pair[0])
+    return [(run[0][1], run[-1][1]) for run in (list(members) for _, members in runs)]
+
+
+def line_list(file: str, lines: Sequence[int]) -> str:
+    return f"{file}:" + ",".join(f"{a}" if a == b else f"{a}-{b}" for a, b in spans(lines))

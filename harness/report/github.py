@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from harness.core.files import unwritable
-from harness.core.text import one_line
+from harness.core.text import one_line, spans
 from harness.report.outline import Outline
 from harness.report.summary import summary_markdown
-from harness.report.wording import spans
 
 _MOST_PLACES = 3  # for one cause; GitHub shows ten errors for a step
 

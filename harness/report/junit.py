@@ -4,7 +4,8 @@ from collections import defaultdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from harness.core.text import one_line, printable
-from harness.report.outline import Entry, Outline
+from harness.report.outline import Outline
+from harness.results.entries import Entry
 
 _TAGS = {"blocking": "failure", "error": "error", "known": "skipped", "skip": "skipped"}
 _LONGEST_TEXT = 2000

@@ -1,26 +1,19 @@
 """What matters in a run, most urgent first. Every kind of output is written from this."""
 
-import hashlib
 import json
-import re
-from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import starmap
 from pathlib import Path
-from typing import Literal
 
 from harness.core.cards import card_names
-from harness.core.check import Check
 from harness.core.engine import split_engine
-from harness.core.text import counted, few
+from harness.core.text import counted, few, line_list
 from harness.engines.trust import chooses_code, runs_own_code
-from harness.report.causes import EXPLAINS, SHIFTS, Signature, signature, story
-from harness.report.wording import line_list, shell, shown_path
-from harness.results.run import ONE_OFF, RUN_FILE, Change, Place, Run, TargetKey, Verdict, target_of
+from harness.report.wording import shell, shown_path
+from harness.results.causes import story
+from harness.results.entries import Entry, Group, by_cause, entries_of
+from harness.results.run import ONE_OFF, RUN_FILE, Change, Run, TargetKey, Verdict, target_of
 from harness.results.unjudged import NO_BASE
-
-Group = Literal["blocking", "error", "known", "skip", "pass"]
 
 GROUPS: dict[Group, str] = {
     "blocking": "Blocking",
@@ -29,79 +22,7 @@ GROUPS: dict[Group, str] = {
     "skip": "Skipped",
     "pass": "Passed",
 }
-_NAMED_BY_CODE = (("skip", "unsupported"), *(("fail", code) for code in SHIFTS))
 _UNJUDGED = Verdict(outcome="not judged", headline="The gate has not judged this run.")
-
-
-def stand_in(check: Check) -> str:
-    return check.stand_in and f"It ran on a {check.stand_in}."
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A check with the gate's view of it, or a change that no check of this run stands behind."""
-
-    name: str
-    target: TargetKey
-    check: Check | None
-    changes: tuple[Change, ...]
-
-    @property
-    def scenario(self) -> str:
-        return "change" if self.place else self.name.partition("/")[0]
-
-    @property
-    def place(self) -> Place | None:
-        """The part of a change that it says was not judged."""
-        return self.changes[0].place if self.changes else None
-
-    @property
-    def blocker(self) -> Change | None:
-        """The change that keeps the run from passing, one that fails it first."""
-        found = [change for change in self.changes if change.blocks or change.unjudged]
-        return max(found, key=lambda change: change.blocks, default=None)
-
-    @cached_property
-    def signature(self) -> Signature:
-        if self.check and (self.check.status != "pass" and self.word != "not comparable"):
-            return signature(self.check)
-        # Only the comparison with the baseline speaks against it.
-        return Signature(self.word, re.sub(r"[\d.,]+", "", self.sentence))
-
-    @property
-    def group(self) -> Group:
-        if self.blocker:
-            return "blocking" if self.blocker.blocks else "error"
-        if self.check is None:
-            return "skip"
-        return "known" if self.check.status == "fail" else self.check.status
-
-    @property
-    def word(self) -> str:
-        """The status in a word or two."""
-        if self.check is None:
-            return "not judged" if self.place else self.changes[0].kind
-        if self.blocker and self.blocker.kind != "newly failing":
-            return self.blocker.kind
-        if (self.check.status, self.check.code) in _NAMED_BY_CODE:
-            return self.check.code
-        failed_before = any(change.kind == "still failing" for change in self.changes)
-        return "still failing" if failed_before and not self.blocker else self.check.status
-
-    @property
-    def sentence(self) -> str:
-        if self.check is None:
-            return self.changes[0].reason
-        excuse = self.check.listed if self.group == "known" else None
-        reason = (self.blocker or self.check).reason
-        return " ".join(filter(None, (reason, stand_in(self.check), excuse)))
-
-    @property
-    def anchor(self) -> str:
-        """The same in every report, so that a link outlives a rerun."""
-        key = ascii((*filter(None, self.target), self.name, self.check is None and self.sentence))
-        slug = re.sub(r"[^a-z0-9]+", "-", self.name.lower()).strip("-")[:48]
-        return f"{slug}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
 
 
 @dataclass(frozen=True)
@@ -114,6 +35,8 @@ class Cause:
 
     @property
     def hint(self) -> str | None:
+        if (found := self.lead.signature).kind == "missing":
+            return f"The engine lacks a package. To add it, pass --with {found.detail}."
         if self.lead.check and (lines := self.lead.check.lines):
             return f"Changed lines that it ran: {', '.join(starmap(line_list, lines.items()))}"
         hint = self.lead.signature.hint if self.lead.group == "blocking" else None
@@ -139,7 +62,7 @@ class Outline:
         self.run = run
         self.verdict = run.verdict or _UNJUDGED
         self.run_file = None if out_dir is None else shown_path(out_dir / RUN_FILE)
-        self.entries = _entries(run, self.verdict)
+        self.entries = entries_of(run, self.verdict.changes)
         self.targets = list(
             dict.fromkeys(entry.target for entry in self.entries if entry.target.engine)
         )
@@ -152,7 +75,7 @@ class Outline:
         self.causes = [
             Cause(lead, others, story(lead.check, lead.target in twins) if lead.check else {})
             for group in ("blocking", "error")
-            for lead, *others in _by_cause(self.groups[group])
+            for lead, *others in by_cause(self.groups[group])
         ]
         self.urgent = [c.lead for c in self.causes] + [e for c in self.causes for e in c.others]
         checks = (entry for entry in self.entries if not entry.place)
@@ -272,44 +195,3 @@ class Outline:
                     ["harness", "bisect", *subject, "--good", f"{good}", "--bad", f"{bad}"]
                 )
         return None
-
-
-def _entries(run: Run, verdict: Verdict) -> list[Entry]:
-    changes: defaultdict[tuple[TargetKey, str | None], list[Change]] = defaultdict(list)
-    for change in verdict.changes:
-        changes[target_of(change), change.check].append(change)
-    entries = [
-        Entry(c.id, target_of(c), c, tuple(changes.pop((target_of(c), c.id), ())))
-        for c in run.checks
-    ]
-    return entries + [
-        Entry(_name_of(change), target_of(change), None, (change,))
-        for unmatched in changes.values()
-        for change in unmatched
-        if change.blocks or change.unjudged
-    ]
-
-
-def _name_of(change: Change) -> str:
-    if place := change.place:
-        where = line_list(place.file, place.lines) if place.lines else place.file
-        return f"{place.name} in {where}".removeprefix(" in ") + " (deleted)" * place.deleted
-    return change.check or ("changed lines" if change.kind == "untested" else "all cases")
-
-
-def _by_cause(entries: list[Entry]) -> list[list[Entry]]:
-    signed = [(entry, entry.signature) for entry in entries]
-    present = {(entry.target, found.kind) for entry, found in signed}
-    causes: defaultdict[object, list[Entry]] = defaultdict(list)
-    for entry, found in signed:
-        roots = (root for root, kinds in EXPLAINS.items() if found.kind in kinds)
-        root = next((root for root in roots if (entry.target, root) in present), None)
-        # One error message is one cause, on however many models.
-        where = None if found.kind in ("message", *SHIFTS) else entry.target
-        causes[where, Signature(root) if root else found].append(entry)
-    return [sorted(one, key=_tells_least) for one in causes.values()]
-
-
-def _tells_least(entry: Entry) -> tuple[bool, bool]:
-    has_evidence = entry.check and entry.check.evidence.exchanges
-    return entry.signature.kind not in EXPLAINS, not has_evidence

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from heapq import nlargest
 
 from harness.core.score import Score
+from harness.core.text import line_list
 from harness.judge.scores import combined
 from harness.report.evidence import evidence_context
-from harness.report.outline import GROUPS, Entry, Outline
+from harness.report.outline import GROUPS, Outline
 from harness.report.page import render
-from harness.report.wording import line_list
+from harness.results.entries import Entry
 from harness.results.run import target_of
 
 # Every check gets a row and a link. These bound the rest, so that a page of 10,000 cases opens.

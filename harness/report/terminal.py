@@ -17,10 +17,11 @@ from harness.core.check import Check
 from harness.core.generation import Exchange
 from harness.core.pace import QUIET_SECONDS, time_left
 from harness.core.text import counted, few, one_line
-from harness.report.causes import START_CODES, shared_message
-from harness.report.outline import Outline, stand_in
+from harness.report.outline import Outline
 from harness.report.page import PAGE_FILE
 from harness.report.wording import duration, shell, shown_path
+from harness.results.causes import START_CODES, shared_message
+from harness.results.entries import stand_in
 from harness.results.run import Change, Run, TargetKey, Verdict, target_of
 
 _STYLES = {

@@ -1,8 +1,7 @@
 """How text, figures and commands are spelled, in every kind of output."""
 
 import shlex
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Iterable
 from pathlib import Path
 
 from harness.core.text import one_line
@@ -45,13 +44,3 @@ def _shell_word(word: str) -> str:
     data = word.encode(errors="surrogatepass")
     plain = set(range(0x20, 0x7F)) - set(b"'\\!")
     return "$'" + "".join(chr(b) if b in plain else f"\\x{b:02x}" for b in data) + "'"
-
-
-def spans(lines: Sequence[int]) -> list[tuple[int, int]]:
-    """The first and last of each run of consecutive lines."""
-    runs = groupby(enumerate(sorted(lines)), lambda pair: pair[1] - pair[0])
-    return [(run[0][1], run[-1][1]) for run in (list(members) for _, members in runs)]
-
-
-def line_list(file: str, lines: Sequence[int]) -> str:
-    return f"{file}:" + ",".join(f"{a}" if a == b else f"{a}-{b}" for a, b in spans(lines))

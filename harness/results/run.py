@@ -88,6 +88,7 @@ class Place(Record):
     lines: tuple[int, ...] = ()
     kind: Literal["code", "definition", "data", "built"] = "code"
     deleted: bool = False  # so its lines are the base's
+    way: bool | None = None  # for a condition, the value that it has to be seen with
     stray: bool = False  # untracked and in no package, so it matters only if the engine loads it
     accepted: bool = False
 
@@ -229,7 +230,9 @@ class Run(Record):
             return {}
         if self.base.files:
             judged, places = self.judged_places(), self.places_to_judge().items()
-            return lines_by_file(place for number, place in places if number not in judged)
+            return lines_by_file(
+                p for number, p in places if number not in judged and p.way is None
+            )
         # A record from before there were places.
         ran = {(file, n) for check in self.checks for file, ns in check.lines.items() for n in ns}
         left = {f: [n for n in ns if (f, n) not in ran] for f, ns in self.base.lines.items()}

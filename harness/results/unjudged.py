@@ -34,8 +34,14 @@ def unjudged(run: Run) -> Iterator[Change]:
     for places in parts.values():
         left = [place for number, place in places.items() if number not in judged]
         is_partly = len(left) < len(places)
-        if is_partly and not (run.base.strict_lines and any(not one.deleted for one in left)):
+        ran = {
+            one.lines for number, one in places.items() if number in judged and one.way is not None
+        }
+        one_way = [one for one in left if one.way is not None and one.lines in ran]
+        is_strict = run.base.strict_lines and any(not one.deleted for one in left)
+        if is_partly and not (is_strict or one_way):
             continue
+        left = one_way if is_partly and not is_strict else left
         first = min(left, key=lambda place: place.deleted)
         lines = sorted({n for place in left if place.deleted == first.deleted for n in place.lines})
         reaching = [check for check in run.checks if (places.keys() - judged) & {*check.reached}]
@@ -51,6 +57,8 @@ def unjudged(run: Run) -> Iterator[Change]:
 
 
 def _why(place: Place, reaching: list[Check], run: Run) -> str:
+    if place.way is not None and not reaching:
+        return f"No judged check found its changed condition {str(place.way).lower()}. {_REACH}"
     if place.kind == "built":
         return f"{_UNREACHED['built']} {_ACCEPT}"
     if reaching:

@@ -113,8 +113,8 @@ def prepare(setup: Setup, *, torch: bool = False) -> Recipe:
             setup = setup.replace(card=setup.card.replace(weights=str(_own_twin(setup))))
     elif setup.card.twin and twins.is_unread(model_type := architecture(setup.card) or ""):
         raise UnsupportedModelError(
-            f"mlx-vlm reads {model_type} only in its vendor's layout, and this twin has "
-            "transformers'. A twin whose name starts with own: has the engine's"
+            f"mlx-vlm reads {model_type} only with its vendor's config and tensor names, and this "
+            "twin has transformers'. One named own:FOLDER has the engine's"
         )
     if setup.card.twin == "moondream":
         raise UnsupportedModelError(

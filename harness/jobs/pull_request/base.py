@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from harness.core.check import Check
+from harness.core.errors import HarnessError
 from harness.core.files import write_atomically
 from harness.core.pace import ticking
 from harness.core.record import Record, digest
@@ -132,6 +133,14 @@ def _read(path: Path) -> _Batch | None:
 def _write(shelf: Shelf, key: str, batch: _Batch, name: str = "") -> None:
     name = name or f"{key}-{digest([one.check.id for one in batch.checks])}.json"
     write_atomically(shelf.folder / name, batch.model_dump_json(exclude_defaults=True))
+
+
+def offered_by(unit: Unit, diff: Diff) -> list[str]:
+    """The ids of the checks that the base offers for a unit. It may take a start to list them."""
+    with Recorder(diff.base, lambda _: None) as recorder, suppress(HarnessError):
+        subject = recorder.subject(on_base(unit, diff))
+        return [f"{unit.scenario.name}/{name}" for name, _ in unit.scenario.checks(subject)]
+    return []
 
 
 def narrowed(unit: Unit, ids: list[str]) -> Unit:

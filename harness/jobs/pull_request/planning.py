@@ -24,7 +24,8 @@ from harness.engines.registry import AUTHORITY, find_setup, find_spec, own_engin
 from harness.engines.spec import Spec, specs
 from harness.jobs.pull_request import outputs
 from harness.jobs.pull_request.accepted import read_accepted
-from harness.jobs.pull_request.base import Before, surveyed
+from harness.jobs.pull_request.aiming import aimed
+from harness.jobs.pull_request.base import Before, narrowed, offered_by, surveyed
 from harness.jobs.pull_request.choosing import CORE, Choice, Depth, Engine, choose
 from harness.jobs.pull_request.diff import Diff, find_diff
 from harness.jobs.pull_request.imports import Imports
@@ -42,6 +43,7 @@ from harness.results.run import Base, lines_by_file, target_of
 
 # Twins read nothing, and the reference is asked only about outputs that changed.
 _CHOSEN_FROM = tuple(name for name in NAMES if name not in ("ocr", "sees", "crosscheck"))
+_AIMED = ("tools", "inputs")  # too large to run whole, so the change chooses among their checks
 
 
 def plan_against(
@@ -98,6 +100,7 @@ def plan_against(
         if not (row.scenarios or choices.checks):
             units += (own := maker.tools(server, standard[0], jobs, choice.reasons))
             whole += own if diff.others else []
+            units += maker.inputs(setup.engine, server, choice)
         units, reasons = in_order(units, diff, maker.code), choice.reasons
     if declared := [f for f in diff.digests if maker.is_declared(f) and f not in maker.other_jobs]:
         reasons.append(f"Declared not to be about generation: {few(declared)}.")
@@ -216,7 +219,7 @@ class _Units:
         return units, [units[0], *whole]
 
     def _at_depth(self, engine: str, model: str, depth: Depth) -> list[Unit]:
-        unasked = [name for name in _CHOSEN_FROM if name != "tools" or self._choices.checks]
+        unasked = [name for name in _CHOSEN_FROM if name not in _AIMED or self._choices.checks]
         names = self._row.scenarios or unasked
         first, *rest = self.units(engine, [model], names if depth else ())
         if depth == Depth.CORE and not (self._row.scenarios or self._choices.checks):
@@ -243,6 +246,18 @@ class _Units:
         chosen = choose_templates(self.diff, names := standard_names(), survey)
         reasons.append(f"Tool calls are checked with {few(chosen)}, for {few(files)}.")
         return [of(*WITHOUT_TEMPLATE), *(of(f"tools/{name}/*") for name in chosen)]
+
+    def inputs(self, engine: str, server: str, choice: Choice) -> list[Unit]:
+        """On each engine's first model that gets checks, and on those that run a change alone."""
+        units = []
+        for name, depths in ((engine, choice.depths), (server, choice.served)):
+            checked = [model for model, depth in depths.items() if depth]
+            first = [model for model in checked if model not in self._spec.standard_models[1:]]
+            for model in first if self.diff.edits else ():
+                _, unit = self.units(name, [model], ["inputs"])
+                if ids := aimed(offered_by(unit, self.diff), self.diff, self.code):
+                    units.append(narrowed(unit, ids))
+        return units
 
     def survey(self, engine: str, models: Sequence[str], jobs: int) -> list[Ran]:
         whole = replace(self._choices, checks=())

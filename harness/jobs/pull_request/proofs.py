@@ -37,9 +37,17 @@ class Proof:
     uses: tuple[list[Site], ...] = ()
     key: str | None = None  # of an entry; a model of that type stands for the last list
     both_open: bool = False  # the base has to open its own copy, or both sides may have read one
+    # For one way of a condition: its own lines, and those of the branch that it guards.
+    fork: tuple[Lines, Lines] = (0, 0)
 
     def holds(self, head: Ran, base: Ran, model_type: str | None) -> bool:
         file, ran = self.place.file, base if self.place.deleted else head
+        if self.place.way is not None:
+            own, branch = self.fork
+            ends = (
+                max(to, 0) for at, line, to in ran.arcs if at == file and own >> max(line, 0) & 1
+            )
+            return any(bool(branch >> to & 1) == self.place.way for to in ends if not own >> to & 1)
         if self.both_open and file not in base.lines:
             return False
         uses = self.uses[:-1] if self.key and self.key == model_type else self.uses
@@ -105,11 +113,39 @@ def _of_statement(
         for sign in dict.fromkeys(own.values()):
             lines = tuple(line for line in own if own[line] == sign)
             yield Proof(place.replace(lines=lines), sign, sign, (made,))
+        if not (deleted or made) and (fork := _fork(changed, edit)):
+            yield from (Proof(place.replace(way=way), fork=fork) for way in (True, False))
     elif changed.name not in _ABOUT_THE_MODULE:
         alike = (one for one in code.statements(file) if one.span == changed.span)
         statement = next((one for one in alike if one.text == changed.text), changed)
         proof = Proof(place.replace(kind="definition"), loaded=as_lines(changed.span))
         yield from _of_definition(code, other, proof, statement)
+
+
+def _fork(changed: Statement, edit: Edit) -> tuple[Lines, Lines] | None:
+    """Of a condition whose meaning may be new. One that was only moved or renamed is not."""
+    node = changed.node
+    if not isinstance(node, ast.If) or node.body[0].lineno in changed.span:
+        return None
+    conditions = (one.node.test for one in edit.went if isinstance(one.node, ast.If))
+    if _shape(node.test) in map(_shape, conditions) and _has_new_names(node.test, edit):
+        return None
+    if any(spelled(one.head) == spelled(changed.head) for one in edit.went):
+        return None
+    return as_lines(changed.span), as_lines(range(changed.span.stop, node.body[-1].lineno + 1))
+
+
+def _shape(test: ast.expr) -> str:
+    return re.sub(r"Name\(id='\w+'", "Name(", ast.dump(test))
+
+
+def _has_new_names(test: ast.expr, edit: Edit) -> bool:
+    """Whether the change itself binds a variable that it reads, as a renaming does."""
+    bound = (one for statement in edit.come for one in ast.walk(statement.head))
+    names = {
+        one.id for one in bound if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Store)
+    }
+    return any(isinstance(one, ast.Name) and one.id in names for one in ast.walk(test))
 
 
 def _of_definition(code: Code, other: Code, proof: Proof, statement: Statement) -> Iterator[Proof]:

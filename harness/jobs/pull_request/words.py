@@ -42,6 +42,18 @@ def words_near(code: Code, file: str, edit: Edit) -> set[str]:
     return (new ^ old) | words_in((*small, *guards_of(code, file, edit.come)))
 
 
+def words_around(code: Code, file: str, edit: Edit) -> set[str]:
+    """In the changed functions, and in the calls of them that the same file makes."""
+    changed = {one.name for one in (*edit.come, *edit.went)}
+    called = {name.rpartition(".")[2] for name in changed}
+    heads = (
+        one.head
+        for one in code.statements(file)
+        if one.name in changed or (not one.at_import and called & words_in([one.head]))
+    )
+    return words_in((*heads, *(one.head for one in edit.went)))
+
+
 def words_in(nodes: Iterable[ast.AST]) -> set[str]:
     return {word for node in nodes for word in _words(node)}
 

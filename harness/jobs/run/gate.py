@@ -7,6 +7,7 @@ from harness.core.check import OPTIONAL, UNPARSED
 from harness.core.text import counted, few
 from harness.jobs.run.changes import JUDGED, change, check_changes, drift, is_scored
 from harness.jobs.run.pairing import Pair, counterparts, engine_name, pair_checks
+from harness.results.entries import by_cause, entries_of
 from harness.results.failures import UNREADABLE
 from harness.results.run import Change, Outcome, Run, TargetKey, Verdict, target_of
 from harness.results.unjudged import unjudged
@@ -162,8 +163,12 @@ def _outcome(run: Run, changes: list[Change], pairs: list[Pair]) -> tuple[Outcom
     }
     doubt = " ".join(sentence for sentence, holds in doubts.items() if holds)
     if blocking:
-        verb = "blocks" if blocking == 1 else "block"
-        return "failed", f"{counted(blocking, 'check')} {verb} the gate. {doubt}".strip()
+        entries = entries_of(run, changes)
+        causes = len(
+            by_cause([one for one in entries if one.group == "blocking" and not one.place])
+        )
+        verb, checks = "blocks" if causes == 1 else "block", counted(blocking, "check")
+        return "failed", f"{counted(causes, 'cause')} {verb} the gate, in {checks}. {doubt}".strip()
     if any(one.blocks for one in changes):
         return "failed", f"{doubt} Strict lines are on, so that blocks the gate."
     # A shard may get nothing to do, and only the merged run can tell whether a change was judged.

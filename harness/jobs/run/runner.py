@@ -96,6 +96,8 @@ class Runner:
 
     def _made(self, subject: Subject, unit: Unit) -> Iterator[Check]:
         scenario, names = unit.scenario.name, ["start"]
+        if not unit.may_have_checks:
+            return
         try:
             if not (names := [name for name, _ in self._selected(subject, unit)]):
                 return

@@ -25,7 +25,7 @@ def config_of(name):
 
 def test_every_installed_type_has_a_twin_or_a_stated_reason():
     known = {*table._table()["types"], *table.reasons(), *PLAIN}
-    for new in set(generic.installed_types()) - known:
+    for new in {name for name, sees in generic.installed_types().items() if sees} - known:
         generic.generic_twin(f"twin:{new}")
     assert {*table.reasons(), *PLAIN} <= set(generic.installed_types())
 
@@ -101,7 +101,9 @@ def test_naming_a_twin_imports_no_torch():
         "print(*expand('twin:qwen3_5*'), 'torch' in sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert printed == ["twin:qwen3_5", "twin:qwen3_5+tied", "twin:qwen3_5_moe", "False"]
+    assert printed == [
+        f"twin:qwen3_5{end}" for end in ("", "+tied", "_moe", "_moe_text", "_text")
+    ] + ["False"]
 
 
 @pytest.mark.parametrize(

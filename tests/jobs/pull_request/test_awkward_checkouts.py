@@ -98,7 +98,10 @@ def test_a_warm_cache_has_all_that_the_next_change_needs_of_the_base(plugin, mon
     monkeypatch.chdir(plugin.folder)
     monkeypatch.setenv("HARNESS_CACHE", str(plugin.folder / ".cache"))
     monkeypatch.setattr(planning, "find_module", lambda _: None)  # so no twin is made
-    monkeypatch.setattr(base, "_made", lambda unit, _: made.append(unit.scenario.name) or {})
+    make = base._made
+    monkeypatch.setattr(
+        base, "_made", lambda *given: made.append(given[0].scenario.name) or make(*given)
+    )
     (plugin.folder / ".git/info/exclude").write_text(".cache")
     plan(warm=True)
     assert set(made) == {"outputs", "load"}

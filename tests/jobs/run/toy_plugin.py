@@ -46,7 +46,8 @@ class ToyPlugin(Plugin):
             raise ValueError("shapes differ")
         time.sleep(options.get("delay", 0))
         try:
-            return self.toy.generate(request, probe)
+            limit = min(request.sampling.max_tokens, 64)  # it never ends an answer by itself
+            return self.toy.generate(request.sampled(max_tokens=limit), probe)
         except RequestError as error:
             raise UsageError(str(error)) from None
 

@@ -11,7 +11,7 @@ if sys.argv[1] == "without":
     sys.modules["torchvision"] = None
 from harness.cases.codes import draw_code
 from harness.engines.transformers import inputs
-parts = [{"data": draw_code("A").read()}, "Read it."]
+parts = [{"kind": "image", "data": draw_code("A").read()}, "Read it."]
 request = {"messages": [{"role": "user", "parts": parts}], "longest_edge": None}
 for folder in sys.argv[2:]:
     notes = []

@@ -34,8 +34,8 @@ def twin_names() -> list[str]:
     """Each type of the installed transformers that has a twin, followed by its variants."""
     return [
         model_type + variant
-        for model_type in installed_types()
-        if model_type not in table.reasons()
+        for model_type, sees in installed_types().items()
+        if model_type not in table.reasons() and (sees or model_type in table.proved_text_types())
         for variant in ("", *(f"+{name}" for name in table.row(model_type).variants))
     ]
 

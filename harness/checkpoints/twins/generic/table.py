@@ -46,6 +46,10 @@ def reasons() -> dict[str, str]:
     return {name: reason for reason, names in _table()["without"].items() for name in names}
 
 
+def proved_text_types() -> list[str]:
+    return list(_table()["proved"])
+
+
 def merged(base: Json, over: Json) -> Json:
     result = dict(base)
     for key, value in over.items():

@@ -11,6 +11,9 @@ from harness.results.failures import culprit, symptom
 
 START_CODES = ("not-started", "rejected", "unsupported")
 SHIFTS = ("regression", "changed")  # the codes of outputs that are not the base's
+SHARED = ("message", "missing", *SHIFTS)  # the kinds that are one cause on however many models
+_MISSING = re.compile(r"No module named '(\w+)'|ImportError: \S+ requires (?:the )?(\w+)")
+_PACKAGES = {"cv2": "opencv-python", "PIL": "pillow", "yaml": "pyyaml", "PyTorch": "torch"}
 BLIND = "load/image-changes-answer"
 # Scenarios with a check for each case, where one fault fails many checks in one way.
 _PER_CASE = ("ocr", "penalty", "crosscheck")
@@ -53,6 +56,9 @@ class Signature:
 
 
 def signature(check: Check) -> Signature:
+    failure = (wrong := culprit(check)) and wrong.failure
+    if package := missing(f"{failure.message if failure else ''} {check.reason}"):
+        return Signature("missing", package)
     if check.code in SHIFTS:
         return Signature(check.code)
     if cause := check.evidence.facts.get(CAUSE):
@@ -63,13 +69,20 @@ def signature(check: Check) -> Signature:
         return Signature("blind")
     if check.evidence.stage or check.scenario in _PER_CASE:
         return Signature(check.scenario, check.evidence.stage or symptom(check))
-    if (wrong := culprit(check)) and wrong.overlapped:
+    if wrong and wrong.overlapped:
         return Signature("overlap")
     if wrong and _depends_on_history(check, wrong):
         return Signature("state")
     # Checks such as stream/stop-split and stream/stop-whole test one feature.
     feature = check.id.partition("/")[2].partition("-")[0]
     return Signature(check.scenario, feature if feature == "stop" else check.id)
+
+
+def missing(said: str) -> str | None:
+    """The package for want of which an engine fails, if its message names one."""
+    found = _MISSING.search(said)
+    name = found and (found[1] or found[2])
+    return name and _PACKAGES.get(name, name)
 
 
 def _depends_on_history(check: Check, wrong: Exchange) -> bool:
@@ -89,7 +102,8 @@ def shared_message(check: Check) -> str | None:
         message = check.reason
     else:
         return None
-    return re.sub(r"(?<!HTTP )\b\d[\d.,]*", "N", message.replace(check.model or "\0", "MODEL"))
+    message = re.sub(r"(?<![\w@])/\S+/\S+", "PATH", message.replace(check.model or "\0", "MODEL"))
+    return re.sub(r"(?<!HTTP )\b\d[\d.,]*", "N", message)
 
 
 def story(check: Check, is_twin: bool) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""mlx-lm, which runs models that take only text."""

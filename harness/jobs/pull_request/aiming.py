@@ -1,0 +1,22 @@
+"""Which of the engine's declared inputs a change calls for: those that its code mentions."""
+
+from collections.abc import Iterable
+
+from harness.jobs.pull_request.diff import Diff
+from harness.jobs.pull_request.uses import Code
+from harness.jobs.pull_request.words import words_around, words_near
+
+BUDGET = 8  # declared inputs, for each model
+_ALWAYS = ("image-", "spelling-", "messages-", "checkpoint-")  # cheap, and named after no word
+
+
+def aimed(ids: Iterable[str], diff: Diff, code: Code) -> list[str]:
+    """Of the checks of `inputs`. What the changed lines and their conditions name comes first."""
+    edits = diff.edits.items()
+    near = {word for file, edit in edits for word in words_near(code, file, edit)}
+    around = {word for file, edit in edits for word in words_around(code, file, edit)} | near
+    names = {id_: id_.partition("/")[2] for id_ in ids}
+    words = {id_: name.partition("-")[2].rpartition(".")[2] for id_, name in names.items()}
+    always = [id_ for id_, name in names.items() if name.startswith(_ALWAYS)]
+    named = [id_ for id_, word in words.items() if word in around and id_ not in always]
+    return [*sorted(named, key=lambda id_: words[id_] not in near)[:BUDGET], *always]

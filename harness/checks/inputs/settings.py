@@ -40,7 +40,9 @@ def _one(subject: Subject) -> list[Request]:
 
 def _setting(subject: Subject, name: str, setting: Setting) -> Finding:
     key, declared = name.partition("-")[2], setting.declared
-    answered(subject.driver.first_answer(image_request(subject, "A")))
+    beside = setting.mode(None)
+    without = image_request(subject, "A").replace(mode=beside.spelled if beside.options else None)
+    answered(subject.driver.first_answer(without, f"a request without {key}"))
     values, findings = declared.values(name), list[Finding]()
     for value in (*[declared.default] * (declared.default not in (None, False)), *values):
         findings.append(attempt(subject, partial(_value, subject, key, setting, value)))

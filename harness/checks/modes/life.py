@@ -14,7 +14,7 @@ def _switching(subject: Subject) -> Finding:
     need_mode(subject, "switching")
     if not subject.card.twin:
         return skipped("Only a twin is small enough to be loaded again and again", "unsupported")
-    other = str(checkpoint(find_card("tiny-llava").replace(seed=1), layout="original"))
+    other = str(checkpoint(find_card("tiny-idefics3").replace(seed=1), layout="original"))
     own = image_request(subject, "A")
     requests = [own, own.replace(model=other)] * 2
     answered(subject.driver.first_answer(requests[1], "another model"))

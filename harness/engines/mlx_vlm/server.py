@@ -31,7 +31,10 @@ DIALECT = Dialect(
     "mlx-vlm",
     STANDARD | FILTERS | same("repetition_penalty") | {"penalty_window": _WINDOWS},
     fields=USUAL_FIELDS | {"thinking": "enable_thinking", "thinking_budget": "thinking_budget"},
-    not_crashes={"Failed to load model": "unreachable"},  # it loads a model when first asked
+    not_crashes={
+        "Failed to load model": "unreachable",  # it loads a model when first asked
+        "not supported on the batch path|divisible by the quantization group size": "refused",
+    },
     thinks=False,
     title="MLX-VLM",
     # It lists whatever is in the download cache, and loads any name that it is sent.

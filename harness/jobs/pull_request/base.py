@@ -82,6 +82,8 @@ def on_base(unit: Unit, diff: Diff) -> Unit:
 
 def base_results(unit: Unit, diff: Diff, recorder: Recorder) -> dict[str, Before]:
     """By check id. What the base refuses to start is not the change's fault, so it never raises."""
+    if not unit.may_have_checks:
+        return {}
     unit = on_base(unit, diff)
     unit = replace(unit, choices=replace(unit.choices, keep_going=True))
     shelf = Shelf(diff, unit.target.setup)

@@ -59,7 +59,8 @@ class Imports:
             users = [one for one in borrowers if one in using] + sorted(using - {*borrowers})
             users = users if file in self._below_architectures else []
         scores: dict[str, float] = defaultdict(float)
-        for word in sorted(names | near) if users else ():
+        telling = sorted(word for word in names | near if len(word) > 1)
+        for word in telling if users else ():
             for one in (holding := self._holding(word)):
                 scores[one] += math.log(len(self._texts) / len(holding)) * (1 + 2 * (word in names))
         return [*dict.fromkeys(named + sorted(users, key=lambda one: -round(scores[one], 6)))]

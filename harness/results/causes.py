@@ -98,7 +98,11 @@ def shared_message(check: Check) -> str | None:
     wrong = culprit(check)
     if wrong and wrong.failure:
         message = f"{wrong.failure.kind}: {first_line(wrong.failure.message)}"
-    elif check.status == "error" or (check.status == "skip" and not check.score):
+    elif (
+        check.status == "error"
+        or check.code == "crashed"
+        or (check.status == "skip" and not check.score)
+    ):
         message = check.reason
     else:
         return None

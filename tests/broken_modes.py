@@ -1,6 +1,6 @@
 """As `broken.py`, for the checks of `modes` and for those on scripted twins."""
 
-from harness.checks.modes import same_answer
+from harness.checks.modes import drafts, life, same_answer
 from tests import broken
 from tests.broken import altering, raise_, reading, reporting
 from tests.toy import Toy, fail
@@ -47,6 +47,7 @@ def stale(mode):
 WRONG = reading(lambda _, tokens: [*tokens, "wrong"])
 CRASHING = altering(lambda *_: raise_(fail("crashed", "no kernel")))
 LENIENT = altering(lambda _, request: request.replace(overrides={}))
+DRAFTERS = ("draft", "mtp", "eagle3", "dspark")
 CACHES = {
     name: name.removesuffix("-text")
     for name in (
@@ -98,16 +99,36 @@ BROKEN = broken.BROKEN | {
         )
         for name, cache in CACHES.items()
     },
-    "modes/good-draft": (in_mode("good-draft", WRONG), "a good draft changes the answer"),
-    "modes/bad-draft": (in_mode("bad-draft", WRONG), "a bad draft changes the answer"),
+    **{
+        f"modes/{name}": (in_mode(name, WRONG), f"{check.what} changes the answer")
+        for name, check in (drafts.CHECKS | life.CHECKS).items()
+        if isinstance(check, same_answer.ModeCheck)
+    },
+    **{
+        f"modes/bad-{kind}-batch": (in_mode(f"bad-{kind}", batching(padded)), "of 3 at once")
+        for kind in DRAFTERS
+    },
+    "modes/switching": (
+        altering(lambda toy, r: r.replace(model=(toy.previous or r).model or r.model)),
+        "Request 3 (its own model) said",
+    ),
+    "modes/disk-cache": (in_mode("disk-cache", WRONG), "after a restart"),
+    "modes/sound": (in_mode("sound", broken.seeing(lambda *_: "silence")), "ignores another sound"),
+    "modes/video-and-image": (
+        in_mode("video-and-image", broken.with_parts(lambda parts: parts[:4])),
+        "ignores another image beside a video",
+    ),
     "modes/good-draft-sampled": (
         in_mode("good-draft", broken.ignoring("top_p", 1)),
         "top_p=0.0002",
     ),
-    "modes/bad-draft-sampled": (
-        in_mode("bad-draft", broken.ignoring("temperature", 0)),
-        "ignores the temperature",
-    ),
+    **{
+        f"modes/bad-{kind}-sampled": (
+            in_mode(f"bad-{kind}", broken.ignoring("temperature", 0)),
+            "ignores the temperature",
+        )
+        for kind in DRAFTERS
+    },
     **{
         f"modes/{name}": (
             altering(lambda _, r: r.replace(overrides={"temperature": 0}) if r.overrides else r),

@@ -61,6 +61,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         kind = self.server.kind
         pages = {"/v1/models": {"data": [{"id": "mock", "owned_by": OWNERS.get(kind, "")}]}}
+        pages |= self.server.pages
         if kind == "ollama":
             pages |= {"/api/version": {"version": "1"}, "/api/tags": {"models": []}}
         self._send(200 if self.path in pages else 404, json.dumps(pages.get(self.path, {})))
@@ -88,6 +89,7 @@ def recording(kind="openai", rules=({"content": "Row F."},)):
     """The first rule whose "if" fits the body, or that has none, gives the reply."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.kind, server.rules, server.calls, server.headers = kind, rules, [], []
+        server.pages = {}
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

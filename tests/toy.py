@@ -50,6 +50,7 @@ class Toy(Engine):
 
     info = EngineInfo(
         features=("stream", "overlap", "logprobs", "prefill_step"),
+        takes=("model",),
         precision="float32",
         prefill_step=256,
         modes=MODES,
@@ -76,7 +77,7 @@ class Toy(Engine):
             raise fail("refused", str(error)) from None
 
     def read(self, request):
-        tokens = []
+        tokens = [request.model] if request.model else []
         for message in request.messages:
             tokens.append(message.role)
             for part in message.parts:

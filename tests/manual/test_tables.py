@@ -68,6 +68,7 @@ def test_every_card_mode_server_option_and_dialect_is_described():
         modes.drafts,
         modes.fields,
         modes.video,
+        modes.life,
     )
     patterns = listed("checks", "Modes")
     for name in (name for group in groups for name in group.CHECKS):
@@ -91,3 +92,13 @@ def test_links_and_flags_exist(page):
     flags = {name: {f for one in c.params for f in one.opts} for name, c in commands.items()}
     for name, rest in re.findall(r"(?m)(?:^|\$ |`)harness ([a-z]+)([^`\n#]*)", text):
         assert {word for word in shlex.split(rest) if word[:2] == "--"} <= flags[name]
+
+
+def test_the_manual_is_short():
+    words = [word for page in PAGES for word in page.read_text().split()]
+    assert sum(any(map(str.isalnum, word)) for word in words) < 12_000
+
+
+def test_help_puts_the_usual_flags_first(command):
+    usual, more = command("run", "--help")[1].split("More options:")
+    assert ("--base REV" in usual, "--shard" in usual, "--shard" in more) == (True, False, True)

@@ -62,5 +62,6 @@ for _kind, _words in _KINDS.items():
     for _quality in ("good", "bad"):
         _mode, _what = f"{_quality}-{_kind}", f"Speculating with a {_quality} {_words}"
         CHECKS[_mode] = ModeCheck(_mode, _what, requests=_greedy)
-        CHECKS[f"{_mode}-sampled"] = partial(_sampled, _mode)
+        if _kind == "draft" or _quality == "bad":
+            CHECKS[f"{_mode}-sampled"] = partial(_sampled, _mode)
     CHECKS[f"bad-{_kind}-batch"] = partial(_batch, f"bad-{_kind}")

@@ -5,19 +5,18 @@ from harness.checks.common.comparing import same
 from harness.checks.common.consistency import consistent, run_history
 from harness.checks.common.requests import answer_length, filler, image_request
 from harness.checks.modes.compare import Checks, ModeCheck, answered, need_mode
-from harness.checks.scenario import Finding, Subject, skipped
+from harness.checks.scenario import Finding, Subject
 from harness.core.cards import find_card
 from harness.core.request import prompt
 
 
 def _switching(subject: Subject) -> Finding:
     need_mode(subject, "switching")
-    if not subject.card.twin:
-        return skipped("Only a twin is small enough to be loaded again and again", "unsupported")
     other = str(checkpoint(find_card("tiny-idefics3").replace(seed=1), layout="original"))
     own = image_request(subject, "A")
     requests = [own, own.replace(model=other)] * 2
-    answered(subject.driver.first_answer(requests[1], "another model"))
+    for request in requests[:2]:
+        answered(subject.driver.first_answer(request, "a first call"))
     history = run_history(subject, requests, ["its own model", "another model"] * 2)
     return consistent(subject, history, "After each switch of model, it answers as a fresh one")
 

@@ -45,7 +45,7 @@ def test_a_run_of_every_twin_lists_the_architectures_that_have_none():
     engine = find_setup("mlx-vlm@0.8.6", "tiny-llava").engine
     plan = make_plan([Matrix(engines=(engine,), models=("twin:*",))], Choices())
     assert "florence2" in plan.without_twin()[engine]
-    assert "gemma3" not in plan.without_twin()[engine]
+    assert not {"gemma3", "llama", "kimi_vl"} & {*plan.without_twin()[engine]}
 
 
 @pytest.mark.weights

@@ -8,6 +8,7 @@ from harness.core.check import Check
 from harness.engines.registry import find_setup
 from harness.engines.spec import specs
 from harness.jobs.pull_request import outputs
+from harness.jobs.pull_request.aiming import aimed
 from harness.jobs.pull_request.base import Before
 from harness.jobs.pull_request.choosing import CORE, Depth, Engine, choose
 from harness.jobs.pull_request.diff import Diff
@@ -205,3 +206,13 @@ def test_a_parser_a_template_or_a_route_gets_the_templates_that_use_it(file, lin
         for name, ran in TEMPLATES.items()
     }
     assert choose_templates(diff_of(file, line), [*TEMPLATES], lambda: survey) == expected
+
+
+def test_the_declared_inputs_that_a_change_mentions_are_sent_and_the_nearest_first():
+    before = b"def f(r, c):\n    k = r.top_k\n    if c.bias:\n        return 1\nf(min_p=0)"
+    code, after = Code(Path()), before.replace(b"1", b"2")
+    code.statements = lambda _: statements_of(after)
+    diff = Diff(Path(), "", Path(), "", None, {"a.py": edit_between(before, after)}, (), {})
+    names = ("field-top_k", "field-seed", "config-text_config.bias", "image-thin")
+    chosen = aimed([f"inputs/{name}" for name in names], diff, code)
+    assert chosen == ["inputs/config-text_config.bias", "inputs/field-top_k", "inputs/image-thin"]

@@ -231,3 +231,34 @@ def test_a_kernel_that_is_only_imported_is_not_judged(plugin):
     for old, new in (("a + b", "a - b"), ("a * b", "a / b"), ("= 20", "= 4 * 5")):
         plugin.edit("echo.py", old, new)
     assert unjudged(plugin.gate(*ONE, "--strict-lines", status=1)) == {"SOURCE", "build"}
+
+
+def test_a_changed_condition_is_judged_only_if_it_went_both_ways(plugin):
+    plugin.edit("echo.py", "len(seen) > 9", "len(seen) >= 2")
+    assert unjudged(plugin.gate(*ONE, status=3)) == {"Echo.generate"}
+    assert "No judged check found its changed condition true" in plugin.output
+    plugin.gate(*MODEL, *ALONE, "--check", "outputs/two-images", status=3)
+    assert "No judged check found its changed condition false" in plugin.output
+    plugin.gate(*ONE, "--check", "outputs/two-images")
+
+
+def test_a_condition_whose_variable_was_renamed_is_the_same_condition(plugin):
+    file = plugin.folder / "echo.py"
+    file.write_text(file.read_text().replace("seen", "shown"))
+    assert not unjudged(plugin.gate(*ONE))
+
+
+def test_all_that_fails_on_one_changed_line_is_one_cause(plugin):
+    line = plugin.edit("echo.py", "5 + 20 * len(seen)", "6 + 20 * len(seen) // (2 - len(seen))")
+    run = plugin.gate(*MODEL, *ALONE, "--check", "outputs/*", status=1)
+    assert len({check.code for check in run.checks if check.status == "fail"}) > 1
+    assert run.verdict.headline.startswith("1 cause blocks the gate, in 8 checks.")
+    opening = plugin.output.partition("\nFAILED")[2].splitlines()[:4]
+    assert f"Changed lines that it ran: echo.py:{line}" in opening[-1]
+
+
+def test_a_missing_package_is_one_cause_with_the_flag_that_adds_it(plugin):
+    add(plugin, body="import a_missing_package")
+    plugin.harness("run", "--engine", "echo@.", *MODEL, *ALONE, "--scenario", "load,swap", status=1)
+    assert "1 cause blocks the gate" in plugin.output
+    assert plugin.output.count("pass --with a_missing_package") == 1

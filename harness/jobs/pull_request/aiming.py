@@ -7,7 +7,8 @@ from harness.jobs.pull_request.uses import Code
 from harness.jobs.pull_request.words import words_around, words_near
 
 BUDGET = 8  # declared inputs, for each model
-_ALWAYS = ("image-", "spelling-", "messages-", "checkpoint-")  # cheap, and named after no word
+# These are named after no word of the code. A very large image takes a twin up to a minute.
+_ALWAYS = ("image-one", "image-thin", "spelling-", "messages-", "checkpoint-")
 
 
 def aimed(ids: Iterable[str], diff: Diff, code: Code) -> list[str]:

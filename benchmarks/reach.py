@@ -104,8 +104,8 @@ def main(arguments: list[str]) -> int:
             answering.add(one.check.model)
             for file, lines in one.coverage().live.items():
                 ran[file] |= lines
-        *lines, missed = report(repo, ran)
-    print("\n".join(lines))
+        *table, missed = report(repo, ran)
+    print("\n".join(table))
     if silent := [name for name, own in offered.items() if not answering & {*own}]:
         print(f"\nNo twin answered for {len(silent)} of {len(offered)} folders:", *silent)
     print(missed)

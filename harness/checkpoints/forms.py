@@ -63,7 +63,11 @@ def _rope_layout(section: Json) -> None:
 
 
 def _rope_type(section: Json) -> None:
-    _swap(section.get("rope_scaling") or section.get("rope_parameters") or {}, "type", "rope_type")
+    rope = section.get("rope_scaling") or section.get("rope_parameters") or {}
+    if rope.keys() >= {"type", "rope_type"}:
+        del rope["type"]
+    else:
+        _swap(rope, "type", "rope_type")
 
 
 def _end_tokens(section: Json) -> None:

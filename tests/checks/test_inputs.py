@@ -138,8 +138,7 @@ def test_transformers_reads_each_form_as_the_same_model(form):
         turn = [{"role": "user", "content": "Name a hill."}]
         return model(**tokenizer.apply_chat_template(turn, return_tensors="pt")).logits
 
-    scaling = '{"rope_type":"linear","factor":2.0}'
-    twin = generic_twin(f"twin:llama+tie_word_embeddings=true+rope_scaling={scaling}")
+    twin = generic_twin("twin:deepseek_v2+tie_word_embeddings=true")  # its rotary angles are scaled
     assert read(republished(twin, form)).equal(read(twin))
 
 

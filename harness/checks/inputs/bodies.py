@@ -27,6 +27,8 @@ _SIZES = {"one-pixel": (1, 1), "thin": (600, 4), "very-large": (4000, 3000)}
 _OF_THE_CLIENT = ("model", "stream")
 # A large value of these asks for a long answer, or for many.
 _COSTLY = re.compile(r"(^|_)n$|best_of|n_predict|n_cmpl|(max|min)_\w*(tokens|steps|length)")
+# With these on, the fields that tune a sampler or a penalty are read.
+_ACTIVE = {"temperature": 1.0, "repetition_penalty": 1.1, "presence_penalty": 0.1}
 _ASKED = "Name three rivers."
 _TURNS = (system("Be brief."), user("Name a hill."), assistant("The north hill."), user(_ASKED))
 
@@ -68,7 +70,8 @@ def _field(subject: Subject, name: str, declared: Declared) -> Finding:
         if finding.failed:
             return finding
     large = () if _COSTLY.search(name) else _vocabulary_size(subject)
-    sampled = usual.sampled(temperature=1.0, repetition_penalty=1.1, max_tokens=4)
+    active = {key: value for key, value in _ACTIVE.items() if key in driver.info.sampling}
+    sampled = usual.sampled(max_tokens=4, **active)
     values, invalid = declared.values(name, *large), declared.invalid()
     asked = {f"{name}={one!r}": sampled.replace(extra={name: one}) for one in (*values, *invalid)}
     history = _sent(subject, usual, asked)

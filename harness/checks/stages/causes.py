@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from harness.checks.stages.input_stages import Inputs, compare_inputs
 from harness.checks.stages.logit_stages import Steps, compare_logits
-from harness.checks.stages.modules import Part, first_difference
+from harness.checks.stages.modules import Culprit, Part, first_difference
 from harness.checks.stages.sides import Difference, Scored, Side
 from harness.core.cards import Card
 from harness.core.generation import Exchange, Observable, Probe, Trace
@@ -58,7 +58,11 @@ class Causes:
             elif self._is_whole(found.stage):
                 clause = f"this is not the only cause, because {trial} is still {after:.2g}"
             else:
-                clause, later = f"{trial} is {after:.2g}, which settles nothing", None
+                clause = f"{trial} is {after:.2g}, which settles nothing"
+                if culprit := later and self._culprit(later):
+                    clause += f"; unless positions explain that, the next to differ is {culprit}"
+                    found = replace(found, source=found.source or culprit.source)
+                later = None
             yield replace(found, detail=f"{found.detail}; {clause}")
             found, before = later, after
 
@@ -139,10 +143,16 @@ class Causes:
         return all("modules" in side.info.features for side in (self._subject, self._reference))
 
     def _located(self, found: Difference) -> Difference:
-        """With the first module whose output differs, although its input is equal."""
+        if (culprit := self._culprit(found)) is None:
+            return found
+        clause = f"given equal input, the first module to differ is {culprit}"
+        return replace(found, detail=f"{found.detail}; {clause}", source=culprit.source)
+
+    def _culprit(self, found: Difference) -> Culprit | None:
+        """The first module whose output differs, although its input is equal."""
         in_tower = found.stage == "vision features"
         if not self._shows_modules or not (in_tower or found.stage in ("first logits", "decoding")):
-            return found
+            return None
         features = self._inputs.theirs.answer.trace.features
         order = {"features": None if features is None else list(features.shape), "values": True}
         ids = self._steps.scored.ids[: found.step + 2]
@@ -151,12 +161,7 @@ class Causes:
             for side in (self._subject, self._reference)
         )
         if not (ours and theirs):
-            return found
+            return None
         later: Part = "text model" if "features" in self._given else "whole"
-        culprit = first_difference(
-            ours.modules, theirs.modules, self._noise, "tower" if in_tower else later
-        )
-        if culprit is None:
-            return found
-        clause = f"given equal input, the first module to differ is {culprit}"
-        return replace(found, detail=f"{found.detail}; {clause}", source=culprit.source)
+        part: Part = "tower" if in_tower else later
+        return first_difference(ours.modules, theirs.modules, self._noise, part)

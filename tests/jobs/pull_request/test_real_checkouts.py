@@ -60,3 +60,13 @@ def test_undoing_a_real_fix_of_mlx_vlm_is_red_and_making_it_hides_no_other_fault
     # It loads now, but gives an image other tokens than transformers does.
     [check] = checkout.gate(*words, "--check", "load/answers", status=3).checks
     assert (check.code, check.evidence.stage) == ("no-base", "image tokens")
+
+
+@pytest.mark.releases
+def test_a_fault_behind_other_image_tokens_is_located(tmp_path):
+    checkout = Repository(repository(tmp_path / "mlx-vlm"), commit=False)
+    checkout.edit(file := "mlx_vlm/models/llava_next/language.py", "h + r", "h + r * 0.5")
+    words = ("--model", "tiny-llava-next", "--against", "transformers")
+    checkout.harness("run", "--engine", "mlx-vlm@.", *words, "--check", "crosscheck/wide", status=1)
+    assert "at the image tokens stage" in checkout.output
+    assert f"(TransformerBlock.__call__) at {file}" in checkout.output

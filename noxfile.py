@@ -85,7 +85,7 @@ def tests(session: nox.Session) -> None:
     install_chromium(session, run)
     # A thread for each process, since the tests already keep every core busy.
     threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    parallel = ("-n", "auto", "--maxprocesses", "8", "--dist", "loadfile")
+    parallel = ("-n", "auto", "--maxprocesses", "8", "--dist", "worksteal")
     run("pytest", *(session.posargs or parallel), **threads)
 
 
@@ -123,6 +123,13 @@ def releases(session: nox.Session) -> None:
     """The tests that install other engines' releases."""
     run = with_everything(session)
     run("pytest", "-m", "releases", *session.posargs)
+
+
+@nox.session
+def exhaustive(session: nox.Session) -> None:
+    """The other rows of the long tables, of which `tests` runs every fourth."""
+    run = with_everything(session)
+    run("pytest", "-m", "exhaustive", "-n", "auto", *session.posargs)
 
 
 @nox.session

@@ -18,6 +18,7 @@ from harness.core.script import Dictation
 from harness.core.text import printable
 from harness.engines.llama_cpp.files import gguf_files
 from harness.engines.registry import find_setup, find_spec
+from harness.engines.spec import specs
 
 
 def twin(
@@ -26,7 +27,7 @@ def twin(
     ] = None,
     out: Annotated[Path | None, Option(help="A new or empty folder for the checkpoint.")] = None,
     seed: Annotated[int, Option(min=0, help="Varies the weights.")] = 0,
-    engine: Annotated[str, Option(help="The engine that makes an own:FOLDER twin.")] = "mlx-vlm",
+    engine: Annotated[str | None, Option(help="The engine that makes an own: twin.")] = None,
     tools: Annotated[
         bool,
         Option(
@@ -78,10 +79,11 @@ def _card(source: str) -> Card:
     return card.replace(name=TWIN + card.weights, twin=TWIN + card.weights, weights=None)
 
 
-def _made(card: Card, engine: str) -> Path:
+def _made(card: Card, engine: str | None) -> Path:
     if not card.own_type:
         return checkpoint(card)
-    setup = find_setup(engine, str(card.twin))
+    usual = next(spec.name for spec in specs().values() if spec.own_twins)
+    setup = find_setup(engine or usual, str(card.twin))
     maker = find_spec(setup).own_twins
     assert maker
     return maker.make(setup.replace(card=setup.card.replace(seed=card.seed)))

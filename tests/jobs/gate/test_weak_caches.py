@@ -4,6 +4,7 @@ import pytest
 
 from harness.core.request import Sampling
 from tests.broken import cached_by, opened, remembering
+from tests.rows import every_fourth
 from tests.toy import Toy
 
 # Both scenarios run by default. `load` goes first there too, and leaves its images in a cache.
@@ -80,13 +81,13 @@ def test_an_image_cache_with_a_weak_key(serve, run, key):
     assert run(serve(cached_by(guarded(IMAGE_KEYS[key]))), *SWAP).status == 1
 
 
-@pytest.mark.parametrize("key", REQUEST_KEYS)
+@pytest.mark.parametrize("key", every_fourth(REQUEST_KEYS))
 def test_an_answer_cache_with_a_weak_key(serve, run, key):
     checks = SETTINGS if key.removeprefix("no ") in {"sampling", *SENT} else SWAP
     assert run(serve(remembering(REQUEST_KEYS[key])), *checks).status == 1
 
 
-@pytest.mark.parametrize("name", sorted(SENT - {"max_tokens"}))
+@pytest.mark.parametrize("name", every_fourth(sorted(SENT - {"max_tokens"})))
 def test_a_value_that_outlives_its_request(serve, run, name):
     class Lingering(Toy):
         def answer(self, request):

@@ -80,13 +80,15 @@ def test_a_submodule_is_bumped_in_a_shallow_clone(plugin, tmp_path_factory, has_
 
 
 def test_results_of_the_base_that_were_cut_short_are_made_again(plugin, in_process):
+    plugin.edit("echo.py", '"saw ', f'"{plugin.folder} ')  # so that no other test shares this base
+    plugin.commit()
     in_process(plugin)
     plugin.edit("echo.py", "5 + 20 * len(seen)", "len(seen) * 20 + 5")
-    stored = sorted((cache_root() / "bases" / plugin.gate(*QUICK).base.commit).glob("*.json"))
-    for path in stored:
+    folder = cache_root() / "bases" / plugin.gate(*QUICK).base.commit
+    for path in folder.glob("*-*.json"):
         path.write_bytes(path.read_bytes()[:40])
     assert all(check.base for check in plugin.gate(*QUICK).checks)
-    assert any(path.stat().st_size > 40 for path in stored)
+    assert any(path.stat().st_size > 40 for path in folder.glob("*-*.json"))
 
 
 def test_a_warm_cache_has_all_that_the_next_change_needs_of_the_base(plugin, monkeypatch):

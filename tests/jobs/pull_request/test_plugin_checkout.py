@@ -59,7 +59,7 @@ def test_a_failure_blocks_only_where_it_is_new_and_its_cure_is_fixed(plugin):
     assert run.checks[-1].reason.startswith("The image is ignored")
 
     plugin.git("branch", "-f", "main")
-    plugin.edit("echo.py", "> 9", ">= 10")
+    plugin.edit("echo.py", "5 + 20 * len(seen)", "len(seen) * 20 + 5")
     assert "1 failed on the base too" in plugin.gate(*QUICK).verdict.headline
 
     plugin.edit("echo.py", "repr(0)", "repr(seen)")

@@ -13,6 +13,7 @@ from tests.broken import reporting
 from tests.broken_modes import BROKEN
 from tests.jobs.reproduce import forking
 from tests.recording_server import recording
+from tests.rows import every_fourth
 from tests.toy_server import serving
 
 ROOT = Path(__file__).parents[3]
@@ -46,7 +47,7 @@ def keep(command):
     return keep
 
 
-@pytest.mark.parametrize("check_id", BROKEN)
+@pytest.mark.parametrize("check_id", every_fourth(BROKEN))
 def test_checks_that_need_no_dataset(check_id, plugin, keep, command):
     Path("broken").write_text(check_id)
     keep(check_id, *plugin)

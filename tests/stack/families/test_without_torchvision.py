@@ -16,7 +16,7 @@ request = {"messages": [{"role": "user", "parts": parts}], "longest_edge": None}
 for folder in sys.argv[2:]:
     notes = []
     processor = inputs.load_processor(pathlib.Path(folder), {}, {"backend": "pil"}, notes)
-    made = inputs.prepare(processor, inputs.render(processor, request["messages"]), request)
+    made = inputs.prepare(processor, inputs.render(processor, request), request)
     assert bool(notes) == (sys.argv[1] == "without")
     print(made["input_ids"].tolist(), made["pixel_values"].sum())
 """

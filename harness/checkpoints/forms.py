@@ -8,6 +8,7 @@ from pathlib import Path
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
+from harness.checkpoints import layouts
 from harness.checkpoints.twins.generic.shrink import sections
 from harness.core.checkpoint import Checkpoint
 from harness.core.engine import UnsupportedModelError
@@ -25,10 +26,12 @@ def republished(folder: Path, form: str) -> Path:
 
     def build(copy: Path) -> None:
         shutil.copytree(folder, copy, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
-        if not FORMS[form][1](copy):
-            raise UnsupportedModelError(f"This checkpoint cannot be written with {FORMS[form][0]}")
+        words, change = FORMS.get(form) or (f"the layout {form}", layouts.LAYOUTS[form])
+        if not change(copy):
+            raise UnsupportedModelError(f"This checkpoint cannot be written with {words}")
 
-    key = digest((stamps(sorted(folder.iterdir())), Path(__file__).read_bytes()))
+    code = [Path(file).read_bytes() for file in (__file__, layouts.__file__)]
+    key = digest((stamps(sorted(folder.iterdir())), code))
     return cached("checkpoints", f"{form}-{key}", build, expires=True)
 
 

@@ -50,7 +50,8 @@ def without_code(folder: Path, *, is_twin: bool) -> dict[str, str]:
 def _dropped(value: JsonValue) -> JsonValue:
     if not isinstance(value, dict):
         return value
-    return {k: _dropped(v) for k, v in value.items() if k not in ("auto_map", "model_file")}
+    names_code = {key for key in ("auto_map", "model_file") if value.get(key)}
+    return {k: _dropped(v) for k, v in value.items() if k not in names_code}
 
 
 def _redirected(value: JsonValue, names_classes: bool = False) -> JsonValue:

@@ -84,6 +84,7 @@ class Setting:
     declared: Declared
     mode: Callable[[JsonValue], Mode]  # None leaves it out
     control: Callable[[JsonValue], Mode] | None = None  # another start that has to answer alike
+    is_command: bool = False  # a start and its one request are the same thing
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,14 @@ class OwnTwins:
     offered: Callable[[Setup], dict[str, bool]]  # by architecture, whether it takes images
     make: Callable[[Setup], Path]  # of the setup's card
     unread: Callable[[str], bool]  # whether it cannot load transformers' twin of a model type
+
+
+@dataclass(frozen=True)
+class OwnTests:
+    """An MLX engine's pytest files, whose calls are compared between a checkout and its base."""
+
+    pattern: str  # from the checkout
+    environment: Callable[[Setup], Environment]  # with pytest
 
 
 @dataclass(frozen=True)
@@ -115,6 +124,7 @@ class Spec:
     # By a name such as flag-kv_bits, which ends with the word that its source uses.
     settings: Callable[[Setup], dict[str, Setting]] = lambda _: {}
     own_twins: OwnTwins | None = None
+    own_tests: OwnTests | None = None
     runs: Callable[[str], bool] = lambda _: True  # False for a model type that it surely lacks
     mark: str = ""  # a file by which its checkout is known, if it has no package
     serves: bool = False  # its options are a server's flags and environment

@@ -14,5 +14,9 @@ def harmless(subject: Subject, history: Sequence[Exchange], passed: str) -> Find
         if (failure := exchange.failure) and failure.kind == "unsupported":
             return skipped(failure.message, "unsupported")
         if failure and failure.kind not in ("refused", "unreachable"):  # 503 is a refusal too
+            # The smallest reproduction is the one request, if that fails without the others.
+            alone = subject.driver.first_answer(exchange.request, exchange.label)
+            if alone.failure and alone.failure.kind == failure.kind:
+                return judged(subject, "", Answers(alone))
             return judged(subject, "", Answers(exchange), context=history[: index + 1])
     return consistent(subject, history, passed, unjudged=range(len(history) - 1))

@@ -70,7 +70,10 @@ def _value(subject: Subject, key: str, setting: Setting, value: JsonValue) -> Fi
         asked = [one.replace(mode=mode.spelled) for one in (request, text_only(subject))]
         if (first := history.ask(asked[0], f"a request with {what}")).failure:
             is_edge = not setting.declared.choices and setting.declared.kind != "boolean"
-            if first.failure.kind == "refused" or (is_edge and not history.has_started):
+            is_ended = setting.is_command and first.failure.kind != "hung"
+            if first.failure.kind == "refused" or (
+                is_edge and (is_ended or not history.has_started)
+            ):
                 return skipped(f"It refuses {what}", "refused")
             return judged(subject, "", Answers(first))
         labels = [f"request {number} of 2 at once, with {what}" for number in (1, 2)]

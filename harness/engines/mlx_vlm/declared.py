@@ -12,12 +12,14 @@ from pydantic import JsonValue
 from harness.core.declared import Declared
 from harness.core.engine import Mode
 from harness.engines.environments.environments import Environment
+from harness.engines.http.flags import UNKNOWN_FLAG, spelled
 from harness.engines.parsers import declared_flags
 from harness.engines.spec import Setting
 
 # These reach beyond the one process, serve other jobs, or have modes of their own.
 _NOT_TRIED = re.compile(
     r"port|reload|distributed|trust|embedding|log-level|draft-kind|dtype|quantize$|mtp|calibration"
+    r"|download|chat$|verbose|modality|task|workflow|guidance|^steps|^num-frames"
 )
 _KV: dict[str, JsonValue] = {"kv-bits": 4, "kv-group-size": 32, "quantized-kv-start": 0}
 _BESIDE: dict[str, dict[str, JsonValue]] = {
@@ -34,19 +36,20 @@ _CHOICES: dict[str, tuple[JsonValue, ...]] = {
 _SECTIONS = {"ModelConfig": "", "TextConfig": "text_config.", "VisionConfig": "vision_config."}
 
 
-def flags(found: Environment, *, of_server: bool) -> dict[str, Setting]:
-    """Those of the server, or else of the converter."""
+def flags(found: Environment, programs: tuple[str, ...]) -> dict[str, Setting]:
     settings = {}
-    for flag, one in declared_flags(
-        found, f"mlx_vlm.{'server' if of_server else 'convert'}"
-    ).items():
-        if not _NOT_TRIED.search(name := flag.removeprefix("--")):
-            declared = one.replace(choices=_CHOICES.get(name, one.choices))
-            if of_server:
-                setting = Setting(declared, partial(_served, name))
-            else:
+    for program in programs:
+        for flag, one in declared_flags(found, f"mlx_vlm.{program}").items():
+            if _NOT_TRIED.search(name := flag.removeprefix("--")):
+                continue
+            declared, word = one.replace(choices=_CHOICES.get(name, one.choices)), program
+            if program == "convert":
                 setting = Setting(declared, partial(_converted, flag), partial(_restored, flag))
-            settings[f"{'flag' if of_server else 'convert'}-{name.replace('-', '_')}"] = setting
+            elif program == "generate":
+                setting = Setting(declared, partial(_commanded, name), is_command=True)
+            else:
+                setting, word = Setting(declared, partial(_served, name)), "flag"
+            settings[f"{word}-{name.replace('-', '_')}"] = setting
     return settings
 
 
@@ -54,6 +57,13 @@ def _served(name: str, value: JsonValue) -> Mode:
     beside = next((more for start, more in _BESIDE.items() if re.match(start, name)), {})
     options = beside | {name: value}
     return Mode(options={key: one for key, one in options.items() if one is not None})
+
+
+def _commanded(name: str, value: JsonValue) -> Mode:
+    given = dict(_served(name, value).options)
+    draft = {"draft": given.pop("draft")} if "draft" in given else {}
+    words: list[JsonValue] = [*spelled(given), "--no-verbose"]  # or it prints its speed
+    return Mode(options={"call": "command", "flags": words, **draft}, unsupported_if=UNKNOWN_FLAG)
 
 
 def _converted(flag: str, value: JsonValue, *more: str) -> Mode:
@@ -85,3 +95,15 @@ def config_keys(folder: Path) -> dict[str, Setting]:
 
 def _configured(key: str, value: JsonValue) -> Mode:
     return Mode(variant=f"{key}={json.dumps(value)}")
+
+
+def layouts(package: Path) -> dict[str, Setting]:
+    """The quantised layouts that its loader names."""
+    from harness.checkpoints.layouts import LAYOUTS, ROUNDED
+
+    files = (*package.glob("*.py"), *package.glob("quant*/*.py"))
+    source = "\n".join(file.read_text("utf-8", "replace") for file in files)
+    named = [name for name in LAYOUTS if name != ROUNDED and f'"{name}"' in source]
+    declared, control = Declared(kind="string", choices=named), Mode(form=ROUNDED)
+    setting = Setting(declared, lambda name: Mode(form=name), lambda _: control)
+    return {"layout-quantization_config": setting}

@@ -24,6 +24,7 @@ from harness.engines.mlx_vlm.twins import catalogue as twins
 from harness.engines.process import run_to_end
 from harness.engines.spec import (
     Options,
+    OwnTests,
     OwnTwins,
     Recipe,
     Setting,
@@ -55,6 +56,7 @@ class _Options(Options):
     draft: Literal["good", "bad"] | None = None
     drafter: Literal["dflash", "mtp", "eagle3", "dspark"] = "dflash"
     call: Literal["generate", "batch", "thread", "command"] = "generate"
+    flags: list[str] = []  # more for the command
     images: Literal[
         "path", "url", "data-uri", "pil", "frames", "video", "video-and-image", "sound"
     ] = "path"
@@ -72,7 +74,7 @@ class _Options(Options):
 
 def _recipe(setup: Setup, *, torch: bool = False) -> WorkerRecipe:
     options = read_options(setup, _Options)
-    given = options.model_dump(exclude_none=True, exclude={"exact", "caches", *PREPARING})
+    given = options.model_dump(exclude_none=True, exclude={"exact", "caches", "flags", *PREPARING})
     required = [name for name in _CACHES if given.get(name) and not options.caches]
     given.setdefault("prompt_cache", options.caches and not options.prefix_cache)
     settings = {
@@ -86,11 +88,9 @@ def _recipe(setup: Setup, *, torch: bool = False) -> WorkerRecipe:
     }
     base = prepare(setup, torch=torch)
     if options.call == "command":
-        return command_recipe(
-            base,
-            [*_COMMAND, *["--trust-remote-code"] * setup.card.trust_remote_code],
-            ["--image", "<path>"],
-        )
+        words = [*_COMMAND, *["--trust-remote-code"] * setup.card.trust_remote_code, *options.flags]
+        words += ["--draft-model", "<draft>"] * bool(options.draft)
+        return command_recipe(base, words, ["--image", "<path>"])
 
     def with_torch(error: StartError) -> WorkerRecipe | None:
         # Commits that share their dependencies share a survey, but need not agree about torch.
@@ -109,6 +109,7 @@ def prepare(setup: Setup, *, torch: bool = False) -> Recipe:
 
     options = read_options(setup, _Options)
     if setup.card.own_type:
+        torch = torch or twins.needs_torch(setup.card.own_type)
         if not (setup.card.weights and Path(setup.card.weights).is_dir()):
             setup = setup.replace(card=setup.card.replace(weights=str(_own_twin(setup))))
     elif setup.card.twin and twins.is_unread(model_type := architecture(setup.card) or ""):
@@ -149,6 +150,13 @@ def _unmeasured(setup: Setup, torch: bool = False) -> Environment:
     return replace(found, preload=(*_PRELOAD, *twins.PRELOAD))
 
 
+def _for_tests(setup: Setup) -> Environment:
+    found = environment(
+        PACKAGE, setup.replace(packages=(*setup.packages, "pytest")), blas=_IS_LINUX
+    )
+    return replace(found, preload=(*_PRELOAD, *twins.PRELOAD, "pytest"))
+
+
 def _own_twin(setup: Setup) -> Path:
     types = architectures(setup)[setup.card.own_type or ""]
     return twins.twin(source_folder(PACKAGE, setup), setup.card, types, partial(_unmeasured, setup))
@@ -159,7 +167,9 @@ def settings(setup: Setup, *, of_server: bool = False) -> dict[str, Setting]:
     names = [name for name, types in architectures(setup).items() if kind in types]
     is_variable = names and str(setup.card.twin).startswith((TWIN, OWN))
     own = declared.config_keys(package / "models" / names[0]) if is_variable else {}
-    return own | declared.flags(_unmeasured(setup), of_server=of_server)
+    own |= declared.layouts(package) if setup.card.twin and not of_server else {}
+    programs = ("server",) if of_server else ("convert", "generate")
+    return own | declared.flags(_unmeasured(setup), programs)
 
 
 def _own_twins(setup: Setup) -> dict[str, bool]:
@@ -237,6 +247,7 @@ ENGINES = [
         architectures=architectures,
         settings=settings,
         own_twins=OWN_TWINS,
+        own_tests=OwnTests("mlx_vlm/tests/test_*.py", _for_tests),
         not_generation=NOT_GENERATION,
         out_of_scope=OUT_OF_SCOPE,
         standard_models=STANDARD_MODELS,

@@ -18,6 +18,7 @@ from harness.jobs.pull_request.words import callers_of, outer_names, words_near
 _IMPORT = re.compile(
     r"^[ \t]*(?:from +(\.*)([\w.]*) +import +(\([^)]*\)|.*)|import +([\w., ]+))", re.MULTILINE
 )
+_DRAFTER = re.compile(r"_(mtp|assistant)$")  # it runs only beside the architecture that it names
 
 
 class Imports:
@@ -93,7 +94,7 @@ class Imports:
     def _owner(self, file: str) -> str | None:
         """By a folder's name, or else the file's. Projects write qwen3_vl, qwen3-vl and qwen3vl."""
         path = PurePosixPath(file)
-        parts = map(_bare, (*path.parent.parts, path.stem))
+        parts = (_bare(_DRAFTER.sub("", one)) for one in (*path.parent.parts, path.stem))
         return next((self._names[part] for part in parts if part in self._names), None)
 
     def _read(self, file: str) -> frozenset[str]:

@@ -11,7 +11,7 @@ from harness.checks.scenario import Subject
 from harness.core.engine import Setup, StartError
 from harness.core.errors import HarnessError
 from harness.engines.driver import Driver
-from harness.jobs.pull_request import outputs
+from harness.jobs.pull_request import calls, outputs
 from harness.jobs.pull_request.diff import Diff
 from harness.jobs.pull_request.uses import Code
 from harness.jobs.pull_request.words import stems, words_near
@@ -23,8 +23,9 @@ _NAMED = 3  # the weight of a word in the name of a changed file or function
 
 def in_order(units: Sequence[Unit], diff: Diff, code: Code) -> list[Unit]:
     """Outputs show most changes, and soonest. A check is likely if it is named like the change."""
-    first = [unit for unit in units if unit.scenario is outputs.SCENARIO]
-    rest = [(unit, _listed(unit)) for unit in units if unit.scenario is not outputs.SCENARIO]
+    quick = (outputs.SCENARIO, calls.SCENARIO)
+    first = [unit for unit in units if unit.scenario in quick]
+    rest = [(unit, _listed(unit)) for unit in units if unit.scenario not in quick]
     scores = _scores({id_ for _, ids in rest for id_ in ids}, diff, code)
     parts: list[tuple[float, Unit]] = []
     for unit, ids in rest:

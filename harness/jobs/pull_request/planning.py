@@ -22,10 +22,11 @@ from harness.engines.environments import checkouts
 from harness.engines.environments.environments import named_path
 from harness.engines.registry import AUTHORITY, find_setup, find_spec, own_engine
 from harness.engines.spec import Spec, specs
-from harness.jobs.pull_request import outputs
+from harness.jobs.pull_request import calls, outputs
 from harness.jobs.pull_request.accepted import read_accepted
 from harness.jobs.pull_request.aiming import aimed
 from harness.jobs.pull_request.base import Before, narrowed, offered_by, surveyed
+from harness.jobs.pull_request.calls.choosing import likely_tests
 from harness.jobs.pull_request.choosing import CORE, Choice, Depth, Engine, choose
 from harness.jobs.pull_request.diff import Diff, find_diff
 from harness.jobs.pull_request.imports import Imports
@@ -101,6 +102,7 @@ def plan_against(
             units += (own := maker.tools(server, standard[0], jobs, choice.reasons))
             whole += own if diff.others else []
             units += maker.inputs(setup.engine, server, choice)
+            units += maker.calls(units[0], choice.reasons)
         units, reasons = in_order(units, diff, maker.code), choice.reasons
     if declared := [f for f in diff.digests if maker.is_declared(f) and f not in maker.other_jobs]:
         reasons.append(f"Declared not to be about generation: {few(declared)}.")
@@ -258,6 +260,17 @@ class _Units:
                 if ids := aimed(offered_by(unit, self.diff), self.diff, self.code):
                     units.append(narrowed(unit, ids))
         return units
+
+    def calls(self, like: Unit, reasons: list[str]) -> list[Unit]:
+        """A unit for each file of the engine's own tests that may reach the change."""
+        own, files = self._spec.own_tests, [f for f in self.diff.edits if not self.is_declared(f)]
+        if not (found := own and likely_tests(self.diff, self.code, own.pattern, files)):
+            return []
+        reasons.append(f"The calls of its own tests are compared, in {few([*found])}.")
+        setup = like.target.setup
+        target = Target(setup.replace(card=setup.card.replace(name=calls.MODEL)))
+        unit = replace(like, target=target, scenario=calls.SCENARIO)
+        return [narrowed(unit, [f"calls/{f}::{test}" for test in own]) for f, own in found.items()]
 
     def survey(self, engine: str, models: Sequence[str], jobs: int) -> list[Ran]:
         whole = replace(self._choices, checks=())

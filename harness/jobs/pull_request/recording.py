@@ -5,7 +5,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,7 @@ class Recorder(Runner):
         driver = self.subject(unit).driver
         made = list(self._with_uses(driver, unit))
         self.close()  # a process saves its lines as it ends
-        read, recorded = cache(self._read), []
+        read, recorded = cache(partial(saved_in, self._root)), []
         for check, used, started in made:
             exchanges = {key_of(one): one for one in reversed(used) if not one.overlapped}
             outputs = {key: self._outputs[e.process, e.sequence] for key, e in exchanges.items()}
@@ -96,20 +96,23 @@ class Recorder(Runner):
         self._outputs[exchange.process, exchange.sequence] = output_of(exchange)
         self._pass_on(exchange)
 
-    def _read(self, folder: Path) -> list[Ran]:
-        def short(path: str) -> str:
-            return path.removeprefix(f"{self._root}/")
 
-        def of(saved: dict[str, Any]) -> Ran:
-            live, imported = (
-                {short(file): as_lines(numbers) for file, numbers in saved[kind].items()}
-                for kind in ("live", "imported")
-            )
-            arcs = ((short(f), a, b) for f, own in saved.get("arcs", {}).items() for a, b in own)
-            paths = frozenset((*live, *imported, *map(short, saved.get("sought", ()))))
-            return Ran(_union([live, imported]), live, arcs=frozenset(arcs), paths=paths)
+def saved_in(root: Path, folder: Path) -> list[Ran]:
+    """What each process left there. Files are named from `root`."""
 
-        return [of(json.loads(path.read_bytes())) for path in folder.glob("*.json")]
+    def short(path: str) -> str:
+        return path.removeprefix(f"{root}/")
+
+    def of(saved: dict[str, Any]) -> Ran:
+        live, imported = (
+            {short(file): as_lines(numbers) for file, numbers in saved[kind].items()}
+            for kind in ("live", "imported")
+        )
+        arcs = ((short(f), a, b) for f, own in saved.get("arcs", {}).items() for a, b in own)
+        paths = frozenset((*live, *imported, *map(short, saved.get("sought", ()))))
+        return Ran(_union([live, imported]), live, arcs=frozenset(arcs), paths=paths)
+
+    return [of(json.loads(path.read_bytes())) for path in folder.glob("*.json")]
 
 
 def _paths(starts: Iterable[list[Ran]]) -> frozenset[str] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 from harness.checkpoints.weights import architecture
 from harness.checks.scenario import Finding, Subject, as_check
@@ -10,9 +11,10 @@ from harness.core.check import Check, Parting
 from harness.core.generation import Exchange
 from harness.core.record import digest
 from harness.core.text import first_line
-from harness.jobs.pull_request import outputs, races
+from harness.jobs.pull_request import calls, outputs, races
 from harness.jobs.pull_request.accepted import Accepted
 from harness.jobs.pull_request.base import Before, base_results, is_start, narrowed, on_base
+from harness.jobs.pull_request.calls.comparing import compare_tests
 from harness.jobs.pull_request.diff import Diff
 from harness.jobs.pull_request.moves import Moves, Rulings, moves_of
 from harness.jobs.pull_request.proofs import Proof
@@ -60,6 +62,21 @@ class BaseRunner(Runner):
         self._base.close()
 
     def checks(self, unit: Unit) -> Iterator[Check]:
+        for check in self._calls(unit) if unit.scenario is calls.SCENARIO else self._requests(unit):
+            if check.status != "pass" and self._gating.accepted.excuses(check):
+                check = check.replace(status="known", listed="This was accepted with the change.")
+            yield check
+        self.close()
+
+    def _calls(self, unit: Unit) -> Iterator[Check]:
+        named = [one.removeprefix("calls/").partition("::") for one in unit.choices.checks]
+        file, tests = named[0][0], [test for *_, test in named]
+        for name, one in compare_tests(unit, self._diff, file, tests).items():
+            check = as_check(self.subject(unit), f"calls/{Path(file).stem}::{name}", one.finding)
+            check = check.replace(judged=check.status != "skip")
+            yield self._with_places(unit, check, one.head, one.base)
+
+    def _requests(self, unit: Unit) -> Iterator[Check]:
         earlier = base_results(unit, self._diff, self._base)
         start = next((one for id_, one in earlier.items() if is_start(id_) and one.crashed), None)
         asked = unit
@@ -72,11 +89,7 @@ class BaseRunner(Runner):
                 check = self._compared(unit, made, before)
             else:  # the base does not offer it
                 check = made.check.replace(judged=made.check.status == "pass")
-            check = self._with_places(unit, check, made.ran, before.coverage() if before else Ran())
-            if check.status != "pass" and self._gating.accepted.excuses(check):
-                check = check.replace(status="known", listed="This was accepted with the change.")
-            yield check
-        self.close()
+            yield self._with_places(unit, check, made.ran, before.coverage() if before else Ran())
 
     def _compared(self, unit: Unit, made: Recorded, before: Before) -> Check:
         check, old = made.check, before.check.replace(id=made.check.id)

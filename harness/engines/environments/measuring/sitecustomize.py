@@ -100,7 +100,13 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 def _save() -> None:
     if folder := os.environ.pop("HARNESS_LINES_FOLDER", None):
         _recorder.stop()
-        data = _recorder.get_data()
+        save_so_far(folder)
+
+
+def save_so_far(folder: str | None) -> None:
+    """And forget it, but for the imports."""
+    data = _recorder.get_data()
+    if folder:
         live = {file: data.lines(file) for file in data.measured_files()}
         arcs = {file: data.arcs(file) for file in live if _branch}
         live.update({file: [0] for file in list(_opened)})
@@ -112,6 +118,8 @@ def _save() -> None:
         partial = Path(folder, f"{os.getpid()}.partial")
         partial.write_text(json.dumps(saved))
         partial.rename(partial.with_suffix(".json"))
+    data.erase()
+    _opened.clear()
 
 
 def _save_and_exit(status: int) -> NoReturn:

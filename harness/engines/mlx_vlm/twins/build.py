@@ -6,6 +6,7 @@ build JOB FOLDER
 from __future__ import annotations
 
 import json
+import re
 import sys
 from collections import Counter
 from contextlib import suppress
@@ -41,6 +42,8 @@ def build(folder: Path, job: Json) -> Json:
             path.write_text(filled, "utf-8")
 
     def save(tensors: weights.Tensors) -> None:
+        for pattern, new in job["rename"].items():
+            tensors = {re.sub(pattern, new, name): one for name, one in tensors.items()}
         mx.eval(tensors)
         mx.save_safetensors(str(folder / "model.safetensors"), tensors, {"format": "mlx"})
 
@@ -52,10 +55,10 @@ def build(folder: Path, job: Json) -> Json:
     empty = empty_model(folder)
     for draw in range(DRAWS):
         seed = job["seed"] + draw * 2**24
-        save(tensors := weights.drawn(empty, seed, job["vocabulary"], spoken))
+        save(tensors := weights.drawn(empty, seed, job["vocabulary"], spoken, job["most_weights"]))
         model, processor = mlx_vlm.load(str(folder))
         sample = Sampler(model, processor, images).logits
-        save(weights.steered(model, tensors, seed, spoken, sample))
+        save(weights.steered(model, tensors, seed, job["vocabulary"], spoken, sample))
         try:
             model, processor = mlx_vlm.load(str(folder))
             sampler = Sampler(model, processor, images)

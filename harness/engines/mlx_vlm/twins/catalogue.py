@@ -20,11 +20,15 @@ from harness.engines.mlx_vlm.twins.sources import sources
 PRELOAD = ("transformers.models.auto.processing_auto", "transformers.tokenization_utils_tokenizers")
 # Some releases of transformers do not recognise an image processor that needs torchvision.
 WANTS_TORCH = re.compile(r"torch|Unrecognized image processor", re.IGNORECASE)
-_SEES = re.compile(rb"VisionModel|[vV]ision_?[cC]onfig|vision_tower")
+_SEES = re.compile(rb"VisionModel|[vV]ision_?[cC]onfig|vision_tower|vision_patch_size")
 
 
 def is_unread(model_type: str) -> bool:
     return model_type in table.table()["unread"]
+
+
+def needs_torch(name: str) -> bool:
+    return table.row(name).needs_torch
 
 
 @cache
@@ -48,12 +52,12 @@ def twin(package: Path, card: Card, types: list[str], found: Callable[[bool], En
     def build(folder: Path) -> None:
         from harness.engines.mlx_vlm.twins.make import make
 
-        for torch in (False, True):
+        for torch in (row.needs_torch, True):
             try:
                 proof = make(found(torch), name, row, types, _sees(package, name), seed, folder)
                 break
             except StartError as error:
-                if torch or not WANTS_TORCH.search(str(error)):
+                if torch or not WANTS_TORCH.search(f"{error} {error.log[-600:]}"):
                     said = f"No sound {card.twin} can be made from the engine's classes. {error}"
                     raise TwinError(said) from None
         record = {"format": 1, "twin": card.twin, "seed": seed, "proof": proof}

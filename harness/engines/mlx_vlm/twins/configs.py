@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Iterator
+from itertools import product
 
 from harness.checkpoints.twins.generic.shrink import TOWER_WIDTH, WIDTH, sections, shrink
 from harness.checkpoints.twins.generic.table import merged
@@ -32,9 +33,11 @@ def candidates(described: Json, model_type: str, row: Row) -> Iterator[Json]:
         *((_filled(one, model_type, switched_on=False), False) for one in examples),
     ]
     seen = []
-    for source, is_large in sources:
+    for source, is_large in sources[: 1 if row.is_large else None]:
         config = merged(source, row.config) | {"model_type": model_type}
         config = merged(_cut(config) if is_large else config, row.final)
+        for section, key in product(list(sections(config)), row.left_out):
+            section.pop(key, None)
         if config not in seen:
             seen.append(copy.deepcopy(config))
             yield config

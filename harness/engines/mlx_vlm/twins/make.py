@@ -15,7 +15,8 @@ from harness.engines.mlx_vlm.twins.prompting import prompting
 from harness.engines.mlx_vlm.twins.table import Row
 from harness.engines.process import run_to_end
 
-TIME_LIMIT = 40
+TIME_LIMIT, MOST_WEIGHTS = 40, 30_000_000
+LARGE = 15  # times each of those
 
 
 def make(
@@ -34,7 +35,7 @@ def make(
         images = [work / f"{label}.png" for label in "AD" if sees]
         for path in images:
             draw_card(path.stem, (448, 336), 0).save(path)
-        failures, proved = [], []
+        failures, proved, scale = [], [], LARGE if row.is_large else 1
         for number, config in enumerate(configs.candidates(described, model_type, row)):
             made, folder = prompting(config, described, row, sees=sees), work / str(number)
             _write(made.files | {"config.json": configs.as_published(config, described)}, folder)
@@ -46,10 +47,12 @@ def make(
                 "first_special": made.first_special,
                 "spoken": made.vocabulary.word_ids,
                 "words": WORDS.split(),
+                "most_weights": MOST_WEIGHTS * scale,
+                "rename": row.rename,
             }
             _write({"job.json": job}, work)
             try:
-                proved.append((_run(found, "build", work / "job.json", str(folder)), folder))
+                proved.append((_run(found, "build", work / "job.json", str(folder), scale), folder))
             except StartError as error:
                 failures.append(error)
                 continue
@@ -63,9 +66,9 @@ def make(
         return proof
 
 
-def _run(found: Environment, module: str, record: Path, argument: str) -> Json:
+def _run(found: Environment, module: str, record: Path, argument: str, scale: int = 1) -> Json:
     words = [str(found.python), "-m", f"{__package__}.{module}", str(record), argument]
-    run_to_end(found, words, TIME_LIMIT, "Its maker")
+    run_to_end(found, words, TIME_LIMIT * scale, "Its maker")
     return dict(json.loads(record.read_text()))
 
 

@@ -1,7 +1,10 @@
 """A tokenizer, a chat template and processor settings for a folder, from what its source names."""
 
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from tokenizers import Tokenizer
 
 from harness.checkpoints.twins.generic.shrink import sections
 from harness.checkpoints.twins.parts import content_template
@@ -33,7 +36,7 @@ class Prompting:
 
 def prompting(config: Json, described: Json, row: Row, *, sees: bool) -> Prompting:
     """Also renumbers the tokens in `config`."""
-    written = [*row.tokens.values(), *described["tokens"]] if sees else []
+    written = [*row.tokens.values(), *row.ids, *described["tokens"]] if sees else []
     keys = [
         (section, key, match[1])
         for section in sections(config)
@@ -45,7 +48,7 @@ def prompting(config: Json, described: Json, row: Row, *, sees: bool) -> Prompti
     ]
     roles = {role: _spelling(role, written) for _, _, role in keys} | _USUAL | row.tokens
     special = list(dict.fromkeys(["<|im_start|>", *roles.values(), "<image>", *written]))
-    vocabulary = byte_level(special, pad=roles["pad"])
+    vocabulary = _with_ids(byte_level(special, pad=roles["pad"]), row.ids)
     size = -(-len(vocabulary) // 64) * 64
     for section, key, role in keys:
         is_image = re.fullmatch(_IMAGE_ROLE, role) and role not in row.tokens
@@ -61,6 +64,7 @@ def prompting(config: Json, described: Json, row: Row, *, sees: bool) -> Prompti
                 section[key] = size
     usual = {f"{role}_token": roles[role] for role in _USUAL}
     files = vocabulary.files(_TEMPLATE, **usual, model_input_names=["input_ids", "attention_mask"])
+    files["tokenizer_config.json"] |= row.tokenizer
     if not row.has_template:
         files.pop("chat_template.jinja", None)
         files["tokenizer_config.json"].pop("chat_template", None)
@@ -74,6 +78,18 @@ def prompting(config: Json, described: Json, row: Row, *, sees: bool) -> Prompti
     ids = {marker: vocabulary.tokenizer.encode(marker).ids for marker in markers}
     middle = {marker: own[len(own) // 2] for marker, own in ids.items()}
     return Prompting(files, vocabulary, size, vocabulary["<|im_start|>"], middle)
+
+
+def _with_ids(vocabulary: Vocabulary, ids: dict[str, int]) -> Vocabulary:
+    """With these special tokens moved, and unused ones in the gaps."""
+    if not ids:
+        return vocabulary
+    saved = json.loads(vocabulary.tokenizer.to_str())
+    for added in saved["added_tokens"]:
+        added["id"] = ids.get(added["content"], added["id"])
+    tokens = {number: token for token, number in (vocabulary.tokenizer.get_vocab() | ids).items()}
+    saved["model"]["vocab"] = {tokens.get(n, f"<unused{n}>"): n for n in range(max(tokens) + 1)}
+    return replace(vocabulary, tokenizer=Tokenizer.from_str(json.dumps(saved)))
 
 
 def _spelling(role: str, written: list[str]) -> str:

@@ -19,6 +19,12 @@ class Row:
     tokens: dict[str, str] = field(default_factory=dict)
     pixels: Json = field(default_factory=dict)
     processor: Json = field(default_factory=dict)
+    tokenizer: Json = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+    ids: dict[str, int] = field(default_factory=dict)
+    rename: dict[str, str] = field(default_factory=dict)
+    is_large: bool = False
+    needs_torch: bool = False
 
 
 def row(name: str) -> Row:

@@ -21,18 +21,19 @@ from harness.engines.workers import observing
 Tensors = dict[str, Any]
 Logits = Callable[[], Any]  # runs the model on a sample, and gives [positions, vocabulary]
 
-MOST_WEIGHTS = 30_000_000
 LOGIT_SPREAD, SCORE_GAIN, POSITION_SPREAD, TOWER_GAIN = 1.4, 1.4, 0.4, 0.5
 MUTE, LEVEL, RESERVED = slice(-8, -4), slice(-4, None), slice(-8, None)
 _NORM = r"norm|(^|[._])ln(\b|_|\d)"
 _QUERY_OR_KEY = r"\.((q|k|query|key)_(b_)?(proj|\w*norm)|w[qk]|\w*qkv\w*|c_attn)\.weight"
+_MORE = ".new_"  # in the name of a table for the tokens that were added to a vocabulary
+_HEAD = "head|output|ff_out"
 _TOWER = r"vis(ion|ual)|\bvit\b|\bvpm\b|sam_"
 
 
-def drawn(model: Any, seed: int, vocabulary: int, spoken: list[int]) -> Tensors:
+def drawn(model: Any, seed: int, vocabulary: int, spoken: list[int], most: int) -> Tensors:
     """Each tensor depends on the seed and its name. The model will say only `spoken` tokens."""
     usual = dict(tree_flatten(model.parameters()))
-    if sum(tensor.size for tensor in usual.values()) > MOST_WEIGHTS:
+    if sum(tensor.size for tensor in usual.values()) > most:
         raise ValueError(f"no rule cuts the size of {max(usual, key=lambda n: usual[n].size)}")
     tables = _tables(usual, vocabulary)
     width = usual[tables[0]].shape[1]
@@ -44,7 +45,8 @@ def drawn(model: Any, seed: int, vocabulary: int, spoken: list[int]) -> Tensors:
         values = _noise(seed, name, tensor.shape)
         if name in tables:
             values[:, MUTE], values[:, LEVEL] = 2, 1
-            values[spoken, MUTE] = 1
+            values[[] if _MORE in name else spoken, MUTE] = 1
+            values /= math.sqrt(width) if re.search(_HEAD, name) and len(tables) > 1 else 1
         else:
             values = np.array(_scaled(name, tensor, values), np.float32)
             _keep_off_reserved(name, values, width)
@@ -52,10 +54,11 @@ def drawn(model: Any, seed: int, vocabulary: int, spoken: list[int]) -> Tensors:
     return tensors
 
 
-def steered(model: Any, tensors: Tensors, seed: int, spoken: list[int], logits: Logits) -> Tensors:
+def steered(
+    model: Any, tensors: Tensors, seed: int, vocabulary: int, spoken: list[int], logits: Logits
+) -> Tensors:
     """Measures what the architecture's own multipliers do, and makes up for them."""
-    tensors, rows = dict(tensors), logits()
-    tables = _tables(tensors, rows.shape[-1])
+    tensors, tables = dict(tensors), _tables(tensors, vocabulary)
     width = tensors[tables[0]].shape[1]
 
     def put(name: str, value: Any) -> None:
@@ -64,8 +67,8 @@ def steered(model: Any, tensors: Tensors, seed: int, spoken: list[int], logits: 
 
     seen = _norms_run(model, width, logits)
     for name in tables:
-        is_head = len(tables) > 1 and not re.search("emb|wte", name)
-        put(name, tensors[name] / (math.sqrt(width) if is_head or not seen else seen[0][2]))
+        if len(tables) == 1 or not re.search(_HEAD, name):
+            put(name, tensors[name] / (seen[0][2] if seen else math.sqrt(width)))
     # With no norm to carry it, the gain goes into the output layer.
     last, offset = (seen[-1][0], seen[-1][1]) if seen else (tables[-1], 0)
     plain = tensors[last] + offset
@@ -76,7 +79,7 @@ def steered(model: Any, tensors: Tensors, seed: int, spoken: list[int], logits: 
     signs[MUTE], signs[LEVEL] = -1, 1
     gain = signs / 64 / _rounded(min(float(tensors[name].std()) for name in tables))
     put(last, plain * mx.array(gain) - offset)
-    rows = logits()
+    rows = logits()[:, :vocabulary]
     said = rows[:, spoken]
     gap = float((said.mean(-1) - np.median(rows, -1)).mean())
     gain[:-8] *= _rounded(LOGIT_SPREAD / float(said.std(-1).mean()))
@@ -97,15 +100,15 @@ def _tables(tensors: Tensors, vocabulary: int) -> list[str]:
         name: tensor.shape
         for name, tensor in tensors.items()
         if tensor.ndim == 2
-        and vocabulary - 128 <= len(tensor) <= vocabulary + 128
-        and re.search(r"emb|wte|head|output|ff_out", name)
+        and (abs(len(tensor) - vocabulary) <= 128 or _MORE in name)
+        and re.search(f"emb|wte|{_HEAD}", name)
         and not re.search(rf"\.\d+\.|per_layer|pos|wpe|{_TOWER}", name)
     }
     if not shapes:
         raise ValueError(f"it has no embeddings of {vocabulary} tokens")
     width = max(shape[1] for shape in shapes.values())
     found = (name for name, shape in shapes.items() if shape[1] == width)
-    return sorted(found, key=lambda name: not re.search("emb|wte", name))
+    return sorted(found, key=lambda name: bool(re.search(_HEAD, name)))
 
 
 def _noise(seed: int, name: str, shape: Any) -> Any:
@@ -117,7 +120,7 @@ def _scaled(name: str, tensor: Any, noise: Any) -> Any:
     leaf, gain = name.rpartition(".")[2], SCORE_GAIN if re.search(_QUERY_OR_KEY, name) else 1
     if leaf == "A_log":  # a slow decay, or linear attention forgets the image within a few tokens
         return -3.5 + 0.5 * noise
-    if "bias" in leaf:
+    if "bias" in leaf or "layer_scale" in leaf:
         return 0.1 * noise
     if re.search(r"pos(ition)?_?emb|positional|rel_pos|wpe", name):
         return POSITION_SPREAD * noise
@@ -128,6 +131,12 @@ def _scaled(name: str, tensor: Any, noise: Any) -> Any:
         # A gate or a scale is often shut at first. What varies was computed, or is random already.
         return 0.8 + 0.1 * noise if usual.size and usual.min() == usual.max() else usual
     if re.search(r"emb(ed|edding|eddings)?(_tokens\w*)?(\.weight)?$", name) and "patch" not in name:
+        return noise
+    if (
+        noise.ndim == 4 and noise.shape[-1] == 1 and "reparam" in name
+    ):  # with its shortcut folded in
+        noise = 0.05 * noise
+        noise[:, noise.shape[1] // 2, noise.shape[2] // 2] += 1
         return noise
     is_stack = noise.ndim == 3 and "conv" not in name  # of experts, or of heads
     weight = gain * noise / math.sqrt(noise.shape[-1] if is_stack else noise[0].size)
@@ -153,7 +162,7 @@ def _norms_run(model: Any, width: int, logits: Logits) -> list[tuple[str, int, f
     norms = {
         id(module): f"{name}.weight"
         for name, module in model.named_modules()
-        if "norm" in type(module).__name__.lower() and not re.search(_TOWER, name)
+        if "norm" in type(module).__name__.lower() and not re.search(f"{_TOWER}|x_norm", name)
         if getattr(module.get("weight"), "shape", None) == (width,)
     }
     calls: list[tuple[Any, Any]] = []

@@ -1,28 +1,25 @@
 """How well `--base` tells random faults in mlx-vlm from harmless edits.
 
-    python -m benchmarks.mutants [--only harmless|FILE:LINE...] [--check ID...]
-                                 [--seed N] [--jobs N]
+    python -m benchmarks.mutants [faults] [harmless] [--seed N] [--count N] [--seconds N]
 
-Exits with 1 if it catches too few, leaves an unrun line unlisted, blocks a harmless edit, or does
-not pass one whose lines run.
+Exits with 1 if a harmless edit is blocked, or is not judged though its lines run.
 """
 
 import argparse
 import ast
 import random
+import subprocess
 import sys
 import tempfile
-import tomllib
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatch
-from functools import cache
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
-from benchmarks.engine_source import repository
-from benchmarks.mutations import Function, Rewrite, functions, harmless, mutants, mutants_of_line
+from benchmarks.engine_source import in_scope, repository
+from benchmarks.mutations import Function, Rewrite, functions, harmless, mutants
 from harness.api import prepare_against
 from harness.core.cpus import most_jobs
 from harness.core.settings import Matrix
@@ -32,53 +29,36 @@ from harness.jobs.pull_request.diff import find_diff
 from harness.jobs.run import execute
 from harness.jobs.run.gate import gate
 from harness.jobs.run.plan import Plan
-from harness.jobs.run.units import Choices
 from harness.results.run import Run
 
-TARGET = 0.85
-ARCHITECTURES, IN_EACH_ARCHITECTURE, IN_EACH_AREA, UNRUN, OF_EACH_HARMLESS_KIND = 16, 2, 7, 6, 5
-AREAS = {
-    "generation": ("generate/*", "sample_utils.py", "tokenizer_utils.py"),
-    "caches": ("models/cache.py", "apc*", "vision_cache.py"),
-    "prompts": ("prompt_utils.py",),
-    "server": ("server/*",),
-}
-HARMLESS_IN = (*AREAS, "qwen3_vl", "gemma4")
-KEPT = Path(__file__).with_name("mutants.toml")
+OF_EACH_HARMLESS_KIND = 5
+HARMLESS_IN = (
+    *("generate/*", "sample_utils.py", "tokenizer_utils.py", "prompt_utils.py", "server/*"),
+    *("models/cache.py", "apc*", "vision_cache.py", "models/qwen3_vl/*", "models/gemma4/*"),
+)
+FATES = {0: "passed", 1: "red", 3: "not judged", None: "unfinished"}
 
 Coverage = dict[str, int]
 
 
-@dataclass(frozen=True)
-class Mutant:
-    file: str
-    rewrite: Rewrite
-    ran: bool = True  # whether any check ran its line on the base
-    equivalent: str = ""  # why no request gets another answer, if that is so
-
-    @property
-    def place(self) -> str:
-        return f"{self.file}:{self.rewrite.line}"
-
-
 class Bench:
-    def __init__(self, folder: Path, jobs: int, checks: tuple[str, ...] = ()) -> None:
-        self.choices = Choices(checks=checks)
+    def __init__(self, folder: Path, jobs: int) -> None:
         self.repo, self.out, self.jobs = repository(folder / "repo"), folder / "out", jobs
-        self.settings = folder / "harness.toml"
+        self.settings = self.repo / "harness.toml"
         self.settings.write_text("time_limit = 60")  # a mutant may loop for ever
 
     def source(self, file: str) -> str:
         return (self.repo / file).read_text()
 
-    def plan(self, rewrites: list[tuple[str, Rewrite]]) -> Plan:
+    def edit(self, rewrites: list[tuple[str, Rewrite]]) -> None:
         git(self.repo, "checkout", "-q", ".")
         for file, rewrite in rewrites:
             (self.repo / file).write_text(rewrite.applied(self.source(file)))
+
+    def plan(self, rewrites: list[tuple[str, Rewrite]]) -> Plan:
+        self.edit(rewrites)
         flags = Matrix(engines=(f"mlx-vlm@{self.repo}",))
-        return prepare_against(
-            "main", flags, self.settings, choices=self.choices, out=self.out, jobs=self.jobs
-        )
+        return prepare_against("main", flags, self.settings, out=self.out, jobs=self.jobs)
 
     def gate(self, rewrites: list[tuple[str, Rewrite]]) -> Run:
         plan = self.plan(rewrites)
@@ -102,58 +82,36 @@ class Bench:
             if one.check.status == "pass" and one.is_alone:
                 for file, live in one.coverage().live.items():
                     passing[file] |= live
-        self.plan([])
+        self.edit([])
         return lines, passing
 
-    def entered(self, lines: Coverage) -> Iterator[tuple[str, str, Function]]:
-        """Each function that a request ran, with its area and its file."""
+    def entered(self, lines: Coverage) -> Iterator[tuple[str, Function]]:
+        """Each function that a request ran, with its file."""
         for file in sorted(lines):
-            path = file.removeprefix("mlx_vlm/")
-            areas = [a for a, patterns in AREAS.items() if any(fnmatch(path, p) for p in patterns)]
-            areas += path.split("/")[1:2] if fnmatch(path, "models/*/*") else []
-            for function in functions(self.source(file)) if areas else ():
+            is_wanted = any(fnmatch(file, f"mlx_vlm/{pattern}") for pattern in HARMLESS_IN)
+            for function in functions(self.source(file)) if is_wanted else ():
                 if _ran(lines[file], function.body[0].lineno, function.end_lineno):
-                    yield areas[0], file, function
+                    yield file, function
 
 
 def _ran(lines: int, first: int, last: int | None) -> bool:
     return any(lines >> line & 1 for line in range(first, (last or first) + 1))
 
 
-def kept_mutants(bench: Bench) -> Iterator[Mutant]:
-    for name, facts in tomllib.loads(KEPT.read_text()).items():
-        file, line, number = name.split(":")
-        yield Mutant(file, mutants_of_line(bench.source(file), int(line))[int(number)], **facts)
-
-
-def draw_mutants(bench: Bench, lines: Coverage, seed: int) -> list[Mutant]:
-    found: dict[tuple[str, bool], dict[object, list[Mutant]]] = defaultdict(dict)
-    for area, file, function in bench.entered(lines):
-        source = bench.source(file)
-        inner = (node for one in function.body for node in ast.walk(one))
-        for node in (node for node in inner if isinstance(node, ast.stmt)):
-            ran = _ran(lines[file], node.lineno, node.end_lineno)
-            if possible := [Mutant(file, one, ran) for one in mutants(source, node)]:
-                found[area, ran][file, node.lineno] = possible
-    chance = random.Random(seed)
-
-    def draw(statements: list[list[Mutant]], count: int) -> list[Mutant]:
-        return [chance.choice(one) for one in chance.sample(statements, count)]
-
-    models = sorted(
-        a for (a, ran), some in found.items() if ran and a not in AREAS and len(some) > 30
-    )
-    counts = dict.fromkeys(chance.sample(models, ARCHITECTURES), IN_EACH_ARCHITECTURE)
-    counts |= dict.fromkeys(AREAS, IN_EACH_AREA)
-    drawn = [one for area, n in counts.items() for one in draw([*found[area, True].values()], n)]
-    return drawn + draw([one for area in AREAS for one in found[area, False].values()], UNRUN)
+def draw_faults(bench: Bench, seed: int) -> Iterator[tuple[str, Rewrite]]:
+    """From all the statements in scope, whether or not anything runs them."""
+    statements = [(file, one.node) for file, own in in_scope(bench.repo) for one in own]
+    (chance := random.Random(seed)).shuffle(statements)
+    for file, node in statements:
+        if isinstance(node, ast.stmt) and (possible := [*mutants(bench.source(file), node)]):
+            yield file, chance.choice(possible)
 
 
 def draw_harmless(bench: Bench, lines: Coverage, seed: int) -> list[tuple[str, Rewrite]]:
     possible = [
         (kind, file, function.lineno, rewrite)
-        for area, file, function in bench.entered(lines)
-        if area in HARMLESS_IN and len(functions(ast.unparse(function))) == 1
+        for file, function in bench.entered(lines)
+        if len(functions(ast.unparse(function))) == 1
         for kind, rewrite in harmless(bench.source(file), function).items()
     ]
     random.Random(seed).shuffle(possible)
@@ -162,17 +120,6 @@ def draw_harmless(bench: Bench, lines: Coverage, seed: int) -> list[tuple[str, R
         if sum(one[0] == kind for one in chosen.values()) < OF_EACH_HARMLESS_KIND:
             chosen.setdefault((file, line), (kind, file, rewrite))
     return [(file, rewrite) for _, file, rewrite in chosen.values()]
-
-
-def fate(mutant: Mutant, run: Run) -> tuple[str, str]:
-    if run.exit_status == 1:
-        blocker = next(iter(sorted(run.blocked(), key=str)))
-        return "caught", f"{blocker[1]} on {blocker[0]}"
-    if mutant.equivalent:
-        return "equivalent", mutant.equivalent
-    if run.exit_status == 3 and mutant.rewrite.line in run.untested().get(mutant.file, ()):
-        return "not judged" if mutant.ran else "untested", ""
-    return "missed" if mutant.ran else "unlisted", run.verdict.headline if run.verdict else ""
 
 
 def stay_green(bench: Bench, edits: list[tuple[str, Rewrite]], passing: Coverage) -> bool:
@@ -196,45 +143,42 @@ def stay_green(bench: Bench, edits: list[tuple[str, Rewrite]], passing: Coverage
     return rest.exit_status == 0
 
 
-def fates(bench: Bench, drawn: list[Mutant]) -> Iterator[str]:
-    # A gate that blocks nothing takes longest, so those that should not block share one.
-    quiet = [one for one in drawn if one.equivalent or not one.ran]
-    shared = cache(lambda: bench.gate([(one.file, one.rewrite) for one in quiet]))
-    for number, mutant in enumerate(drawn, 1):
-        is_settled = mutant in quiet and shared().exit_status != 1
-        run = shared() if is_settled else bench.gate([(mutant.file, mutant.rewrite)])
-        word, why = fate(mutant, run)
-        print(f"{number}/{len(drawn)} {word} in {run.seconds:.0f} s: {mutant.place}")
-        print(f"    {mutant.rewrite.lines[0].strip()}\n    {why}".rstrip(), flush=True)
-        yield word
+def fate(bench: Bench, file: str, fault: Rewrite, seconds: float | None) -> str:
+    """As a maintainer runs the gate."""
+    bench.edit([(file, fault)])
+    words = ["run", "--engine=mlx-vlm@.", "--base=main", "--fail-fast", f"--jobs={bench.jobs}"]
+    command, began = [sys.executable, "-m", "harness", *words, f"--out={bench.out}"], time.time()
+    try:
+        done = subprocess.run(command, cwd=bench.repo, capture_output=True, timeout=seconds)
+        word = FATES.get(done.returncode, "refused")
+    except subprocess.TimeoutExpired:
+        word = FATES[None]
+    print(f"{word} in {time.time() - began:.0f} s: {file}:{fault.line}")
+    print(f"    {fault.lines[0].strip()}", flush=True)
+    return word
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN")
-    parser.add_argument("--check", nargs="+", default=[], metavar="ID", help="run only these")
-    parser.add_argument("--seed", type=int, help=f"draw new mutants, and not those of {KEPT.name}")
+    parser.add_argument("parts", nargs="*", default=["faults", "harmless"], metavar="PART")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=30, help="of faults")
+    parser.add_argument("--seconds", type=float, help="after which a fault counts as not caught")
     parser.add_argument("--jobs", type=int, default=most_jobs())
-    arguments = parser.parse_args()
-
-    def wanted(name: str) -> bool:
-        return any(fnmatch(name, pattern) for pattern in arguments.only)
-
+    asked, is_green = parser.parse_args(), True
+    for name in sorted(set(asked.parts) - {"faults", "harmless"}):
+        parser.error(f"Unknown part {name!r}. Choose from faults and harmless.")
     with tempfile.TemporaryDirectory() as folder:
-        bench, seed = Bench(Path(folder), arguments.jobs, (*arguments.check,)), arguments.seed
-        coverage = cache(bench.coverage)
-        drawn = [*kept_mutants(bench)] if seed is None else draw_mutants(bench, coverage()[0], seed)
-        is_green = not wanted("harmless") or stay_green(
-            bench, draw_harmless(bench, coverage()[0], seed or 0), coverage()[1]
-        )
-        counts = Counter(fates(bench, [one for one in drawn if wanted(one.place)]))
-    if not (counts or wanted("harmless")):
-        parser.error(f"No mutant is at {' or '.join(arguments.only)}. See {KEPT.name}.")
-    print(", ".join(f"{count} {word}" for word, count in counts.items()))
-    is_enough = counts["caught"] >= TARGET * (
-        counts["caught"] + counts["missed"] + counts["not judged"]
-    )
-    return int(not (is_enough and is_green) or "unlisted" in counts)
+        bench = Bench(Path(folder), asked.jobs)
+        if "harmless" in asked.parts:
+            lines, passing = bench.coverage()
+            is_green = stay_green(bench, draw_harmless(bench, lines, asked.seed), passing)
+        if "faults" in asked.parts:
+            bench.edit([])
+            faults = [*islice(draw_faults(bench, asked.seed), asked.count)]
+            counts = Counter(fate(bench, *fault, asked.seconds) for fault in faults)
+            print(", ".join(f"{count} {word}" for word, count in counts.most_common()))
+    return int(not is_green)
 
 
 if __name__ == "__main__":

@@ -53,12 +53,6 @@ def mutants(source: str, statement: ast.stmt) -> Iterator[Rewrite]:
             yield Rewrite(node.lineno, (_with(lines[node.lineno - 1], node, new),))
 
 
-def mutants_of_line(source: str, line: int) -> list[Rewrite]:
-    statements = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt))
-    near = (node for node in statements if line <= (node.end_lineno or line))
-    return [one for node in near for one in mutants(source, node) if one.line == line]
-
-
 def _mutated(node: ast.expr) -> str | None:
     match node:
         case ast.BinOp(left, op, right) if type(op) in _SWAPS:

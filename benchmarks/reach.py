@@ -31,8 +31,13 @@ _DRAFTS = ("modes/*-mtp*", "modes/*-eagle3*", "modes/*-dspark*", "modes/*-draft*
 Row = tuple[str, tuple[str, ...], str, tuple[str, ...]]  # engine, models, scenarios and checks
 
 
-def rows(twins: list[str], *, quick: bool) -> dict[str, list[Row]]:
+def rows(offered: dict[str, list[str]], package: Path, *, quick: bool) -> dict[str, list[Row]]:
+    def having(pattern: str) -> tuple[str, ...]:
+        named = (own for name, own in offered.items() if any(package.glob(pattern.format(name))))
+        return tuple(twin for own in named for twin in own[:1])
+
     first, *others = STANDARD_MODELS
+    twins = [twin for own in offered.values() for twin in own[: 1 if quick else None]]
     core = ("outputs/*", *(() if quick else CORE))
     cases = ("tools/*/all-parts", "tools/json-schema/*") if quick else ()
     return {
@@ -43,6 +48,10 @@ def rows(twins: list[str], *, quick: bool) -> dict[str, list[Row]]:
             ("mlx-vlm-server", tuple(others[-1:]), "all", (*CORE, *_DRAFTS)),
         ],
         "tools": [("mlx-vlm-server", (first,), "tools", cases)],
+        "special": [
+            ("mlx-vlm", having("speculative/drafters/{}_mtp"), "modes", ("modes/bad-mtp",)),
+            ("mlx-vlm", having("models/{}/audio.py"), "modes", ("modes/sound",)),
+        ],
         "twins": [("mlx-vlm", tuple(twins), "all", core)],
     }
 
@@ -85,15 +94,14 @@ def report(repo: Path, ran: dict[str, int]) -> Iterator[str]:
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="shared, tools or twins")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="shared, tools, special or twins")
     parser.add_argument("--quick", action="store_true", help="Fewer checks, for a lower bound.")
     parser.add_argument("--jobs", type=int, default=most_jobs())
     asked, ran = parser.parse_args(arguments), defaultdict[str, int](int)
     with tempfile.TemporaryDirectory() as folder:
         repo = repository(Path(folder, "repo"))
         offered = twins_by_architecture(find_setup(f"mlx-vlm@{repo}", "tiny-llava"), twin_names())
-        twins = [twin for own in offered.values() for twin in own[: 1 if asked.quick else None]]
-        parts = rows(twins, quick=asked.quick)
+        parts = rows(offered, repo / "mlx_vlm", quick=asked.quick)
         for name in sorted(set(asked.parts) - set(parts)):
             parser.error(f"Unknown part {name!r}. Choose from {', '.join(parts)}.")
         chosen = (row for name in asked.parts or parts for row in parts[name])

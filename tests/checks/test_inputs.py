@@ -74,17 +74,23 @@ def test_a_broken_server_fails_for_the_right_reason(command, name, rules, reason
     assert (check.status, reason in check.reason) == ("fail", True), check.reason
 
 
+def test_a_crash_is_shrunk_to_the_one_request_that_causes_it(command):
+    rules = [{"if": {"typical_p": 2.0}} | CRASH]
+    [check] = checks(command, rules, "inputs/field-typical_p")[0].values()
+    assert [one.request.extra for one in check.evidence.exchanges] == [{"typical_p": 2.0}]
+
+
 def refusing(setup):
     raise StartError("It exited with status 2")
 
 
-def finding(monkeypatch, name, engine, declared=None, control=None):
+def finding(monkeypatch, name, engine, declared=None, control=None, **more):
     """`engine` stands in for the toy where the option has a value, or the card has a form."""
 
     def mode(value):
         return Mode(options={} if value is None else {"value": value})
 
-    offered = {"flag-size": Setting(declared, mode, control)} if declared else {}
+    offered = {"flag-size": Setting(declared, mode, control, **more)} if declared else {}
     spec = Spec("toy", None, settings=lambda _: offered, architectures=lambda _: {"toy": []})
     monkeypatch.setattr(settings, "find_spec", lambda _: spec)
     subject = subject_of(Toy)
@@ -114,6 +120,14 @@ PICKY = altering(lambda *_: raise_(fail("refused", "no")))
 def test_a_flag_s_value_works_or_is_refused(monkeypatch, declared, engine, status, reason):
     found = finding(monkeypatch, "flag-size", engine, declared)
     assert (found.status, reason in found.reason) == (status, True), found.reason
+
+
+def test_a_command_may_end_at_an_edge_but_not_at_a_value_that_it_lists(monkeypatch):
+    found = (
+        finding(monkeypatch, "flag-size", CRASHING, one, is_command=True)
+        for one in (EDGES, CHOICES)
+    )
+    assert [one.status for one in found] == ["skip", "fail"]
 
 
 def test_a_converter_s_option_is_held_to_its_control(monkeypatch):

@@ -9,6 +9,7 @@ from benchmarks.engine_source import repository
 from harness import load_run
 from harness.core.errors import UsageError
 from harness.engines.mlx_vlm.twins import configs, table
+from harness.engines.mlx_vlm.twins.prompting import prompting
 from harness.engines.registry import find_setup
 from harness.jobs.run.twins import twins_by_architecture
 from tests.jobs.pull_request.conftest import Repository
@@ -46,6 +47,17 @@ def test_a_config_is_filled_in_and_cut_under_the_class_s_own_names():
     config = next(configs.candidates({"fields": fields, "examples": []}, "novel", table.Row()))
     assert config.keys() == {*fields, "model_type"}
     assert (config["d_model"], config["n_layers"], config["rope_theta"]) == (256, 4, 1e4)
+
+
+def test_a_token_gets_the_id_that_a_processor_holds_for_it():
+    described = {"tokens": [], "fields": {}, "processor_words": []}
+    config, row = {"vocab_size": 0}, table.Row(ids={"<|pad|>": 5000})
+    made = prompting(config, described, row, sees=True)
+    assert made.vocabulary.tokenizer.encode("<|pad|> the").ids == [
+        5000,
+        made.vocabulary.word_ids[0],
+    ]
+    assert config["vocab_size"] > 5000
 
 
 def test_a_text_model_gets_the_checks_that_need_no_image(command):

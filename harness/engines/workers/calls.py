@@ -54,12 +54,12 @@ class Values:
         if code.co_name == self._function and code.co_filename.startswith(self._tests):
             for name, one in list(frame.f_locals.items()):
                 self._keep(name, one)
-        elif caller.f_code.co_filename.startswith(self._tests) and value is not None:
-            if code.co_filename.startswith(self._engine):
-                self._keep(f"what line {caller.f_lineno} got", value)
+        is_for_a_test = caller.f_code.co_filename.startswith(self._tests)
+        if is_for_a_test and value is not None and code.co_filename.startswith(self._engine):
+            self._keep(f"what line {caller.f_lineno} got", value)
 
     def drawn(self, original: Callable[..., Any], *given: Any, **named: Any) -> Any:
-        """A layer's weights depend on their shape alone, so a change may build them in any order."""
+        """A layer's weights depend on their shape alone, so the order of layers is free."""
         array = original(*given, **named)
         self._weights += array.size
         if self._weights > MOST_WEIGHTS:
@@ -84,7 +84,8 @@ class Values:
 
 def _leaves(path: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
     kind, parts = type(value), dict[str, Any]()
-    if kind in (bool, int, float, str, type(None), mx.array) or (kind is np.ndarray and value.dtype.kind in "biuf"):
+    is_numeric = kind is np.ndarray and value.dtype.kind in "biuf"
+    if is_numeric or kind in (bool, int, float, str, type(None), mx.array):
         yield path, value
     elif kind in (list, tuple):
         yield f"{path}.length", len(value)

@@ -18,8 +18,8 @@ from harness.engines.mlx_vlm.twins import table
 from harness.engines.mlx_vlm.twins.sources import sources
 
 PRELOAD = ("transformers.models.auto.processing_auto", "transformers.tokenization_utils_tokenizers")
-# Some releases of transformers do not recognise an image processor that needs torchvision.
-WANTS_TORCH = re.compile(r"torch|Unrecognized image processor", re.IGNORECASE)
+# Some releases of transformers do not say that a processor needs torchvision.
+WANTS_TORCH = re.compile(r"torch|Unrecognized image processor|video_processor_class", re.IGNORECASE)
 _SEES = re.compile(rb"VisionModel|[vV]ision_?[cC]onfig|vision_tower|vision_patch_size")
 
 

@@ -15,6 +15,7 @@ from harness.core.plain import Json
 
 LEAST_KL = 2e-3  # in nats, as for a twin from transformers
 LEAST_WORDS = 4  # different ones, in an answer of 16 tokens
+_MASKED = -1e4  # a model may rule a token out with minus infinity
 QUESTIONS = ("What does it say?", "Name one city now")
 ANSWER = " the red door and the blue key"
 
@@ -55,7 +56,7 @@ class Sampler:
         more |= {name: value for name, value in vars(embedded).items() if value is not None}
         kept = cache.make_prompt_cache(model.language_model)
         rows = model.language_model(ids, cache=kept, **more).logits[0, -len(ANSWER.split()) :]
-        return np.array(rows.astype(mx.float32), np.float64)
+        return np.array(rows.astype(mx.float32), np.float64).clip(_MASKED)
 
     def answer(self, which: int) -> str:
         asked = (self._model, self._processor, *self._asked(which))

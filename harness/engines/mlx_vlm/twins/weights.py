@@ -120,7 +120,7 @@ def _scaled(name: str, tensor: Any, noise: Any) -> Any:
     leaf, gain = name.rpartition(".")[2], SCORE_GAIN if re.search(_QUERY_OR_KEY, name) else 1
     if leaf == "A_log":  # a slow decay, or linear attention forgets the image within a few tokens
         return -3.5 + 0.5 * noise
-    if "bias" in leaf or "layer_scale" in leaf:
+    if "bias" in leaf:
         return 0.1 * noise
     if re.search(r"pos(ition)?_?emb|positional|rel_pos|wpe", name):
         return POSITION_SPREAD * noise
@@ -131,12 +131,6 @@ def _scaled(name: str, tensor: Any, noise: Any) -> Any:
         # A gate or a scale is often shut at first. What varies was computed, or is random already.
         return 0.8 + 0.1 * noise if usual.size and usual.min() == usual.max() else usual
     if re.search(r"emb(ed|edding|eddings)?(_tokens\w*)?(\.weight)?$", name) and "patch" not in name:
-        return noise
-    if (
-        noise.ndim == 4 and noise.shape[-1] == 1 and "reparam" in name
-    ):  # with its shortcut folded in
-        noise = 0.05 * noise
-        noise[:, noise.shape[1] // 2, noise.shape[2] // 2] += 1
         return noise
     is_stack = noise.ndim == 3 and "conv" not in name  # of experts, or of heads
     weight = gain * noise / math.sqrt(noise.shape[-1] if is_stack else noise[0].size)

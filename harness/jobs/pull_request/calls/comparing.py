@@ -31,7 +31,7 @@ class Compared:
 
 
 def compare_tests(unit: Unit, diff: Diff, file: str, tests: list[str]) -> dict[str, Compared]:
-    """Those that reach the change. The base's version is tried where the checkout's cannot judge."""
+    """Those that reach the change. Where the checkout's version cannot judge, the base's may."""
     head, base = unit.target.setup, on_base(unit, diff).target.setup
     base = base.replace(measured=head.measured)
     found, kept = dict[str, Compared](), dict(tests_in(diff.checkout / file))

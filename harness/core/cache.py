@@ -1,14 +1,17 @@
 """Measuring and emptying the cache. HARNESS_CACHE may name a folder that holds other things."""
 
 import fcntl
+import math
 import os
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 
 from harness.core.errors import UnavailableError, UsageError
 from harness.core.files import COMPLETE, OURS, USED, cache_root
+from harness.core.record import digest
 
 SECTIONS = {
     "blas": "the link from MLX to a fast BLAS",
@@ -28,6 +31,7 @@ SECTIONS = {
     "twins": "random-weight checkpoints",
 }
 DEFAULT_LIMIT_GB = 10
+_TRIMMED = ".trimmed"
 # What links to, or describes, a removed folder goes with it.
 _DEPENDANTS = {"twins": ["checkpoints"], "checkpoints": ["float32"], "environments": ["surveys"]}
 _HEX = "[0-9a-f]"
@@ -98,8 +102,12 @@ def size_limit() -> float:
 def trim(limit: float) -> None:
     """Of the folders that expire, keep the last used that fit, and all that a process is using."""
     root, total = cache_root(), 0
-    ours = {entry for section in SECTIONS for entry in entries(section) if section != "bytecode"}
+    ours = {entry for section in SECTIONS if section != "bytecode" for entry in entries(section)}
     stamps = {stamp: entry for entry in ours if (stamp := _stamp(entry)).exists()}
+    # Measuring takes seconds, so it is not done again for the same folders on the same day.
+    asked, last = digest((limit, sorted(stamps), date.today())), root / _TRIMMED
+    if not stamps or math.isinf(limit) or (last.exists() and last.read_text() == asked):
+        return
     counted: set[tuple[int, int]] = set()
     for stamp in sorted(stamps, key=lambda path: -path.stat().st_mtime):
         entry = stamps[stamp]
@@ -110,6 +118,9 @@ def trim(limit: float) -> None:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 for part in parts:
                     _remove(part)
+    if total <= limit:
+        with suppress(OSError):
+            last.write_text(asked)
 
 
 def _stamp(entry: Path) -> Path:

@@ -26,12 +26,14 @@ def in_order(units: Sequence[Unit], diff: Diff, code: Code) -> list[Unit]:
     quick = (outputs.SCENARIO, calls.SCENARIO)
     first = [unit for unit in units if unit.scenario in quick]
     rest = [(unit, _listed(unit)) for unit in units if unit.scenario not in quick]
-    scores = _scores({id_ for _, ids in rest for id_ in ids}, diff, code)
+    # Where its checks cannot be listed, the patterns that chose them stand in.
+    names = {name for unit, ids in rest for name in ids or unit.choices.checks}
+    scores = _scores(names, diff, code)
     parts: list[tuple[float, Unit]] = []
     for unit, ids in rest:
         ids.sort(key=lambda id_: -scores[id_])
         if len(ids) <= _PART * 3 // 2:
-            parts.append((scores[ids[0]] if ids else 0, unit))
+            parts.append((max((scores[n] for n in ids or unit.choices.checks), default=0), unit))
             continue
         for start in range(0, len(ids), _PART):
             own = replace(unit.choices, checks=tuple(map(glob.escape, ids[start : start + _PART])))

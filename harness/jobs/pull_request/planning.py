@@ -35,7 +35,7 @@ from harness.jobs.pull_request.proofs import proofs_of
 from harness.jobs.pull_request.recording import Ran
 from harness.jobs.pull_request.relevance import matches, other_jobs
 from harness.jobs.pull_request.runner import BaseRunner, Gating
-from harness.jobs.pull_request.templates import SURVEYED, about_tools, choose_templates
+from harness.jobs.pull_request.templates import SURVEYED, about_tools, choose_templates, is_parser
 from harness.jobs.pull_request.uses import Code
 from harness.jobs.run.plan import Plan, cases_of, targets
 from harness.jobs.run.twins import twins_by_architecture
@@ -74,7 +74,10 @@ def plan_against(
         if used := set(maker.diff.aside) & {file for ran in plain for file in ran.lines}:
             maker = _Units(row, choices, folder, find(used=used), spec)
     diff, places = maker.diff, [proof.place for proof in maker.proofs]
-    if row.models:
+    if choices.checks and all(one.startswith("calls/") for one in choices.checks):
+        whole, reasons = list[Unit](), list[str]()
+        units = maker.calls(setup.engine, reasons)
+    elif row.models:
         names = row.scenarios or (_CHOSEN_FROM if choices.checks else DEFAULT)
         units = maker.units(setup.engine, row.models, names)
         whole, reasons = units, ["The models were named, so coverage chose nothing."]
@@ -93,7 +96,8 @@ def plan_against(
         if warm:
             usual = choose(replace(diff, edits={}, others=("any shared file",)), engine)
             surveyed(maker.chosen(setup, usual)[0], diff, jobs, "scenarios")
-        choice = choose(diff, engine, {*filter(maker.is_declared, diff.digests)})
+        parsers = filter(is_parser, diff.digests) if has_server else ()  # only `tools` runs these
+        choice = choose(diff, engine, {*filter(maker.is_declared, diff.digests), *parsers})
         choice.reasons += maker.unmade
         if offered and not has_torch:
             choice.reasons.append("Install the extra 'reference' for twins that have a reference.")
@@ -102,7 +106,7 @@ def plan_against(
             units += (own := maker.tools(server, standard[0], jobs, choice.reasons))
             whole += own if diff.others else []
             units += maker.inputs(setup.engine, server, choice)
-            units += maker.calls(units[0], choice.reasons)
+        units += [] if row.scenarios else maker.calls(setup.engine, choice.reasons)
         units, reasons = in_order(units, diff, maker.code), choice.reasons
     if declared := [f for f in diff.digests if maker.is_declared(f) and f not in maker.other_jobs]:
         reasons.append(f"Declared not to be about generation: {few(declared)}.")
@@ -261,16 +265,19 @@ class _Units:
                     units.append(narrowed(unit, ids))
         return units
 
-    def calls(self, like: Unit, reasons: list[str]) -> list[Unit]:
+    def calls(self, engine: str, reasons: list[str]) -> list[Unit]:
         """A unit for each file of the engine's own tests that may reach the change."""
         own, files = self._spec.own_tests, [f for f in self.diff.edits if not self.is_declared(f)]
-        if not (found := own and likely_tests(self.diff, self.code, own.pattern, files)):
-            return []
-        reasons.append(f"The calls of its own tests are compared, in {few([*found])}.")
+        found, units = likely_tests(self.diff, self.code, own.pattern, files) if own else {}, []
+        [like] = self.units(engine, self._spec.standard_models[:1])
         setup = like.target.setup
         target = Target(setup.replace(card=setup.card.replace(name=calls.MODEL)))
-        unit = replace(like, target=target, scenario=calls.SCENARIO)
-        return [narrowed(unit, [f"calls/{f}::{test}" for test in own]) for f, own in found.items()]
+        for file, tests in found.items():
+            named = (f"calls/{file}::{test}" for test in tests)
+            if ids := [*filter(self._choices.selects, named)]:
+                units.append(narrowed(replace(like, target=target, scenario=calls.SCENARIO), ids))
+        reasons += ["The calls that its own tests make are compared."] * bool(units)
+        return units
 
     def survey(self, engine: str, models: Sequence[str], jobs: int) -> list[Ran]:
         whole = replace(self._choices, checks=())

@@ -52,7 +52,7 @@ class Recorder(Runner):
     def __init__(self, root: Path, on_exchange: Callable[[Exchange], None]) -> None:
         super().__init__(self._heard)
         self._root, self._pass_on = root, on_exchange
-        self._folder = tempfile.TemporaryDirectory()
+        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self._outputs: dict[tuple[int, int], Output] = {}
 
     def recorded(self, unit: Unit) -> list[Recorded]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
 from harness.checkpoints.weights import architecture
 from harness.checks.scenario import Finding, Subject, as_check
@@ -72,7 +71,7 @@ class BaseRunner(Runner):
         named = [one.removeprefix("calls/").partition("::") for one in unit.choices.checks]
         file, tests = named[0][0], [test for *_, test in named]
         for name, one in compare_tests(unit, self._diff, file, tests).items():
-            check = as_check(self.subject(unit), f"calls/{Path(file).stem}::{name}", one.finding)
+            check = as_check(self.subject(unit), f"calls/{file}::{name}", one.finding)
             check = check.replace(judged=check.status != "skip")
             yield self._with_places(unit, check, one.head, one.base)
 

@@ -23,6 +23,11 @@ def about_tools(diff: Diff) -> list[str]:
     return [file for file in files if _ABOUT_TOOLS.search(file.split("/", 1)[-1])]
 
 
+def is_parser(file: str) -> bool:
+    """Of one format of tool calls. It may be named after an architecture, which does not run it."""
+    return bool(re.search(r"tool\w*[_/]parsers/(?!__init__)\w+\.py$", file))
+
+
 def choose_templates(
     diff: Diff, templates: Sequence[str], survey: Callable[[], dict[str, list[Before]]]
 ) -> list[str]:

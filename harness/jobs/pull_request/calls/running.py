@@ -44,7 +44,8 @@ def run_tests(setup: Setup, root: Path, file: Path, tests: list[str]) -> dict[st
     own = find_spec(setup).own_tests
     assert own
     found = own.environment(setup)
-    with tempfile.TemporaryDirectory() as temporary:
+    # With --fail-fast, the run may end while a test still writes there.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         work, copy = Path(temporary).resolve(), _copied(file.parent)
         job = {"file": str(copy / file.name), "tests": tests, "seconds": SECONDS}
         places = {"engine": f"{root}/", "cwd": str(work), "out": str(work / "out")}

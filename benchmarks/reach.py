@@ -34,7 +34,7 @@ Row = tuple[str, tuple[str, ...], str, tuple[str, ...]]  # engine, models, scena
 def rows(offered: dict[str, list[str]], package: Path, *, quick: bool) -> dict[str, list[Row]]:
     def having(pattern: str) -> tuple[str, ...]:
         named = (own for name, own in offered.items() if any(package.glob(pattern.format(name))))
-        return tuple(twin for own in named for twin in own[:1])
+        return tuple(next((t for t in own if "+sound" in t), own[0]) for own in named if own)
 
     first, *others = STANDARD_MODELS
     twins = [twin for own in offered.values() for twin in own[: 1 if quick else None]]

@@ -153,6 +153,8 @@ def _usual_env() -> dict[str, str]:
         "OMP_WAIT_POLICY": "PASSIVE",
         "OPENBLAS_THREAD_TIMEOUT": "4",
         "MLX_ENABLE_TF32": "0",  # M5 chips would otherwise round float32 products to 10 bits
+        # On huge pages a model loads in under half the time, most of which is page faults.
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
         **os.environ,
     }
 

@@ -11,6 +11,8 @@ from harness.checks.scenario import Finding, Subject, skipped
 from harness.core.request import Request, prompt
 from harness.core.text import first_line
 
+_QUESTION, _LEAST_TOKENS = "What is it?", 4  # of a sound, with the tokens around it
+
 
 def _clip(subject: Subject) -> Request:
     frames = (code_image(subject, label) for label in "CDDC")
@@ -42,7 +44,7 @@ def _heeded(mode: str, cards: dict[str, str], subject: Subject) -> Finding:
     need_mode(subject, mode)
     length, driver = answer_length(subject), subject.driver
     asked = [
-        prompt(*(code_image(subject, label) for label in labels), "What is it?", max_tokens=length)
+        prompt(*(code_image(subject, label) for label in labels), _QUESTION, max_tokens=length)
         for labels in cards.values()
     ]
     usual, *others = (with_logprobs(subject, one.replace(mode=mode)) for one in asked)
@@ -55,10 +57,20 @@ def _heeded(mode: str, cards: dict[str, str], subject: Subject) -> Finding:
     return consistent(subject, run_history(subject, [usual, *others, usual]), passed)
 
 
+def _sound(subject: Subject) -> Finding:
+    """A twin has proved only that it sees, so one whose prompt does not grow is not blamed."""
+    finding = _heeded("sound", {"": "A", "another sound": "B", "a longer sound": "C"}, subject)
+    if finding.failed and subject.card.twin and (asked := finding.evidence.exchanges[0]).generation:
+        plain = answered(subject.driver.first_answer(prompt(_QUESTION, max_tokens=1)))
+        if (asked.answer.prompt_tokens or 0) - (plain.answer.prompt_tokens or 0) < _LEAST_TOKENS:
+            return skipped("This twin's prompt has no room for a sound", "unsupported")
+    return finding
+
+
 _BESIDE = {"": "CDDCC", "another video": "DCCDC", "another image beside a video": "CDDCD"}
 CHECKS: Checks = {
     "frames": _frames,
     "video": _file,
     "video-and-image": partial(_heeded, "video-and-image", _BESIDE),
-    "sound": partial(_heeded, "sound", {"": "A", "another sound": "B", "a longer sound": "C"}),
+    "sound": _sound,
 }

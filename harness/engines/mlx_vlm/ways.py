@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
@@ -50,10 +51,11 @@ def _is_plain(request: PlainRequest) -> bool:
 
 class Draft:
     def __init__(self, folder: str, target: Any, *, good: bool) -> None:
-        if not hasattr(target.language_model, "rollback_speculative_cache"):
-            raise protocol.RefusedError("This architecture takes no draft.")
         drafters = importlib.import_module("mlx_vlm.speculative.drafters")
         loaded = drafters.load_drafter(folder)
+        # An MTP head is written for its architecture, and the other kinds for none.
+        if loaded[1] != "mtp" and not hasattr(target.language_model, "rollback_speculative_cache"):
+            raise protocol.RefusedError("This architecture takes no draft.")
         self.good, self._model = good, loaded[0]
         self.settings = {"draft_model": loaded[0], "draft_kind": loaded[1]}
 
@@ -110,10 +112,12 @@ def sound(model: Any, processor: Any, request: PlainRequest) -> Iterator[Asked]:
     """The same, with a sound in the place of each image."""
     if not any(re.search("audio|sound", name) for name, _ in model.named_modules()):
         raise protocol.UnsupportedError("The model takes no sound")
+    text = requests.text_of(request)
+    written = partial(mlx_vlm.apply_chat_template, processor, model.config)
     with image_forms.sounds(request) as paths:
-        prompt = mlx_vlm.apply_chat_template(
-            processor, model.config, requests.text_of(request), num_audios=len(paths)
-        )
+        prompt = written(text, num_audios=len(paths))
+        if prompt == written(text):  # a twin's template knows only images
+            prompt = written((getattr(processor, "audio_token", "") or "") * len(paths) + text)
         yield prompt, [], {"audio": paths}
 
 

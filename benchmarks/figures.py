@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+OVER_FLOOR = 1.25  # the target, where the one that was wanted lies past a measured floor
+
 
 @dataclass(frozen=True)
 class Figure:

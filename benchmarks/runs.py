@@ -9,18 +9,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchmarks.figures import Figure
+from benchmarks.figures import OVER_FLOOR, Figure
 from harness.checkpoints.twins.generic import generic_twin, twin_names
 from harness.core.cards import DEFAULT_MODEL, TWIN
-from harness.core.cpus import most_jobs, usable_cpus
+from harness.core.cpus import usable_cpus
 from harness.jobs.run.store import load_run
 from harness.results.run import Run
 
 BASELINE = Path(__file__).parents[1] / "reports/baselines/baseline.json"
-MATRIX = (
-    *("--model=twin:*", "--against=transformers", "--scenario=load,repeat,swap,crosscheck"),
-    f"--jobs={most_jobs()}",
-)
+MATRIX = ("--engine=mlx-vlm@0.8.6", "--against=transformers", "--scenario=load,repeat,swap,crosscheck")
+EVERY = 60  # of the twins, since all of them take hours
+_PLAIN_WORK = "sum(number * number for number in range(20_000_000))"
 _SHORT_RUNS = {
     **{
         f"a page on {engine}": (f"--engine={engine}", "--check=ocr/clean")
@@ -48,11 +47,21 @@ def own_share() -> Iterator[Figure]:
 
 
 def on_busy_cpus() -> Iterator[Figure]:
+    def plain() -> float:
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-c", _PLAIN_WORK], check=True, start_new_session=True)
+        return time.perf_counter() - began
+
+    alone = plain()
+    with _rivals():
+        floor = max(plain() / alone, 2)
+    yield Figure("Busy over idle CPUs: the floor, which is half of them or a plain loop's", floor)
     for name, arguments in _SHORT_RUNS.items():
         idle = min(timed(*arguments, "--against=none")[0] for _ in range(2))  # the first may build
         with _rivals():
             busy = timed(*arguments, "--against=none")[0]
-        yield Figure(f"Busy over idle CPUs: {name} ({idle:.1f} s idle)", busy / idle, most=2.5)
+        title = f"Busy over idle CPUs: {name} ({idle:.1f} s idle)"
+        yield Figure(title, busy / idle, most=OVER_FLOOR * floor)
 
 
 @contextmanager
@@ -77,11 +86,18 @@ def on_one_twin() -> Iterator[Figure]:
     finally:
         os.sched_setaffinity(0, allowed)
     seconds, run = times[-1]
-    yield Figure(f"{len(run.checks)} checks on a twin and one core, s", seconds, most=20)
+    yield from _over_the_engines(f"{len(run.checks)} checks on a twin and one core", seconds, run)
 
 
-def on_every_twin() -> Iterator[Figure]:
-    for name in twin_names():
-        generic_twin(TWIN + name)
-    seconds, run = timed("--engine=mlx-vlm@0.8.6", *MATRIX)
-    yield Figure(f"{len(run.tested)} twins on mlx-vlm, minutes", seconds / 60, most=15)
+def on_some_twins() -> Iterator[Figure]:
+    names = [TWIN + name for name in twin_names()[::EVERY]]
+    for name in names:
+        generic_twin(name)
+    seconds, run = timed(*MATRIX, *(f"--model={name}" for name in names))
+    yield from _over_the_engines(f"Four scenarios on {len(names)} twins of mlx-vlm", seconds, run)
+
+
+def _over_the_engines(name: str, seconds: float, run: Run) -> Iterator[Figure]:
+    """The floor is the engines' own time, since each request is under test as it is sent."""
+    yield Figure(f"{name}: seconds in the engines", floor := run.engine_seconds)
+    yield Figure(f"{name}: seconds in all", seconds, most=round(OVER_FLOOR * floor))

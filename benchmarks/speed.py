@@ -11,7 +11,7 @@ PARTS: dict[str, Callable[[], Iterable[Figure]]] = {
     "stack": stack.figures,
     "busy": runs.on_busy_cpus,
     "twin": runs.on_one_twin,
-    "matrix": runs.on_every_twin,
+    "matrix": runs.on_some_twins,
     "overhead": runs.own_share,
     "scoring": scoring.figures,
     "reporting": reporting.figures,

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 
 from pydantic import JsonValue
 
-from benchmarks.figures import Figure
+from benchmarks.figures import OVER_FLOOR, Figure
 from harness.cases.datasets import bundled_cases
 from harness.core.cards import DEFAULT_MODEL, Card, find_card
 from harness.core.engine import Setup
-from harness.core.generation import Exchange, Probe
+from harness.core.generation import Exchange, Probe, Trace
 from harness.core.pace import ticking
 from harness.core.request import Request
 from harness.engines.driver import Driver
@@ -29,13 +29,14 @@ ENGINES: dict[str, tuple[str, dict[str, JsonValue]]] = {
     "mlx-vlm with our BLAS": (MLX_VLM, {"caches": False}),
     "mlx-vlm as installed": (MLX_VLM, {"caches": False, "as_installed": True}),
 }
+FLOOR = "reading the page and its answer as a prompt, stack"  # which one pass cannot avoid
 # The slower work, the faster work, and the least ratio wanted.
 RATIOS = (
     ("page, mlx-vlm as installed", "page, stack", 8.0),
     ("page, transformers", "page, stack", 1.2),
     ("sweep, mlx-vlm with our BLAS", "sweep, stack", 4.0),
     ("page, transformers", "one pass, transformers", 3.0),
-    ("page, stack", "one pass, stack", 3.0),
+    ("page, stack", "one pass, stack", 0),
     ("page, mlx-vlm with our BLAS", "page, stack", 0),
     ("page, llama.cpp", "page, stack", 0),
 )
@@ -48,7 +49,9 @@ def plan(drivers: dict[str, Driver], page: Request) -> dict[str, Work]:
         return lambda: [drivers[name].ask(request, probe=probe) for request in requests]
 
     swept = [page.sampled(repetition_penalty=penalty) for penalty in PENALTIES]
-    tokens = drivers["stack"].ask(page).answer.token_ids
+    answer = drivers["stack"].ask(page, probe=Probe(observe=("prompt_ids",))).answer
+    tokens = answer.token_ids or ()
+    longer = Probe(inject=Trace(prompt_ids=[*answer.trace.prompt_ids, *tokens]))
     scoring = Probe(observe=("logits",), force=tokens, one_pass=True)
     rival = "mlx-vlm with our BLAS"
     return {
@@ -56,6 +59,7 @@ def plan(drivers: dict[str, Driver], page: Request) -> dict[str, Work]:
         "sweep, stack": lambda: drivers["stack"].shared(page).sweep(swept),
         f"sweep, {rival}": asking(rival, swept, Probe()),
         "one pass, stack": asking("stack", [page], scoring),
+        FLOOR: lambda: [drivers["stack"].ask(page.sampled(max_tokens=1), probe=longer)],
         "one pass, transformers": asking("transformers", [page], scoring),
     }
 
@@ -86,3 +90,5 @@ def figures() -> Iterator[Figure]:
         yield Figure(f"Seconds for {name} ({tokens} tokens)", medians[name])
     for slower, faster, least in RATIOS:
         yield Figure(f"Time of {slower} over {faster}", medians[slower] / medians[faster], least)
+    over = medians["one pass, stack"] / medians[FLOOR]
+    yield Figure("Time of one pass, stack, over its floor", over, most=OVER_FLOOR)

@@ -94,6 +94,7 @@ class OwnTwins:
     offered: Callable[[Setup], dict[str, bool]]  # by architecture, whether it takes images
     make: Callable[[Setup], Path]  # of the setup's card
     unread: Callable[[str], bool]  # whether it cannot load transformers' twin of a model type
+    large: Callable[[], list[str]] = list  # the architectures with a part that cannot be cut
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from harness.engines.environments.environments import Environment, Package, envi
 from harness.engines.mlx_vlm import declared
 from harness.engines.mlx_vlm.modes import API
 from harness.engines.mlx_vlm.twins import catalogue as twins
+from harness.engines.mlx_vlm.twins import table
 from harness.engines.process import run_to_end
 from harness.engines.spec import (
     Options,
@@ -172,6 +173,10 @@ def settings(setup: Setup, *, of_server: bool = False) -> dict[str, Setting]:
     return own | declared.flags(_unmeasured(setup), programs)
 
 
+def _large() -> list[str]:
+    return [name for name in table.table()["types"] if table.row(name).is_large]
+
+
 def _own_twins(setup: Setup) -> dict[str, bool]:
     return twins.offered(source_folder(PACKAGE, setup), tuple(architectures(setup)))
 
@@ -232,7 +237,7 @@ OUT_OF_SCOPE = {
 }
 _PARTS = ("mistral4",)  # of another folder's model
 architectures = partial(by_model_type, PACKAGE, "*/__init__.py", OTHER_JOBS + _PARTS)
-OWN_TWINS = OwnTwins(_own_twins, _own_twin, twins.is_unread)
+OWN_TWINS = OwnTwins(_own_twins, _own_twin, twins.is_unread, _large)
 STANDARD_MODELS = ("tiny-qwen3-vl", "twin:gemma4", "twin:qwen3_5")
 NOT_GENERATION = (
     *("mlx_vlm/chat_ui.py", "mlx_vlm/evals"),

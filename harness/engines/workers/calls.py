@@ -60,13 +60,15 @@ class Values:
 
     def drawn(self, original: Callable[..., Any], *given: Any, **named: Any) -> Any:
         """A layer's weights depend on their shape alone, so the order of layers is free."""
+        is_a_layer = sys._getframe(2).f_code.co_name == "__init__" and "key" not in named
+        if is_a_layer:  # which must not move the generator that the test's inputs come from
+            shape = original(*given, **named, key=mx.random.key(0)).shape
+            named["key"] = mx.random.key(zlib.crc32(repr(shape).encode()))
         array = original(*given, **named)
         self._weights += array.size
         if self._weights > MOST_WEIGHTS:
             pytest.skip("Its model is too large to compute")
-        if sys._getframe(2).f_code.co_name != "__init__" or "key" in named:
-            return array
-        return original(*given, **named, key=mx.random.key(zlib.crc32(repr(array.shape).encode())))
+        return array
 
     def _keep(self, name: str, value: object) -> None:
         while name in self.plain:

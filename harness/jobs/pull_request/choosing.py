@@ -7,6 +7,7 @@ from functools import reduce
 from itertools import islice
 from operator import or_
 
+from harness.core.cards import OWN
 from harness.core.text import few
 from harness.jobs.pull_request.diff import Diff
 from harness.jobs.pull_request.imports import Imports
@@ -32,6 +33,7 @@ CORE = (
     *("modes/good-draft", "modes/bad-draft", "modes/frames", "modes/video"),
 )
 _WORDS = {
+    Depth.OUTPUTS: "only a few requests, since it is large",
     Depth.CORE: "the checks of state, batches, caches and conversion",
     Depth.REACHING: "every check that runs a changed line",
     Depth.ALL: "every check",
@@ -43,9 +45,11 @@ class Choice:
     depths: dict[str, Depth] = field(default_factory=dict)  # by model
     served: dict[str, Depth] = field(default_factory=dict)  # by model, on the engine's server
     reasons: list[str] = field(default_factory=list)
+    large: Container[str] = ()  # twins on which a request takes many seconds
 
     def add(self, model: str, depth: Depth, why: str = "", *, served: bool = False) -> None:
         depths = self.served if served else self.depths
+        depth = Depth.OUTPUTS if model in self.large else depth
         if why and depth > depths.get(model, -1):
             where = " on the server" * served
             self.reasons.append(f"{model}{where} gets {_WORDS[depth]}, {why}.")
@@ -61,17 +65,17 @@ class Engine:
     twins: Callable[[str], list[str]]  # of an architecture, the plainest first
     survey: Callable[[Sequence[str]], list[Ran]]  # for each model, the base on a few requests
     served: Callable[[], Ran] | None = None  # the same for the first model on the engine's server
+    large: frozenset[str] = frozenset()  # each is run only for a change to its own architecture
 
 
 def choose(diff: Diff, engine: Engine, aside: Container[str] = ()) -> Choice:
     """The files in `aside` are not about generation, and are only seen to do it no harm."""
-    choice, compared = Choice(), list[str]()
+    choice, compared = Choice(large=engine.large), list[str]()
     for file in (one for one in (*diff.others, *diff.edits) if one not in aside):
         edit, named = diff.edits.get(file), engine.imports.owner(file)
         own = engine.twins(named) if named else [*engine.standard]
-        likely = (
-            twin for one in engine.imports.likely(file, edit) for twin in engine.twins(one)[:1]
-        )
+        small = (one for one in engine.imports.likely(file, edit) if OWN + one not in engine.large)
+        likely = (twin for one in small for twin in engine.twins(one)[:1])
         models = [*own, *islice((twin for twin in likely if twin not in own), _MOST_OTHERS)]
         if not models:
             choice.reasons.append(f"{named} has no twin, so nothing runs {file}.")

@@ -92,6 +92,9 @@ def plan_against(
             lambda name: [one for one in offered[name] if maker.is_made(setup, one)],
             partial(maker.survey, setup.engine, jobs=jobs),
             (lambda: maker.survey(server, standard[:1], jobs)[0]) if has_server else None,
+            frozenset(OWN + name for name in spec.own_twins.large())
+            if spec.own_twins
+            else frozenset(),
         )
         if warm:
             usual = choose(replace(diff, edits={}, others=("any shared file",)), engine)

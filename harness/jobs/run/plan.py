@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from harness.cases.datasets import bundled_cases, load_dataset
@@ -96,7 +97,7 @@ class Plan:
 
         The run's own folder, `out`, may lie among those files, and is left out.
         """
-        parts: list[object] = []
+        parts, files = list[object](), cache(_files)
         for setup in self._setups():
             card = setup.card
             names = (
@@ -105,7 +106,7 @@ class Plan:
                 card.gguf.mmproj,
                 setup.recording or setup.version,
             )
-            parts += [card.fingerprint(), *(_files(Path(name), out) for name in names if name)]
+            parts += [card.fingerprint(), *(files(Path(name), out) for name in names if name)]
         return digest(parts)
 
     def settings_digest(self, out: Path) -> str:

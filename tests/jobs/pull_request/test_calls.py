@@ -50,7 +50,8 @@ def untouched():
 EDITS = [
     (
         "self.up = nn.Linear(width, 2 * width); self.down = nn.Linear(2 * width, width)",
-        "self.down = nn.Linear(2 * width, width); self.up = nn.Linear(width, 2 * width)",
+        "self.down = nn.Linear(2 * width, width); self.up = nn.Linear(width, 2 * width); "
+        "self.unused = nn.Linear(3, 3)",
     ),
     ("x * 0.5", "x * 0.6"),
     ("x + 1", "(x + 1) * 3 / 3"),
@@ -66,7 +67,7 @@ import mlx.core as mx
 from toy import layers
 
 def test_reordered():
-    assert layers.Block(4)(mx.ones(4)).shape == (4,)
+    assert layers.Block(4)(mx.random.normal((4,))).shape == (4,)
 def test_too_large():
     assert layers.Block(4000)(mx.ones(4000)).shape == (4000,)
 class TestShapes:

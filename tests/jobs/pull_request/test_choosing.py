@@ -17,7 +17,7 @@ from harness.jobs.pull_request.ordering import in_order
 from harness.jobs.pull_request.recording import Ran
 from harness.jobs.pull_request.relevance import other_jobs
 from harness.jobs.pull_request.statements import Edit, as_lines, edit_between, statements_of
-from harness.jobs.pull_request.templates import choose_templates
+from harness.jobs.pull_request.templates import choose_templates, is_parser
 from harness.jobs.pull_request.uses import Code
 from harness.jobs.run.plan import Plan
 from harness.jobs.run.units import Choices, Target
@@ -68,7 +68,7 @@ def ran(lines):
     return Ran(own, own)
 
 
-def chosen(file, number=None):
+def chosen(file, number=None, large=()):
     """For an edit to the line that ends in this number. `surveyed` has the twins that it took."""
     code, surveyed = Code(Path()), []
     before = SOURCES.get(file, "").encode()
@@ -84,9 +84,10 @@ def chosen(file, number=None):
     engine = Engine(
         Imports(code, (name.split("/")[2] for name in SOURCES if "models" in name)),
         ("standard",),
-        lambda name: [f"twin:{name}"] * (name != "gamma"),
+        lambda name: [f"{'own' if name in large else 'twin'}:{name}"] * (name != "gamma"),
         survey,
         lambda: ran(PLAIN | {"app/serve.py": [3]}),
+        frozenset(f"own:{name}" for name in large),
     )
     choice = choose(diff, engine)
     choice.surveyed = surveyed
@@ -98,6 +99,17 @@ def test_an_architecture_is_checked_and_those_that_borrow_its_code_are_compared(
     assert choice.depths == {"twin:alpha": Depth.CORE, "twin:beta_vl": Depth.OUTPUTS}
     assert "Outputs are compared on twin:beta_vl" in choice.reasons[1]
     assert choice.surveyed == ["twin:alpha"]
+
+
+def test_a_large_twin_gets_a_few_requests_and_only_for_its_own_code():
+    choice = chosen("app/models/alpha/text.py", 6, large=("alpha", "beta_vl"))
+    assert choice.depths == {"own:alpha": Depth.OUTPUTS}
+
+
+def test_a_parser_is_not_taken_for_its_architecture_and_a_head_is():
+    files = ("a/tools/parsers/alpha.py", "a/tool_parsers/alpha.py", "a/tools/parsers/__init__.py")
+    assert [*map(is_parser, files)] == [True, True, False]
+    assert Imports(Code(Path()), ["alpha"]).owner("a/drafters/alpha_mtp/config.py") == "alpha"
 
 
 def test_code_that_only_a_borrower_runs_is_checked_on_the_borrower():

@@ -29,6 +29,7 @@ from harness.jobs.pull_request.diff import find_diff
 from harness.jobs.run import execute
 from harness.jobs.run.gate import gate
 from harness.jobs.run.plan import Plan
+from harness.jobs.run.units import Choices
 from harness.results.run import Run
 
 OF_EACH_HARMLESS_KIND = 5
@@ -58,7 +59,9 @@ class Bench:
     def plan(self, rewrites: list[tuple[str, Rewrite]]) -> Plan:
         self.edit(rewrites)
         flags = Matrix(engines=(f"mlx-vlm@{self.repo}",))
-        return prepare_against("main", flags, self.settings, out=self.out, jobs=self.jobs)
+        return prepare_against(
+            "main", flags, self.settings, choices=Choices(), out=self.out, jobs=self.jobs
+        )
 
     def gate(self, rewrites: list[tuple[str, Rewrite]]) -> Run:
         plan = self.plan(rewrites)

@@ -17,7 +17,11 @@ from harness.jobs.run.store import load_run
 from harness.results.run import Run
 
 BASELINE = Path(__file__).parents[1] / "reports/baselines/baseline.json"
-MATRIX = ("--engine=mlx-vlm@0.8.6", "--against=transformers", "--scenario=load,repeat,swap,crosscheck")
+MATRIX = (
+    "--engine=mlx-vlm@0.8.6",
+    "--against=transformers",
+    "--scenario=load,repeat,swap,crosscheck",
+)
 EVERY = 60  # of the twins, since all of them take hours
 _PLAIN_WORK = "sum(number * number for number in range(20_000_000))"
 _SHORT_RUNS = {

@@ -173,14 +173,17 @@ def test_flags_are_read_from_the_parser_and_the_program_is_not_run(tmp_path):
     assert values == {"--bits": [2, 3, 5, 6, 8], "--mode": ["a", "b"], "--fast": [True]}
 
 
-def test_config_keys_are_the_switches_and_words_that_the_code_reads(tmp_path):
+def test_config_keys_are_the_switches_words_and_amounts_that_the_code_reads(tmp_path):
     fields = "bias: bool = False\n    unread: bool = True\n    act: str = 'a'\n    size: int = 1"
-    (tmp_path / "config.py").write_text(f"class TextConfig:\n    {fields}")
-    (tmp_path / "language.py").write_text("f(c.bias, c.size) if c.act == 'gelu' else 0")
+    amounts = "cap: float = 8.0\n    mlp_ratio: float = 4.0"
+    (tmp_path / "config.py").write_text(f"class TextConfig:\n    {fields}\n    {amounts}")
+    (tmp_path / "language.py").write_text(
+        "f(c.bias, c.size, c.cap, c.mlp_ratio) if c.act == 'gelu' else 0"
+    )
     variants = [
         setting.mode(value).variant
         for name, setting in config_keys(tmp_path).items()
         for value in setting.declared.values(name)
     ]
-    wanted = [("bias", True), ("bias", False), ("act", "gelu")]
+    wanted = [("bias", True), ("bias", False), ("act", "gelu"), ("cap", 0.5)]
     assert variants == [f"text_config.{key}={json.dumps(value)}" for key, value in wanted]

@@ -33,6 +33,8 @@ _CHOICES: dict[str, tuple[JsonValue, ...]] = {
     "kv-group-size": (32, 64),
     "kv-bits": (2, 3, 3.5, 4, 6, 8),
 }
+_SMALLER = 16  # times its default, so that a limit or a cap comes into play
+_SHAPING = "ratio|partial|pct|frac|mult|expand|eps|drop|init"  # these set sizes, or change nothing
 _SECTIONS = {"ModelConfig": "", "TextConfig": "text_config.", "VisionConfig": "vision_config."}
 
 
@@ -62,7 +64,7 @@ def _served(name: str, value: JsonValue) -> Mode:
 def _commanded(name: str, value: JsonValue) -> Mode:
     given = dict(_served(name, value).options)
     draft = {"draft": given.pop("draft")} if "draft" in given else {}
-    words: list[JsonValue] = [*spelled(given), "--no-verbose"]  # or it prints its speed
+    words: list[JsonValue] = [*spelled({**given}), "--no-verbose"]  # or it prints its speed
     return Mode(options={"call": "command", "flags": words, **draft}, unsupported_if=UNKNOWN_FLAG)
 
 
@@ -75,7 +77,7 @@ def _restored(flag: str, value: JsonValue) -> Mode:
 
 
 def config_keys(folder: Path) -> dict[str, Setting]:
-    """The switches of its config classes, and the words that its code compares a key with."""
+    """Its config classes' switches and amounts, and the words that a key is compared with."""
     source = "\n".join(file.read_text("utf-8", "replace") for file in sorted(folder.glob("*.py")))
     settings = {}
     with suppress(OSError, SyntaxError):  # the checks report a broken checkout
@@ -86,10 +88,13 @@ def config_keys(folder: Path) -> dict[str, Setting]:
                 name, is_switch = ast.unparse(field.target), "bool" in ast.unparse(field.annotation)
                 words = dict.fromkeys(re.findall(rf"""\b{name} [=!]= ["']([\w-]+)["']""", source))
                 is_read = re.search(rf"\.{name}\b", source)
+                key, usual = _SECTIONS[kind.name] + name, getattr(field.value, "value", None)
                 if is_read and (is_switch or words) and name != "model_type":
                     declared = Declared(kind="boolean" if is_switch else "string", choices=[*words])
-                    key = _SECTIONS[kind.name] + name
                     settings[f"config-{key}"] = Setting(declared, partial(_configured, key))
+                elif is_read and usual and type(usual) is float and not re.search(_SHAPING, name):
+                    declared = Declared(kind="number", choices=[usual / _SMALLER])
+                    settings[f"amount-{key}"] = Setting(declared, partial(_configured, key))
     return settings
 
 

@@ -20,6 +20,7 @@ def aimed(ids: Iterable[str], diff: Diff, code: Code) -> list[str]:
     words = {id_: name.partition("-")[2].rpartition(".")[2] for id_, name in names.items()}
     always = [id_ for id_, name in names.items() if name.startswith(_ALWAYS)]
     named = [id_ for id_, word in words.items() if word in around and id_ not in always]
+    named = [id_ for id_ in named if words[id_] in near or not names[id_].startswith("amount-")]
     if around.isdisjoint(("args", "parser")):  # each of these runs a whole program
         named = [id_ for id_ in named if not names[id_].startswith("generate-")]
     return [*sorted(named, key=lambda id_: words[id_] not in near)[:BUDGET], *always]

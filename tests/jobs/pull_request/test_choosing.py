@@ -226,5 +226,6 @@ def test_the_declared_inputs_that_a_change_mentions_are_sent_and_the_nearest_fir
     code.statements = lambda _: statements_of(after)
     diff = Diff(Path(), "", Path(), "", None, {"a.py": edit_between(before, after)}, (), {})
     names = ("field-top_k", "field-seed", "config-text_config.bias", "image-thin")
+    names += ("amount-top_k", "generate-top_k")  # costly, and so only for a closer mention
     chosen = aimed([f"inputs/{name}" for name in names], diff, code)
     assert chosen == ["inputs/config-text_config.bias", "inputs/field-top_k", "inputs/image-thin"]

@@ -34,9 +34,9 @@ def likely_tests(diff: Diff, code: Code, pattern: str, files: list[str]) -> dict
         near = words_near(code, file, edit) | callers_of(code, file, outer_names(edit))
         weights |= dict.fromkeys(near, _NEAR) | dict.fromkeys(named | outer_names(edit), _NAMED)
         scores = Counter[object]()
-        for test, own in words.items():
+        for key, own in words.items():
             shared = sorted(own & weights.keys()) if module in own else ()
-            scores[test] = round(
+            scores[key] = round(
                 sum(weights[w] * math.log(2 * len(words) / counts[w]) for w in shared)
             )
         best |= Counter(dict(scores.most_common(BUDGET)))

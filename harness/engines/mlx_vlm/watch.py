@@ -53,7 +53,8 @@ class Watch:
     def trace(self) -> PlainTrace:
         # The engine computes one step ahead of the last that it hands over.
         if rows := self._logits[: len(self.token_ids)]:
-            self.seen["logits"] = np.stack(rows)
+            width = min(map(len, rows))  # a model that points adds an image's places as tokens
+            self.seen["logits"] = np.stack([row[:width] for row in rows])
         return self.seen
 
     def _generate_step(

@@ -38,7 +38,7 @@ RATIOS = (
     ("page, transformers", "one pass, transformers", 3.0),
     ("page, stack", "one pass, stack", 0),
     ("page, mlx-vlm with our BLAS", "page, stack", 0),
-    ("page, llama.cpp", "page, stack", 0),
+    ("page, llama.cpp", "page, stack", 0.95),
 )
 
 Work = Callable[[], list[Exchange]]

@@ -116,6 +116,7 @@ def chosen(diff):
 @pytest.fixture(scope="module")
 def checks(diff):
     def found(setup):
+        assert setup.as_of is None  # the checkout's date for both sides, and not the base's own
         return environment(Package("toy", published=False), setup)
 
     spec = replace(specs()["mlx"], own_tests=OwnTests("", found))

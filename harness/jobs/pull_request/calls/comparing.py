@@ -33,7 +33,8 @@ class Compared:
 def compare_tests(unit: Unit, diff: Diff, file: str, tests: list[str]) -> dict[str, Compared]:
     """Those that reach the change. Where the checkout's version cannot judge, the base's may."""
     head, base = unit.target.setup, on_base(unit, diff).target.setup
-    base = base.replace(measured=head.measured)
+    # With libraries of one date, since another release of MLX may start a layer with other weights.
+    base = base.replace(measured=head.measured, as_of=head.as_of)
     found, kept = dict[str, Compared](), dict(tests_in(diff.checkout / file))
     for root in (diff.checkout, diff.base)[: 1 + (file in diff.aside)]:
         settled = {name.partition("[")[0] for name, one in found.items() if not one.finding.code}

@@ -55,7 +55,7 @@ class Values:
             for name, one in list(frame.f_locals.items()):
                 self._keep(name, one)
         is_for_a_test = caller.f_code.co_filename.startswith(self._tests)
-        if is_for_a_test and value is not None and code.co_filename.startswith(self._engine):
+        if is_for_a_test and code.co_filename.startswith(self._engine):
             self._keep(f"what line {caller.f_lineno} got", value)
 
     def drawn(self, original: Callable[..., Any], *given: Any, **named: Any) -> Any:
@@ -80,6 +80,7 @@ class Values:
             if isinstance(one, mx.array | np.ndarray):
                 # A copy, since a cache is updated in place. MLX computes nothing for it.
                 self.arrays[path] = mx.array(one) if isinstance(one, mx.array) else one.copy()
+                self.plain[path] = "an array"  # in case the other side has none
             else:
                 self.plain[path] = one.replace(self._engine, "") if isinstance(one, str) else one
 

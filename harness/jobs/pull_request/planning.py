@@ -271,7 +271,9 @@ class _Units:
     def calls(self, engine: str, reasons: list[str]) -> list[Unit]:
         """A unit for each file of the engine's own tests that may reach the change."""
         own, files = self._spec.own_tests, [f for f in self.diff.edits if not self.is_declared(f)]
-        found, units = likely_tests(self.diff, self.code, own.pattern, files) if own else {}, []
+        if not (found := own and likely_tests(self.diff, self.code, own.pattern, files)):
+            return []
+        units = []
         [like] = self.units(engine, self._spec.standard_models[:1])
         setup = like.target.setup
         target = Target(setup.replace(card=setup.card.replace(name=calls.MODEL)))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from harness.core import secrets
 from harness.core.cards import find_card
 from harness.core.engine import Setup
 from harness.engines.environments.environments import Package, environment
@@ -21,6 +22,7 @@ from tests.jobs.pull_request.conftest import Repository
 
 ENGINE = """
 import os, uuid
+SECRET = "k3y-0f-the-s3rver-1234"
 import mlx.core as mx, mlx.nn as nn
 
 class Block(nn.Module):
@@ -44,6 +46,14 @@ def limit():
     return 7
 def dying():
     return 4
+def ids():
+    return mx.array([151665])
+def masked():
+    return mx.ones(2)
+def faint():
+    return mx.ones(2) * 1e-5
+def leaking():
+    return 6
 def untouched():
     return 5
 """
@@ -61,6 +71,10 @@ EDITS = [
     ("def renamed(x):", "def renamed(x, by):"),
     ("return 7", "return 8"),
     ("return 4", "os._exit(1)"),
+    ("151665", "151666"),
+    ("return mx.ones(2)\n", "return None\n"),
+    ("1e-5", "2e-5"),
+    ("return 6", "raise ValueError(SECRET)"),
 ]
 TESTS = """
 import mlx.core as mx
@@ -83,6 +97,14 @@ def test_limit():
     assert layers.limit() == 7
 def test_dying():
     assert layers.dying()
+def test_ids():
+    assert layers.ids().shape == (1,)
+def test_masked():
+    layers.masked(); size = 2
+def test_faint():
+    assert layers.faint().shape == (2,)
+def test_leaking():
+    assert layers.leaking()
 def test_untouched():
     assert layers.untouched()
 def test_renamed():
@@ -126,6 +148,7 @@ def checks(diff):
     gating = Gating(diff, set(), proofs_of(diff, lambda _: False, followed=True), Accepted())
     with pytest.MonkeyPatch.context() as patch, BaseRunner(gating, print) as runner:
         patch.setattr(running, "find_spec", lambda _: spec)
+        patch.setattr(secrets, "values", {"HIDDEN_1A2B": "k3y-0f-the-s3rver-1234"})
         return {check.id.rpartition("::test_")[2]: check for check in runner.checks(unit)}
 
 
@@ -143,6 +166,9 @@ def test_only_the_tests_that_use_the_changed_module_are_tried(diff):
         ("reordered", "pass", "as it does on the base"),
         ("rounded", "pass", "as it does on the base"),
         ("reply", "pass", "as it does on the base"),
+        ("ids", "fail", "differs from the base's"),
+        ("masked", "skip", "an array"),
+        ("faint", "skip", "too small to tell"),
         ("message", "skip", "old words"),
         ("renamed", "skip", "cannot be run to its end"),
         ("dying", "skip", "cannot be run to its end"),
@@ -160,3 +186,8 @@ def test_each_check_names_its_own_lines_and_a_large_model_is_left_out(checks):
     }
     assert not checks["untouched"].lines
     assert "too_large" not in checks
+
+
+def test_a_secret_that_a_test_s_error_holds_is_hidden(checks):
+    assert checks["leaking"].status == "fail"
+    assert "s3rver" not in checks["leaking"].model_dump_json()

@@ -10,6 +10,7 @@ import numpy as np
 
 from harness.checks.scenario import Finding, skipped
 from harness.core.check import Evidence
+from harness.core.secrets import hidden
 from harness.core.text import counted, first_line, quoted
 from harness.jobs.pull_request.base import on_base
 from harness.jobs.pull_request.calls.choosing import tests_in
@@ -20,6 +21,7 @@ from harness.jobs.run.units import Unit
 
 # The relative error that rounding explains, by the bytes of a number.
 _ROUNDING = {2: 5e-2, 4: 1e-3, 8: 1e-3}
+_RESIDUAL = 0.1  # an array of smaller values may be a test's own difference, and all rounding
 Run = Callable[[list[str]], dict[str, Outcome]]
 
 
@@ -35,14 +37,15 @@ def compare_tests(unit: Unit, diff: Diff, file: str, tests: list[str]) -> dict[s
     head, base = unit.target.setup, on_base(unit, diff).target.setup
     # With libraries of one date, since another release of MLX may start a layer with other weights.
     base = base.replace(measured=head.measured, as_of=head.as_of)
-    found, kept = dict[str, Compared](), dict(tests_in(diff.checkout / file))
+    found = dict[str, Compared]()
     for root in (diff.checkout, diff.base)[: 1 + (file in diff.aside)]:
+        kept = dict(tests_in(diff.checkout / file)) if root == diff.base else {}
         settled = {name.partition("[")[0] for name, one in found.items() if not one.finding.code}
         if (root / file).exists() and (left := [one for one in tests if one not in settled]):
             sides = ((head, diff.checkout), (base, diff.base))
             now, before = (partial(run_tests, *side, root / file) for side in sides)
             for name, new, old, moved in _differences(now, before, left, diff):
-                is_outdated = root == diff.base and name.partition("[")[0] in kept
+                is_outdated = name.partition("[")[0] in kept
                 finding = _finding(new, old, moved, Path(file), root == diff.base, is_outdated)
                 if name not in found or found[name].finding.status == "skip":
                     found[name] = Compared(finding, new.ran, old.ran)
@@ -93,17 +96,20 @@ def _is_same(new: object, old: object) -> bool:
     return new == old
 
 
-def _error(new: Outcome, old: Outcome, path: str) -> float:
-    """Relative, or 0 if rounding explains it. Arrays of two shapes are told apart by those."""
+def _error(new: Outcome, old: Outcome, path: str, floor: float = 0) -> float:
+    """Relative, or 0 if rounding explains it. Arrays of two shapes are told apart by those.
+
+    `floor` is the least size of an element against which it is measured.
+    """
     if new.plain.get(f"{path}.shape") != old.plain.get(f"{path}.shape"):
         return 0
     pair = new.arrays[path], old.arrays[path]
     limit = max(_ROUNDING[one.itemsize] if one.dtype.kind == "f" else 0 for one in pair)
-    ours, theirs = (np.nan_to_num(one.astype(float), nan=1e4).clip(-1e4, 1e4) for one in pair)
-    # A test's own residual is all rounding, so a small array is measured against a floor.
-    error = float(
-        np.linalg.norm(ours - theirs) / max(np.linalg.norm(theirs), 0.1 * ours.size**0.5, 1e-9)
-    )
+    ours, theirs = (one.astype(float) for one in pair)
+    if limit:  # a mask's huge values would drown the others
+        ours, theirs = (np.nan_to_num(one, nan=1e4).clip(-1e4, 1e4) for one in (ours, theirs))
+    size = max(float(np.linalg.norm(theirs)), floor * ours.size**0.5, 1e-30)
+    error = float(np.linalg.norm(ours - theirs)) / size
     return error if error > limit else 0
 
 
@@ -116,14 +122,16 @@ def _finding(
     """
     whose = "the test as the base has it" if is_old else "the test"
     evidence = Evidence(facts={"To see it": f"pytest '{file}::{new.name}'"}, log=new.log)
-    if arrays := [path for path in moved if path in old.arrays]:
-        error = _error(new, old, arrays[0])
-        said = f"In {whose}, {arrays[0]} differs from the base's, by {error:.2g} of its size"
-        return Finding("fail", said, evidence, code="changed")
-    went = "".join(
-        f"{path} went from {quoted(str(old.plain[path]), 60)} to {quoted(str(new.plain[path]), 60)}"
-        for path in moved[:1]
-    )
+    arrays = [path for path in moved if path in old.arrays and path in new.arrays]
+    for path in arrays:
+        if error := _error(new, old, path, _RESIDUAL):
+            said = f"In {whose}, {path} differs from the base's, by {error:.2g} of its size"
+            return Finding("fail", said, evidence, code="changed")
+    moved = [path for path in moved if path not in arrays]
+    went = ""
+    if moved:
+        before, now = (quoted(hidden(str(one.plain[moved[0]])), 60) for one in (old, new))
+        went = f"{hidden(moved[0])} went from {before} to {now}"
     is_broken = new.status == "crashed" or (new.status == "failed" and bool(moved or not is_old))
     if is_broken and not is_outdated:
         said = f"The base passes {whose}, and now it ends in {first_line(new.said)}"
@@ -133,7 +141,9 @@ def _finding(
         return skipped(f"With this change, {whose} cannot be run to its end")
     if moved:
         return skipped(f"Both sides pass {whose}, but {went}")
-    count = len(old.arrays.keys() & new.arrays) + sum(v is not None for v in old.plain.values())
+    if arrays:
+        return skipped(f"In {whose}, {arrays[0]} differs, but is too small to tell from rounding")
+    count = sum(v is not None for v in old.plain.values())
     if not (count and new.is_whole and old.is_whole):
         return skipped("What the test gets from the engine is no value, or cannot be computed here")
     return Finding("pass", f"The test gets {counted(count, 'value')} as it does on the base")

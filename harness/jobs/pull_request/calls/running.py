@@ -14,6 +14,7 @@ from harness.core.engine import Setup
 from harness.core.files import cached
 from harness.core.plain import Json
 from harness.core.record import digest
+from harness.core.secrets import hidden
 from harness.engines.environments import checkouts
 from harness.engines.process import run_in
 from harness.engines.registry import find_spec
@@ -71,6 +72,7 @@ def _copied(tests: Path) -> Path:
 
 def _read(root: Path, folder: Path) -> Outcome:
     saved = json.loads((folder / "test.outcome").read_bytes())
+    saved |= {name: hidden(saved.get(name, "")) for name in ("said", "log")}
     if "arrays" not in saved:
         return Outcome(**saved)
     with np.load(folder / "arrays.npz") as arrays:

@@ -53,24 +53,35 @@ def resolve(name: str) -> Any:
 
 
 def preload(name: str) -> None:
+    if name.startswith(IF_SAFE):
+        preload_if_safe(name.removeprefix(IF_SAFE))
+        return
     # A broken import happens again in the child, whose log the user sees.
     with contextlib.suppress(Exception, SystemExit):
-        if not name.startswith(IF_SAFE) or starts_no_thread(name[1:]):
-            resolve(name.removeprefix(IF_SAFE))
+        resolve(name)
 
 
-def starts_no_thread(name: str) -> bool:
-    """Threads do not survive a fork, and an import cannot be undone, so a child tries it first."""
+def preload_if_safe(name: str) -> None:
+    """Threads do not survive a fork, and an import cannot be undone, so a child tries it.
+
+    If all is well, that child goes on as the launcher, and this process only waits for it.
+    """
     reader, writer = os.pipe()
-    if os.fork() == 0:
-        try:
+    if (pid := os.fork()) == 0:
+        with contextlib.suppress(BaseException):
             resolve(name)
-            os.write(writer, b"%d" % len(list(Path("/proc/self/task").iterdir())))
-        finally:
-            os._exit(0)
+            if len(list(Path("/proc/self/task").iterdir())) == 1:
+                os.write(writer, b"!")
+                os.close(reader)
+                os.close(writer)
+                return
+        os._exit(0)
     os.close(writer)
-    with os.fdopen(reader, "rb") as threads:
-        return threads.read() == b"1"
+    if os.read(reader, 1):
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # or no channel would be seen to close
+        os.waitpid(pid, 0)
+        os._exit(0)
+    os.close(reader)
 
 
 def launch_children(control: socket.socket) -> None:

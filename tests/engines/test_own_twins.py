@@ -7,10 +7,11 @@ import pytest
 
 from benchmarks.engine_source import repository
 from harness import load_run
+from harness.core.engine import UnsupportedModelError
 from harness.core.errors import UsageError
 from harness.engines.mlx_vlm.twins import configs, table
 from harness.engines.mlx_vlm.twins.prompting import prompting
-from harness.engines.registry import find_setup
+from harness.engines.registry import find_recipe, find_setup
 from harness.jobs.run.twins import twins_by_architecture
 from tests.jobs.pull_request.conftest import Repository
 
@@ -18,7 +19,7 @@ from tests.jobs.pull_request.conftest import Repository
 @pytest.fixture
 def checkout(tmp_path):
     """Only the source is read to tell which twins an engine has."""
-    folders = {"llama": "", "minimax": "", "novel": "VisionModel", "florence2": "", "bert": ""}
+    folders = {"llama": "", "minimax": "", "novel": "VisionModel", "plamo2vl": "", "bert": ""}
     for name, source in folders.items():
         (folder := tmp_path / "mlx_vlm/models" / name).mkdir(parents=True)
         (folder / "__init__.py").write_text(source)
@@ -29,7 +30,7 @@ def checkout(tmp_path):
 def test_a_folder_gets_its_own_twin_unless_one_from_transformers_will_do(checkout):
     offered = twins_by_architecture(find_setup(checkout, "tiny-llava"), ["llama", "minimax"])
     assert offered == {
-        "florence2": [],
+        "plamo2vl": [],
         "llama": ["twin:llama"],
         "minimax": ["own:minimax"],
         "novel": ["own:novel"],
@@ -40,6 +41,13 @@ def test_a_folder_gets_its_own_twin_unless_one_from_transformers_will_do(checkou
     ]
     with pytest.raises(UsageError, match="own:novel"):
         find_setup(checkout, "own:novell")
+
+
+def test_a_twin_that_says_no_words_is_only_compared_with_a_base(checkout):
+    (folder := Path(checkout.partition("@")[2], "mlx_vlm/models/olmo")).mkdir()
+    (folder / "__init__.py").touch()
+    with pytest.raises(UnsupportedModelError, match="needs --base"):
+        find_recipe(find_setup(checkout, "own:olmo"))
 
 
 def test_a_config_is_filled_in_and_cut_under_the_class_s_own_names():
@@ -83,3 +91,17 @@ def test_a_fault_in_an_architecture_that_only_the_engine_defines_is_red(tmp_path
     own = Repository(repository(tmp_path / "mlx-vlm"), commit=False)
     own.edit("mlx_vlm/models/telechat3/language.py", "**-0.5", "**-0.25")
     assert {check.model for check in own.gate("--fail-fast", status=1).checks} == {"own:telechat3"}
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize(
+    ("file", "old", "new", "check"),
+    [
+        ("generate/diffusion.py", "gen_length=max_tokens", "gen_length=2", "outputs/one-image"),
+        ("moe_offload.py", "stacked[j]", "stacked[0]", "modes/offloaded"),
+    ],
+)
+def test_a_fault_in_code_that_serves_one_kind_of_model_is_red(tmp_path, file, old, new, check):
+    own = Repository(repository(tmp_path / "mlx-vlm"), commit=False)
+    own.edit(f"mlx_vlm/{file}", old, new)
+    assert check in {one[1] for one in own.gate("--check", check, status=1).blocked()}

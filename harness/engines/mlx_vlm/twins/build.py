@@ -5,6 +5,7 @@ build JOB FOLDER
 
 from __future__ import annotations
 
+import importlib
 import json
 import re
 import sys
@@ -16,6 +17,7 @@ from typing import Any
 import mlx.core as mx
 import mlx_vlm
 from mlx_vlm import utils
+from tokenizers import Tokenizer
 
 from harness.core.plain import Json
 from harness.engines.mlx_vlm.twins import weights
@@ -47,6 +49,8 @@ def build(folder: Path, job: Json) -> Json:
         mx.eval(tensors)
         mx.save_safetensors(str(folder / "model.safetensors"), tensors, {"format": "mlx"})
 
+    if job["has_sentencepiece"]:
+        _as_sentencepiece(folder)
     save({"nothing": mx.zeros(1)})
     fill(*next(iter(job["markers"].items())))
     if images:
@@ -82,6 +86,19 @@ def empty_model(folder: Path) -> Any:
     except _BuiltError as built:
         return built.args[0]
     raise ValueError(f"the loader never built a {kind.__name__}")
+
+
+def _as_sentencepiece(folder: Path) -> None:
+    """The same tokens under the same ids. The trainer needs one character that is none of them."""
+    ids = Tokenizer.from_file(str(folder / "tokenizer.json")).get_vocab()
+    (folder / "tokenizer.json").unlink()
+    pieces = [token.replace("Ġ", "▁") for token in sorted(ids, key=ids.__getitem__)]
+    with (folder / "tokenizer.model").open("wb") as file:
+        importlib.import_module("sentencepiece").SentencePieceTrainer.train(
+            **{"sentence_iterator": iter(["ʬ"]), "model_writer": file, "model_type": "char"},
+            **{"unk_piece": pieces[0], "user_defined_symbols": pieces[1:], "bos_id": -1},
+            **{"eos_id": -1, "add_dummy_prefix": False, "hard_vocab_limit": False},
+        )
 
 
 def _image_tokens(folder: Path, job: Json, fill: Any) -> tuple[str, int]:

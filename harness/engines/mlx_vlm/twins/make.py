@@ -12,7 +12,7 @@ from harness.core.plain import Json
 from harness.engines.environments.environments import Environment
 from harness.engines.mlx_vlm.twins import configs
 from harness.engines.mlx_vlm.twins.prompting import prompting
-from harness.engines.mlx_vlm.twins.table import Row
+from harness.engines.mlx_vlm.twins.table import Row, babbles
 from harness.engines.process import run_to_end
 
 TIME_LIMIT, MOST_WEIGHTS = 40, 30_000_000
@@ -46,7 +46,8 @@ def make(
                 "vocabulary": made.size,
                 "first_special": made.first_special,
                 "spoken": made.vocabulary.word_ids,
-                "words": WORDS.split(),
+                "words": [] if babbles(name) else WORDS.split(),
+                "has_sentencepiece": row.has_sentencepiece,
                 "most_weights": MOST_WEIGHTS * scale,
                 "rename": row.rename,
             }

@@ -34,6 +34,7 @@ class Sampler:
         shown = [str(self._images[which])] if self._images else None
         question, count = QUESTIONS[0 if shown else which], len(shown or ())
         config = self._model.config
+        mx.random.seed(0)  # a diffusion model starts from noise
         prompt = mlx_vlm.apply_chat_template(self._processor, config, question, num_images=count)
         return prompt, shown
 
@@ -52,10 +53,14 @@ class Sampler:
         more, model = self.inputs(which), self._model
         ids, pixels = more.pop("input_ids"), more.pop("pixel_values", None)
         mask = more.pop("attention_mask", None)
-        embedded = model.get_input_embeddings(ids, pixels, mask=mask, **more)
-        more |= {name: value for name, value in vars(embedded).items() if value is not None}
-        kept = cache.make_prompt_cache(model.language_model)
-        rows = model.language_model(ids, cache=kept, **more).logits[0, -len(ANSWER.split()) :]
+        if getattr(model.config, "canvas_length", None):  # its text model takes no embeddings
+            output = model(ids, pixel_values=pixels, **more)
+        else:
+            embedded = model.get_input_embeddings(ids, pixels, mask=mask, **more)
+            more |= {name: value for name, value in vars(embedded).items() if value is not None}
+            kept = cache.make_prompt_cache(model.language_model)
+            output = model.language_model(ids, cache=kept, **more)
+        rows = output.logits[0, -len(ANSWER.split()) :]
         return np.array(rows.astype(mx.float32), np.float64).clip(_MASKED)
 
     def answer(self, which: int) -> str:
@@ -64,7 +69,7 @@ class Sampler:
 
 
 def prove(sampler: Sampler, words: set[str], what: str) -> Json:
-    """What was measured. `what` is the input that the sampler varies."""
+    """What was measured. `what` is the input that varies. With no `words`, any answer will do."""
     plain, other = sampler.logits(0), sampler.logits(1)
     if not np.isfinite(plain).all():
         raise UnprovedError("its logits are not finite")
@@ -78,7 +83,8 @@ def prove(sampler: Sampler, words: set[str], what: str) -> Json:
     except Exception as error:  # the model is sound in one pass, so the checks will report this
         return {f"{what}_kl": moved, "generate_raised": f"{type(error).__name__}: {error}"}
     said = [answer.split() for answer in answers]
-    if said[0] == said[1] or len({*said[0]}) < LEAST_WORDS or not {*said[0], *said[1]} <= words:
+    is_sound = said[0] != said[1] and len({*said[0]}) >= LEAST_WORDS
+    if words and not (is_sound and {*said[0], *said[1]} <= words):
         raise UnprovedError(f"what it says of two {what}s is {answers[0]!r} and {answers[1]!r}")
     return {f"{what}_kl": moved, "says": answers[0]}
 

@@ -1,7 +1,7 @@
 """What types.toml says. Its head explains each entry."""
 
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -25,10 +25,16 @@ class Row:
     rename: dict[str, str] = field(default_factory=dict)
     is_large: bool = False
     needs_torch: bool = False
+    has_sentencepiece: bool = False
 
 
 def row(name: str) -> Row:
-    return Row(**table()["types"].get(name, {}))
+    own = dict(table()["types"].get(name, {}))
+    return replace(row(own.pop("like")), **own) if "like" in own else Row(**own)
+
+
+def babbles(name: str) -> bool:
+    return name in table()["babbling"]
 
 
 def reasons() -> dict[str, str]:

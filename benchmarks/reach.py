@@ -27,6 +27,7 @@ TARGET, SHARED_TARGET = 0.6, 0.7
 LARGEST = 25
 _NO_REFERENCE = "load,repeat,swap,chat,params,stream,concurrent,images,long,modes,inputs"
 _DRAFTS = ("modes/*-mtp*", "modes/*-eagle3*", "modes/*-dspark*", "modes/*-draft*")
+_DRAFTS += ("modes/*-dflash2*",)
 
 Row = tuple[str, tuple[str, ...], str, tuple[str, ...]]  # engine, models, scenarios and checks
 
@@ -45,11 +46,12 @@ def rows(offered: dict[str, list[str]], package: Path, *, quick: bool) -> dict[s
             ("mlx-vlm", (first,), _NO_REFERENCE, ()),
             ("mlx-vlm-server", (first,), _NO_REFERENCE, ()),
             ("mlx-vlm", tuple(others), "all", (*CORE, *_DRAFTS)),
-            ("mlx-vlm-server", tuple(others[-1:]), "all", (*CORE, *_DRAFTS)),
+            ("mlx-vlm-server", tuple(others), "all", (*CORE, *_DRAFTS)),
         ],
         "tools": [("mlx-vlm-server", (first,), "tools", cases)],
         "special": [
-            ("mlx-vlm", having("speculative/drafters/{}_mtp"), "modes", ("modes/bad-mtp",)),
+            ("mlx-vlm", having("speculative/drafters/{}_mtp"), "modes", ("modes/bad-mtp*",)),
+            ("mlx-vlm", having("speculative/drafters/{}_dspark"), "modes", ("modes/bad-dspark",)),
             ("mlx-vlm", having("models/{}/audio.py"), "modes", ("modes/sound",)),
         ],
         "twins": [("mlx-vlm", tuple(twins), "all", core)],

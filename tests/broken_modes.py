@@ -1,6 +1,6 @@
 """As `broken.py`, for the checks of `modes` and for those on scripted twins."""
 
-from harness.checks.modes import drafts, life, same_answer
+from harness.checks.modes import drafts, life, routes, same_answer
 from tests import broken
 from tests.broken import altering, raise_, reading, reporting
 from tests.toy import Toy, fail
@@ -47,7 +47,7 @@ def stale(mode):
 WRONG = reading(lambda _, tokens: [*tokens, "wrong"])
 CRASHING = altering(lambda *_: raise_(fail("crashed", "no kernel")))
 LENIENT = altering(lambda _, request: request.replace(overrides={}))
-DRAFTERS = ("draft", "mtp", "eagle3", "dspark")
+DRAFTERS = ("draft", "dflash2", "mtp", "eagle3", "dspark")
 CACHES = {
     name: name.removesuffix("-text")
     for name in (
@@ -62,7 +62,7 @@ CACHES = {
 BROKEN = broken.BROKEN | {
     **{
         f"modes/{name}": (in_mode(check.mode, WRONG), f"{check.what} changes the")
-        for name, check in same_answer.CHECKS.items()
+        for name, check in (same_answer.CHECKS | routes.CHECKS).items()
         if isinstance(check, same_answer.ModeCheck)
     },
     "modes/declared-dependencies": (in_mode("declared-dependencies", CRASHING), "no kernel"),
@@ -112,6 +112,18 @@ BROKEN = broken.BROKEN | {
         altering(lambda toy, r: r.replace(model=(toy.previous or r).model or r.model)),
         "Request 3 (its own model) said",
     ),
+    **{
+        f"modes/{mode}": (
+            in_mode(mode, reporting(lambda _, g: g.replace(prompt_tokens=1))),
+            "has prompt_tokens 1, not",
+        )
+        for mode in ("messages-count", "responses-count")
+    },
+    "modes/responses-stored": (
+        in_mode("responses-stored", altering(lambda _, r: r.replace(messages=r.messages[-1:]))),
+        "Leaving the history to the server changes the answer",
+    ),
+    "modes/small-cache": (stale("small-cache"), "Request 2 "),
     "modes/disk-cache": (in_mode("disk-cache", WRONG), "after a restart"),
     "modes/sound": (in_mode("sound", broken.seeing(lambda *_: "silence")), "ignores another sound"),
     "modes/video-and-image": (

@@ -24,7 +24,7 @@ def described(path, body):
 
 
 def _reply(path, rule, streams):
-    """The whole reply, which is also its stream's one event. None for an unknown route."""
+    """The whole reply, or its stream's events if they differ. None for an unknown route."""
     text, thought, ending = rule["content"], rule.get("thought"), rule.get("finish", "stop")
     count = len(f"{text} {thought or ''}".split()) + 1
     usage = {"input_tokens": 90, "output_tokens": count}
@@ -32,6 +32,14 @@ def _reply(path, rule, streams):
     message = {"role": "assistant", "content": text, "reasoning_content": thought}
     choice = {"index": 0, "finish_reason": ending}
     output = [{"type": "message", "content": [{"type": "output_text", "text": text}]}]
+    response = {"output": output, "status": "completed", "usage": usage}
+    if streams and path == "/v1/responses":
+        delta = {"type": "response.output_text.delta", "delta": text}
+        return [delta, {"type": "response.completed", "response": response}]
+    if streams and path == "/v1/messages":
+        delta = {"type": "content_block_delta", "delta": {"type": "text_delta", "text": text}}
+        last = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}}
+        return [delta, last, {"type": "message_stop"}]
     return {
         "/v1/chat/completions": {
             "choices": [choice | {"delta" if streams else "message": message}],
@@ -39,7 +47,7 @@ def _reply(path, rule, streams):
         },
         "/v1/completions": {"choices": [choice | {"text": text}], "usage": usage},
         "/v1/messages": {"content": [{"type": "text", "text": text}], "stop_reason": "end_turn"},
-        "/v1/responses": {"output": output, "status": "completed", "usage": usage},
+        "/v1/responses": response,
         "/completion": {"content": text, "stop": True, "stop_type": "eos"},
         "/api/chat": done
         | {"message": {"role": "assistant", "content": text, "thinking": thought}},
@@ -79,7 +87,8 @@ class _Handler(BaseHTTPRequestHandler):
             error = {"error": {"message": rule["content"]}}
             self._send(rule.get("status", 404), json.dumps(error))
         elif streams and not is_ollamas:
-            self._send(200, f"data: {json.dumps(reply)}\n\ndata: [DONE]\n\n", "text/event-stream")
+            events = [*map(json.dumps, reply if isinstance(reply, list) else [reply]), "[DONE]"]
+            self._send(200, "".join(f"data: {one}\n\n" for one in events), "text/event-stream")
         else:
             self._send(200, json.dumps(reply) + "\n")
 

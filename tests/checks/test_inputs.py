@@ -66,6 +66,10 @@ def test_a_sound_server_passes_and_gets_each_edge_that_its_schema_allows(command
         ("messages-empty", [{"if": {"messages": []}} | CRASH], "(no message) crashed"),
         ("messages-odd", [{"if": {"messages": "~developer"}} | CRASH], "developer's message"),
         ("messages-image-forms", [{"if": {"messages": "~detail"}} | CRASH], "(a detail) crashed"),
+        ("field-typical_p", [{"if": {"typical_p": 2.0, "input": "~"}} | CRASH, *REFUSALS], "2.0"),
+        ("spelling-responses-input", [{"if": {"input": '~^"'}} | OTHER], "of responses-input"),
+        ("messages-responses-odd", [{"if": {"input": []}} | CRASH], "(no item) crashed"),
+        ("messages-messages-image-forms", [{"if": {"messages": "~tool_use"}} | CRASH], "a tool"),
         ("image-one-pixel", [{"if": {"max_tokens": 2}} | CRASH], "1 by 1 pixels) crashed"),
     ],
 )

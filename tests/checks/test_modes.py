@@ -11,7 +11,7 @@ from harness.checks.modes import same_answer
 from harness.core.engine import Mode, StartError
 from harness.engines.driver import Driver
 from harness.jobs.run.store import load_run
-from tests.broken import altering, raise_, spoiled_after
+from tests.broken import altering, raise_, reporting, spoiled_after
 from tests.broken_modes import CRASHING, WRONG, in_mode
 from tests.toy import Toy, check_of, checks_of, fail, subject_of
 from tests.toy_server import varying
@@ -139,3 +139,9 @@ def test_a_scripted_check_names_the_twin_that_ran(command, tmp_path):
     [check] = harness.load_run(tmp_path / "out").checks
     assert (status, check.model, check.model_run) == (0, "tiny-idefics3", "scripted tiny-llava")
     assert "It ran on a scripted tiny-llava." in printed
+
+
+def test_a_disk_cache_that_is_never_read_is_not_judged():
+    missing = in_mode("disk-cache", reporting(lambda _, g: g.replace(cached_tokens=0)))
+    check = check_of(missing, "modes/disk-cache")
+    assert (check.status, "took nothing from its cache" in check.reason) == ("skip", True)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from harness.checks.common.consistency import consistent
+from harness.checks.common.consistency import consistent, run_history
+from harness.checks.modes.compare import answered
 from harness.checks.scenario import Finding, Subject, judged, skipped
 from harness.core.generation import Exchange
+from harness.core.request import Request
 from harness.judge.claims.contract import Answers
 
 
@@ -20,3 +22,9 @@ def harmless(subject: Subject, history: Sequence[Exchange], passed: str) -> Find
                 return judged(subject, "", Answers(alone))
             return judged(subject, "", Answers(exchange), context=history[: index + 1])
     return consistent(subject, history, passed, unjudged=range(len(history) - 1))
+
+
+def sent(subject: Subject, usual: Request, requests: dict[str, Request]) -> list[Exchange]:
+    """To one new process, and then the usual one."""
+    answered(subject.driver.first_answer(usual))
+    return run_history(subject, [*requests.values(), usual], [*requests, "a usual one after them"])

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from harness.checks.modes import batches, caches, drafts, fields, life, same_answer, video
+from harness.checks.modes import batches, caches, drafts, fields, life, routes, same_answer, video
 from harness.checks.scenario import Planned, Scenario, Subject, if_offered
 
 
 def plan(subject: Subject) -> Iterator[Planned]:
     if subject.card.twin:  # it reads nothing, and the time goes with the image tokens
         subject = replace(subject, image_scale=0.5)
-    for group in (same_answer, batches, caches, drafts, fields, video, life):
+    for group in (same_answer, routes, batches, caches, drafts, fields, video, life):
         for name, find in group.CHECKS.items():
             yield name, partial(if_offered, partial(find, subject), subject)
 

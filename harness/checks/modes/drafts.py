@@ -56,7 +56,8 @@ def _batch(mode: str, subject: Subject) -> Finding:
 
 
 # "draft" is the engine's plainest kind of drafter.
-_KINDS = {"draft": "draft", "mtp": "MTP head", "eagle3": "EAGLE-3 head", "dspark": "DSpark draft"}
+_KINDS = {"draft": "draft", "dflash2": "DFlash 2 draft", "dspark": "DSpark draft"}
+_KINDS |= {"mtp": "MTP head", "eagle3": "EAGLE-3 head"}
 CHECKS: Checks = {}
 for _kind, _words in _KINDS.items():
     for _quality in ("good", "bad"):

@@ -1,26 +1,20 @@
 """The modes in which each request simply gets the plain way's answer."""
 
-from functools import partial
-
 from harness.checks.common.requests import (
     answer_length,
     code_image,
     filler,
     fitted,
     image_request,
-    text_only,
 )
 from harness.checks.modes.compare import Checks, ModeCheck, answered, need_mode, usual_requests
 from harness.checks.scenario import Finding, Subject, judged
 from harness.core.request import Request, prompt
-from harness.core.routes import ROUTES
-from harness.judge.claims.contract import Answers, SameFinishReason
+from harness.judge.claims.contract import Answers
 
 PREFILL_STEP = 13  # divides nothing, and is less than any image's tokens
 ROTATING_TOKENS = 96  # the window that the mode "kv-rotating" sets
 _IMAGE_FORMS = {"path": "a path", "url": "a URL", "data-uri": "a data URI", "pil": "a PIL object"}
-# What another route may have no field for. The control leaves them out too.
-_LEFT_OUT = dict.fromkeys(("top_k", "min_p", "repetition_penalty"))
 
 
 def _around_images(subject: Subject) -> list[Request]:
@@ -59,23 +53,6 @@ def _rotating(subject: Subject) -> Finding:
     return judged(subject, passed, Answers(answer))
 
 
-def _for_route(subject: Subject) -> list[Request]:
-    return [request.replace(overrides=_LEFT_OUT) for request in usual_requests(subject)]
-
-
-def _route_ending(route: str, subject: Subject) -> Finding:
-    need_mode(subject, route)
-    request = text_only(subject).sampled(max_tokens=3)
-    plain = answered(subject.driver.first_answer(request, "the chat route"))
-    says = "An answer cut by the token limit ends with $got on $of, and with $wanted on $other"
-    labels = {False: f"the {route} route", True: f"the {route} route's stream"}
-    answers = [
-        subject.driver.ask(request.replace(mode=route, stream=s), v) for s, v in labels.items()
-    ]
-    claims = [SameFinishReason(answered(one), plain, says=says) for one in answers]
-    return judged(subject, f"The {route} route says why an answer ended", *claims)
-
-
 def _one_image(subject: Subject) -> list[Request]:
     return [image_request(subject, "A")]
 
@@ -102,6 +79,7 @@ _TABLE = (
         ModeCheck(name, f"Computing in {name}", noise=name, logprobs=True, requests=_two)
         for name in ("float16", "bfloat16")
     ),
+    ModeCheck("offloaded", "Reading experts from disk", "converted", logprobs=True, requests=_two),
     ModeCheck("kv-8bit", "An 8-bit KV cache", noise="8bit", logprobs=True),
     ModeCheck("kv-bounded", "A bound on the KV cache that is not reached", logprobs=True),
     ModeCheck("batch-cached", "The batch call with a prefix cache", requests=lambda s: _two(s) * 2),
@@ -114,7 +92,6 @@ _TABLE = (
     ModeCheck(
         "declared-dependencies", "An install of only the declared packages", requests=_one_image
     ),
-    ModeCheck("chat-route", "OpenAI's chat route", requests=_for_route),
 )
 ROUNDING = {check.mode for check in _TABLE if check.noise}  # there, any reordering turns a text
 CHECKS: Checks = {
@@ -122,8 +99,3 @@ CHECKS: Checks = {
     "kv-rotating": _rotating,
     "prefill": _prefill,
 }
-for _route in ROUTES:
-    _check = partial(ModeCheck, _route, requests=_for_route)
-    CHECKS[_route] = _check(f"The {_route} route")
-    CHECKS[f"{_route}-stream"] = _check(f"The {_route} route's stream", changes={"stream": True})
-    CHECKS[f"{_route}-ending"] = partial(_route_ending, _route)

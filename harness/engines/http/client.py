@@ -18,6 +18,7 @@ from harness.core.plain import (
     PlainTrace,
     PlainWritten,
 )
+from harness.core.routes import ROUTES
 from harness.engines.http.bodies import chat_body, settings
 from harness.engines.http.replies import ReplyReader
 from harness.engines.http.routes import IMAGE_PLACE, given, needs_placing
@@ -99,8 +100,9 @@ class Client(Worker):
         """Only Ollama's own templates know its marker. Any other leaves it in the prompt."""
         body = chat_body(request, self._server | {"places_images": True}, {"num_predict": 1}, [])
         body |= {"stream": False, "_debug_render_only": True}
-        with suppress(FailedError), self._transport.post(self._server["route"], body) as reply:
-            return IMAGE_PLACE not in str(as_object(reply.read()).get("_debug_info"))
+        with suppress(FailedError):
+            shown = self._posted(self._server["route"], body).get("_debug_info")
+            return IMAGE_PLACE not in str(shown)
         return True
 
     def _generate(
@@ -112,11 +114,25 @@ class Client(Worker):
         way = _Way(
             server["route"], server["wire"], body["stream"], request["sampling"]["max_tokens"]
         )
+        body = self._going_on(body) if server["way"] == "stored" else body
         answer = self._send(request, probe, body, way, sent)
+        if server["way"] == "counted":
+            counted = self._posted(way.path + ROUTES[way.wire].counting, body)
+            answer["prompt_tokens"] = counted.get("input_tokens")
         if server["after"]:
-            with self._transport.post(server["root"] + server["after"], {}) as reply:
-                reply.read()
+            self._posted(server["root"] + server["after"], {})
         return answer | {"notes": answer["notes"] + notes}
+
+    def _going_on(self, body: Json) -> Json:
+        """For the Responses route. The server gives the last answer itself, and keeps it."""
+        *earlier, _, last = body["input"]
+        first = body | {"input": earlier, "store": True, "stream": False}
+        stored = self._posted(self._server["route"], first).get("id")
+        return body | {"input": [last], "previous_response_id": stored}
+
+    def _posted(self, path: str, body: Json) -> Json:
+        with self._transport.post(path, body) as reply:
+            return as_object(reply.read())
 
     def _send(
         self, request: PlainRequest, probe: PlainProbe, body: Json, way: _Way, sent: Json
@@ -147,8 +163,8 @@ class Client(Worker):
         def ask(path: str) -> Json:
             chat = given({name: body.get(name) for name in _IN_THE_PROMPT})
             # A proxy may pass on the chat route alone; the answer still stands.
-            with suppress(FailedError), self._transport.post(root + path, chat) as reply:
-                return as_object(reply.read())
+            with suppress(FailedError):
+                return self._posted(root + path, chat)
             return {}
 
         root, bos = self._server["root"], self._server["bos_text"]

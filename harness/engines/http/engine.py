@@ -125,7 +125,7 @@ def client_settings(setup: Setup, info: EngineInfo) -> ServerSettings:
         "neutral": Sampling().model_dump(mode="json"),
         "think": think,
         "images": images,
-        "after": str(setup.options.get("after", "")),
+        **{name: str(setup.options.get(name, "")) for name in ("way", "after")},
         "places_images": None,
         "replaces_addresses": "images" in setup.options,
         **other_route,

@@ -10,7 +10,7 @@ from harness.engines.http.client import HOST
 BODY_OPTION = "body."
 ENV_OPTION = "env."
 # For the harness, and not the server's flags.
-CLIENT_OPTIONS = ("dialect", "think", "precision", "route", "images", "restart", "after")
+CLIENT_OPTIONS = ("dialect", "think", "precision", "route", "way", "images", "restart", "after")
 # What a release says of a flag that came after it.
 UNKNOWN_FLAG = "unrecognized arguments|invalid argument: -|invalid choice"
 ADDRESS: dict[str, object] = {"host": HOST, "port": "<port>"}

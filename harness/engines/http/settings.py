@@ -33,6 +33,7 @@ class ServerSettings(TypedDict):
     body: Json
     think: bool | None
     images: str
+    way: str  # "counted" asks a route for the prompt's tokens, and "stored" leaves it the history
     after: str  # a path that is posted to after each answer, such as one that unloads the model
     replaces_addresses: bool  # whether `images` was given, and so holds for a pasted body too
 

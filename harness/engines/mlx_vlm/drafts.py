@@ -1,9 +1,14 @@
 """Draft models with random weights, of each kind that the engine takes."""
 
 import json
+import re
+import tomllib
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from harness.checkpoints.twins.generic import TwinError
+from harness.checkpoints.twins.generic.table import merged
 from harness.checkpoints.twins.parts import HEAD_WIDTH, Twin, Weights
 from harness.core.checkpoint import Checkpoint
 from harness.core.engine import StartError, UnsupportedModelError
@@ -13,7 +18,6 @@ from harness.core.record import digest
 from harness.engines.environments.environments import Environment
 from harness.engines.process import run_to_end
 
-_HEADS = ("mtp", "assistant")  # how the name of an architecture's own drafter ends
 _TIME_LIMIT = 60
 
 
@@ -33,37 +37,38 @@ def _dflash(text: Json) -> Json:
     }
 
 
-def _own_settings(text: Json, kind: str, model_type: str, folders: set[str]) -> Json | None:
-    """A head is the target's own kind of layer, and the others are the same for any target."""
-    small = _dflash(text)
-    if kind == "dspark":
-        more = {"projector_type": "dspark", "markov_rank": 16}
-        return small | {"dflash_config": small["dflash_config"] | more}
-    if kind == "eagle3":
-        layer = small | {"model_type": "llama"}
-        sizes = {"draft_vocab_size": text.get("vocab_size"), "target_layer_ids": [1, 2, 3]}
-        return {"model_type": kind, "transformer_layer_config": layer, "block_size": 4, **sizes}
-    names = (
-        f"{one}_{end}" for one in (model_type, model_type.removesuffix("_moe")) for end in _HEADS
-    )
-    if not (name := next((one for one in names if one in folders), None)):
-        return None
-    text = {key: value for key, value in text.items() if not key.endswith("_config")}
-    if name.endswith("assistant"):  # all its layers read the target's keys and values
-        text |= {"num_kv_shared_layers": 0, "hidden_size_per_layer_input": 0}
-    text |= {"num_nextn_predict_layers": 1}
-    own = {"model_type": name, "backbone_hidden_size": text.get("hidden_size"), "block_size": 3}
-    return own | {"text_config": text}
+def _settings(name: str, model_type: str, text: Json) -> Json:
+    """For the drafter in the folder `name`. drafters.toml explains a row."""
+    rows = tomllib.loads(Path(__file__).with_name("drafters.toml").read_text("utf-8"))
+    row = next(row for pattern, row in rows.items() if fnmatchcase(name, pattern))
+    small, own = _dflash(text), {k: v for k, v in text.items() if not k.endswith("_config")}
+    known = small | {"name": name, "target": model_type, "small": small, "text": own}
+
+    def filled(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(filled, value)]
+        if not isinstance(value, dict):
+            return known[value[1:]] if str(value).startswith("$") else value
+        more = {key: filled(one) for key, one in value.items()}
+        return merged(more.pop("like", {}), more)
+
+    return dict(filled(row))
 
 
 def own_draft(target: Path, kind: str, package: Path, found: Environment) -> Path:
-    """The engine's own class gives its tensors' names and shapes."""
+    """The architecture's own drafter of that kind, or else the one that fits any target."""
     drafters = package / "speculative" / "drafters"
     model_type = Checkpoint(target).config.get("model_type", "")
     folders = {path.stem for path in drafters.glob("*")}
-    settings = _own_settings(_text_config(target), kind, model_type, folders)
-    if not (settings and (kind == "mtp" or kind in folders)):
+    families = (model_type, re.sub("_(moe|mm_model|vl)$", "", model_type))
+    ends = (kind, "assistant") if kind == "mtp" else (kind,)
+    names = (*(f"{family}_{end}" for family in families for end in ends), kind)
+    name = next((one for one in names if one in folders), None)
+    if kind == "dflash" and not name:
+        return _plain_draft(target)
+    if not name:
         raise UnsupportedModelError(f"This release has no {kind} drafter for {model_type}")
+    settings = _settings(name, model_type, _text_config(target))
 
     def build(folder: Path) -> None:
         (folder / "config.json").write_text(json.dumps(settings))
@@ -77,8 +82,8 @@ def own_draft(target: Path, kind: str, package: Path, found: Environment) -> Pat
     return cached("twins", f"{kind}-{digest((json.dumps(settings), code))}", build, expires=True)
 
 
-def random_draft(target: Path) -> Path:
-    """One layer in DFlash's published layout."""
+def _plain_draft(target: Path) -> Path:
+    """One layer in DFlash's published layout, which needs no class of the engine's."""
     settings = _dflash(_text_config(target))
     width = settings["hidden_size"]
 

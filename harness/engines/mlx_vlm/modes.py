@@ -8,7 +8,13 @@ from harness.engines.http.flags import UNKNOWN_FLAG
 
 _NO_DRAFTS = f"{UNKNOWN_FLAG}|rollback_speculative_cache|cache rollback|drafter is incompatible"
 _NO_16_BITS = f"{UNKNOWN_FLAG}|only supports float32"  # MLX on a CPU, for a mixture of experts
-_DRAFTERS = ("mtp", "eagle3", "dspark")
+_NO_EXPERTS = "No module named|moe_offload.repack:"
+_DRAFTERS = ("dflash2", "mtp", "eagle3", "dspark")
+# Room for about one prompt, in short blocks.
+_SMALL_CACHE: dict[str, Any] = {
+    f"env.APC_{name}": value
+    for name, value in (("BLOCK_SIZE", 8), ("NUM_BLOCKS", 24), ("CHECKPOINT_INTERVAL_TOKENS", 32))
+}
 _SAMPLED: dict[str, Any] = {"temperature": 1.5, "top_k": 4, "top_p": 0.9}
 
 
@@ -22,6 +28,7 @@ _BOTH = {
     **{name: _with(_NO_16_BITS, convert=[f"--dtype {name}"]) for name in ("float16", "bfloat16")},
     **{f"{bits}bit": _with(convert=[f"-q --q-bits {bits}"]) for bits in (8, 4)},
     **{f"{bits}bit-dequantised": _with(convert=[f"-q --q-bits {bits}", "-d"]) for bits in (8, 4)},
+    "offloaded": _with(_NO_EXPERTS, convert=[""], offload=True),
     "kv-8bit": _with(kv_bits=8, kv_group_size=32, quantized_kv_start=0),
     "kv-bounded": _with(max_kv_size=4096),
     "bad-draft": _with(_NO_DRAFTS, draft="bad"),
@@ -52,7 +59,10 @@ SERVER = {
     **OWN_ROUTES,
     "prefill": _with(prefill_step_size=13),
     "prefix-cache": Mode(),
+    "small-cache": _with(**_SMALL_CACHE),
     "disk-cache": _with(disk_cache=True),
+    **{f"{name}-count": _with("HTTP 40[45]", route=name, way="counted") for name in OWN_ROUTES},
+    "responses-stored": _with("HTTP 40[45]", route="responses", way="stored"),
     "switching": Mode(),
     "unloading": _with("HTTP 40[45]", after="/unload"),
     "cache-reset": _with("HTTP 40[45]", after="/v1/cache/reset"),

@@ -10,11 +10,13 @@ from typing import Literal
 
 from pydantic import Field
 
+from harness.checkpoints.twins.generic.shrink import sections
 from harness.checkpoints.weights import architecture, checkpoint
 from harness.core.cards import OWN, TWIN
 from harness.core.checkpoint import Checkpoint
 from harness.core.engine import Setup, StartError, UnsupportedModelError
 from harness.core.files import cached
+from harness.core.plain import Json
 from harness.core.record import digest
 from harness.engines.architectures import by_model_type, source_folder
 from harness.engines.environments.environments import Environment, Package, environment
@@ -38,8 +40,9 @@ from harness.engines.workers.launcher import IF_SAFE
 
 # It declares MLX without a backend.
 PACKAGE = Package("mlx-vlm", undeclared=("mlx",), cost="about 1 GB, and under a minute")
-PREPARING = ("as_installed", "declared_only", "convert", "draft", "drafter")
+PREPARING = ("as_installed", "declared_only", "convert", "offload", "draft", "drafter")
 _CONVERT = ("<python>", "-m", "mlx_vlm.convert", "--hf-path", "<weights>", "--mlx-path", "<out>")
+_OFFLOAD = ["<python>", "-m", "mlx_vlm.moe_offload", "--build", "<weights>", "--out", "<out>"]
 _COMMAND = (
     *("<python>", "-m", "mlx_vlm.generate", "--model", "<weights>", "--prompt", "<prompt>"),
     *("--max-tokens", "<max_tokens>", "--temperature", "0"),
@@ -54,8 +57,9 @@ class _Options(Options):
     as_installed: bool = False  # with neither the float32 copy nor the fast BLAS
     declared_only: bool = False  # never add torch
     convert: list[str] = []  # the flags of each run of its converter, before it loads the model
+    offload: bool = False  # then move the experts' weights to files that are read on demand
     draft: Literal["good", "bad"] | None = None
-    drafter: Literal["dflash", "mtp", "eagle3", "dspark"] = "dflash"
+    drafter: Literal["dflash", "dflash2", "mtp", "eagle3", "dspark"] = "dflash"
     call: Literal["generate", "batch", "thread", "command"] = "generate"
     flags: list[str] = []  # more for the command
     images: Literal[
@@ -106,10 +110,12 @@ def _recipe(setup: Setup, *, torch: bool = False) -> WorkerRecipe:
 def prepare(setup: Setup, *, torch: bool = False) -> Recipe:
     """Where mlx-vlm runs, and what it loads, by the options in `PREPARING`."""
     from harness.checkpoints.float32 import as_float32
-    from harness.engines.mlx_vlm.drafts import own_draft, random_draft
+    from harness.engines.mlx_vlm.drafts import own_draft
 
     options = read_options(setup, _Options)
     if setup.card.own_type:
+        if table.babbles(setup.card.own_type) and not setup.as_of:
+            raise UnsupportedModelError(f"{setup.card.name} says no words, so it needs --base")
         torch = torch or twins.needs_torch(setup.card.own_type)
         if not (setup.card.weights and Path(setup.card.weights).is_dir()):
             setup = setup.replace(card=setup.card.replace(weights=str(_own_twin(setup))))
@@ -133,16 +139,21 @@ def prepare(setup: Setup, *, torch: bool = False) -> Recipe:
     if folder != published:
         found = found.noting("It loads a float32 copy of the weights.")
     files = {"weights": folder}
-    if options.draft and options.drafter == "dflash":
-        files["draft"] = random_draft(folder)
-    elif options.draft:
+    if options.draft:
         package = source_folder(PACKAGE, setup)
         files["draft"] = own_draft(folder, options.drafter, package, _unmeasured(setup))
+    if options.offload and not any(map(_has_experts, sections(Checkpoint(folder).config))):
+        raise UnsupportedModelError("The model has no experts")
+    conversions = [[*_CONVERT, *shlex.split(flags)] for flags in options.convert]
     return Recipe(
         files=files,
-        conversions=tuple([*_CONVERT, *shlex.split(flags)] for flags in options.convert),
+        conversions=(*conversions, *[_OFFLOAD] * options.offload),
         environment=replace(found, libraries=libraries),
     )
+
+
+def _has_experts(section: Json) -> bool:
+    return any(value for key, value in section.items() if key.endswith("experts"))
 
 
 def _unmeasured(setup: Setup, torch: bool = False) -> Environment:

@@ -31,6 +31,7 @@ CORE = (
     *("modes/converted", "modes/4bit", "modes/kv-8bit", "modes/prefill", "modes/prompt-cache"),
     *("modes/batch-image-sizes", "modes/batch-text-lengths", "modes/batch-prompt-lengths"),
     *("modes/good-draft", "modes/bad-draft", "modes/frames", "modes/video"),
+    *("modes/offloaded", "modes/disk-cache"),
 )
 _WORDS = {
     Depth.OUTPUTS: "only a few requests, since it is large",
@@ -90,6 +91,11 @@ def choose(diff: Diff, engine: Engine, aside: Container[str] = ()) -> Choice:
         further = Depth.ALL if is_unknown else Depth.CORE if is_plain else Depth.REACHING
         if not named:
             _for_shared(choice, engine, file, edit, further, ran.get(models[0], Ran()))
+            namesakes = (
+                twin for one in engine.imports.namesakes(file) for twin in engine.twins(one)
+            )
+            if twin := next(namesakes, None):
+                choice.add(twin, Depth.CORE, f"because it is named like {file}")
         elif file in ran.get(models[0], Ran()).lines:
             choice.add(models[0], further, f"for the change to {file}")
         else:
@@ -161,5 +167,6 @@ def _for_shared(
             choice.add(model, Depth.CORE, "as one of the standard set")
     if engine.served:
         choice.add(first, further, why, served=True)
-        for model in rest[-1:]:  # what already fails on the first would hide a new fault
+        # What already fails on the first would hide a new fault, and each has its kind of cache.
+        for model in rest[-1:] if is_the_servers or further == Depth.CORE else rest:
             choice.add(model, Depth.CORE, "as one of the standard set", served=True)

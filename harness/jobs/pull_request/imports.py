@@ -18,7 +18,8 @@ from harness.jobs.pull_request.words import callers_of, outer_names, words_near
 _IMPORT = re.compile(
     r"^[ \t]*(?:from +(\.*)([\w.]*) +import +(\([^)]*\)|.*)|import +([\w., ]+))", re.MULTILINE
 )
-_DRAFTER = re.compile(r"_(mtp|assistant)$")  # it runs only beside the architecture that it names
+_DRAFTER = re.compile(r"_(mtp|assistant|dflash|dspark)$")  # it runs beside what it names
+_MOST_NAMESAKES = 2
 
 
 class Imports:
@@ -64,7 +65,14 @@ class Imports:
         for word in telling if users else ():
             for one in (holding := self._holding(word)):
                 scores[one] += math.log(len(self._texts) / len(holding)) * (1 + 2 * (word in names))
-        return [*dict.fromkeys(named + sorted(users, key=lambda one: -round(scores[one], 6)))]
+        ranked = sorted(users, key=lambda one: -round(scores[one], 6))
+        return [*dict.fromkeys((*named, *self.namesakes(file)[:_MOST_NAMESAKES], *ranked))]
+
+    def namesakes(self, file: str) -> list[str]:
+        """Shared code named like a kind of model, as diffusion.py is, may serve only that kind."""
+        kind = PurePosixPath(file).stem.partition("_")[0]
+        found = [name for name in self._texts if kind in name.split("_")]
+        return sorted(found) if len(found) > 1 and not self.owner(file) else []
 
     @cached_property
     def _below_architectures(self) -> set[str]:

@@ -3,9 +3,12 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from harness.jobs.pull_request.statements import Definition, Edit, Statement
 from harness.jobs.pull_request.uses import Code
+
+_MOST_NAMES, _MOST_USES = 6, 30  # every file that mentions a name has to be parsed
 
 
 def outer_names(edit: Edit) -> set[str]:
@@ -52,6 +55,17 @@ def words_around(code: Code, file: str, edit: Edit) -> set[str]:
         if one.name in changed or (not one.at_import and called & words_in([one.head]))
     )
     return words_in((*heads, *(one.head for one in edit.went)))
+
+
+def words_at_calls(code: Code, file: str, edit: Edit) -> set[str]:
+    """In the statements of other files that use the changed code, and in their conditions."""
+    names = outer_names(edit)
+    names |= callers_of(code, file, names)
+    public = sorted(name for name in names if not name.startswith("_"))
+    uses = [one for name in public[:_MOST_NAMES] for one in code.named(file, name)]
+    others = [one for one in uses if one.file != file and not one.statement.at_import]
+    heads = ((one.statement.head, *guards_of(code, one.file, [one.statement])) for one in others)
+    return words_in(chain.from_iterable(islice(heads, _MOST_USES)))
 
 
 def words_in(nodes: Iterable[ast.AST]) -> set[str]:

@@ -106,3 +106,16 @@ def test_a_failed_response_does_not_show_the_key(monkeypatch):
         setup = Setup(engine=server.url, card=Card(served="toy"), options={"route": "responses"})
         failure = start_engine(setup).attempt(REQUEST.replace(stream=True), Probe())
     assert (failure.kind, failure.message) == ("crashed", "bad [hidden]")
+
+
+def test_a_count_and_a_stored_history_are_asked_of_their_routes(server):
+    def reply(handler):
+        is_count = handler.path == "/v1/responses/input_tokens"
+        handler.send(200, {"input_tokens": 4} if is_count else RESPONSE | {"id": "resp_1"})
+
+    server.reply = reply
+    assert server.ask(REQUEST, route="responses", way="counted").prompt_tokens == 4
+    server.ask(REQUEST, route="responses", way="stored")
+    first, second = (call.body for call in server.calls[-2:])
+    assert ([one["role"] for one in first["input"]], first["store"]) == (["user"], True)
+    assert (second["previous_response_id"], second["input"][0]["content"]) == ("resp_1", "So?")

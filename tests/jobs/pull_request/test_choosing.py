@@ -40,6 +40,8 @@ TEXT = "from ...cache import step\ndef run(x):\n    a = 6\n    b = 7\n    return
 SOURCES = {
     "app/cache.py": CACHE,
     "app/serve.py": "from . import cache\ndef route():\n    return 9",
+    "app/moe_offload.py": "def repack():\n    return 9",
+    **{f"app/models/{name}_moe/text.py": "" for name in ("one", "two")},
     "app/models/alpha/text.py": TEXT,
     "app/models/beta_vl/text.py": "from ..alpha import text",
     "app/models/gamma/text.py": "from app.cache import step",
@@ -140,6 +142,10 @@ def test_the_only_model_that_enters_a_function_is_searched_for_its_other_lines()
     assert chosen("app/cache.py", 4).depths["twin:omega"] == Depth.REACHING
 
 
+def test_shared_code_that_is_named_like_a_kind_of_model_is_checked_on_one():
+    assert chosen("app/moe_offload.py", 9).depths["twin:one_moe"] == Depth.CORE
+
+
 def test_what_only_the_server_imports_is_checked_only_there():
     choice = chosen("app/serve.py", 9)
     assert (choice.depths, choice.served) == (
@@ -223,9 +229,12 @@ def test_a_parser_a_template_or_a_route_gets_the_templates_that_use_it(file, lin
 def test_the_declared_inputs_that_a_change_mentions_are_sent_and_the_nearest_first():
     before = b"def f(r, c):\n    k = r.top_k\n    if c.bias:\n        return 1\nf(min_p=0)"
     code, after = Code(Path()), before.replace(b"1", b"2")
-    code.statements = lambda _: statements_of(after)
+    caller = "from a import f\ndef g(r):\n    r.seed\n    if r.kv_bits:\n        f(r, r)"
+    code.texts = {"a.py": after.decode(), "b.py": caller}
+    code.statements = lambda file: statements_of(code.texts[file].encode())
     diff = Diff(Path(), "", Path(), "", None, {"a.py": edit_between(before, after)}, (), {})
-    names = ("field-top_k", "field-seed", "config-text_config.bias", "image-thin")
+    names = ("flag-kv_bits", "field-top_k", "field-seed", "config-text_config.bias", "image-thin")
     names += ("amount-top_k", "generate-top_k")  # costly, and so only for a closer mention
     chosen = aimed([f"inputs/{name}" for name in names], diff, code)
-    assert chosen == ["inputs/config-text_config.bias", "inputs/field-top_k", "inputs/image-thin"]
+    wanted = ("config-text_config.bias", "field-top_k", "flag-kv_bits", "image-thin")
+    assert chosen == [f"inputs/{name}" for name in wanted]

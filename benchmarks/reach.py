@@ -26,8 +26,7 @@ from harness.jobs.run.units import Choices, Unit
 TARGET, SHARED_TARGET = 0.6, 0.7
 LARGEST = 25
 _NO_REFERENCE = "load,repeat,swap,chat,params,stream,concurrent,images,long,modes,inputs"
-_DRAFTS = ("modes/*-mtp*", "modes/*-eagle3*", "modes/*-dspark*", "modes/*-draft*")
-_DRAFTS += ("modes/*-dflash2*",)
+_DRAFTS = ("modes/good-*", "modes/bad-*")
 
 Row = tuple[str, tuple[str, ...], str, tuple[str, ...]]  # engine, models, scenarios and checks
 

@@ -98,7 +98,7 @@ def test_a_fault_in_an_architecture_that_only_the_engine_defines_is_red(tmp_path
     ("file", "old", "new", "check"),
     [
         ("generate/diffusion.py", "gen_length=max_tokens", "gen_length=2", "outputs/one-image"),
-        ("moe_offload.py", "stacked[j]", "stacked[0]", "modes/offloaded"),
+        ("moe_offload.py", "else arr[j]", "else arr[0]", "modes/offloaded"),
     ],
 )
 def test_a_fault_in_code_that_serves_one_kind_of_model_is_red(tmp_path, file, old, new, check):

@@ -142,7 +142,7 @@ def prepare(setup: Setup, *, torch: bool = False) -> Recipe:
     if options.draft:
         package = source_folder(PACKAGE, setup)
         files["draft"] = own_draft(folder, options.drafter, package, _unmeasured(setup))
-    if options.offload and not any(map(_has_experts, sections(Checkpoint(folder).config))):
+    if options.offload and not any(map(_has_experts, sections({**Checkpoint(folder).config}))):
         raise UnsupportedModelError("The model has no experts")
     conversions = [[*_CONVERT, *shlex.split(flags)] for flags in options.convert]
     return Recipe(

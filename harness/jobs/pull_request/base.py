@@ -139,9 +139,15 @@ def _write(shelf: Shelf, key: str, batch: _Batch, name: str = "") -> None:
 
 def offered_by(unit: Unit, diff: Diff) -> list[str]:
     """The ids of the checks that the base offers for a unit. It may take a start to list them."""
+    shelf = Shelf(diff, (unit := on_base(unit, diff)).target.setup)
+    path = shelf.folder / f"offered-{_key(unit, shelf)}.json"
+    if batch := _read(path):
+        return [*batch.offered]
     with Recorder(diff.base, lambda _: None) as recorder, suppress(HarnessError):
-        subject = recorder.subject(on_base(unit, diff))
-        return [f"{unit.scenario.name}/{name}" for name, _ in unit.scenario.checks(subject)]
+        planned = unit.scenario.checks(recorder.subject(unit))
+        ids = [f"{unit.scenario.name}/{name}" for name, _ in planned]
+        write_atomically(path, _Batch(checks=(), offered=ids).model_dump_json())
+        return ids
     return []
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import reduce
-from itertools import islice
+from itertools import chain, islice
 from operator import or_
 
 from harness.core.cards import OWN
@@ -91,10 +91,7 @@ def choose(diff: Diff, engine: Engine, aside: Container[str] = ()) -> Choice:
         further = Depth.ALL if is_unknown else Depth.CORE if is_plain else Depth.REACHING
         if not named:
             _for_shared(choice, engine, file, edit, further, ran.get(models[0], Ran()))
-            namesakes = (
-                twin for one in engine.imports.namesakes(file) for twin in engine.twins(one)
-            )
-            if twin := next(namesakes, None):
+            if twin := next(chain(*map(engine.twins, engine.imports.namesakes(file)[:1])), None):
                 choice.add(twin, Depth.CORE, f"because it is named like {file}")
         elif file in ran.get(models[0], Ran()).lines:
             choice.add(models[0], further, f"for the change to {file}")

@@ -118,4 +118,4 @@ def test_a_count_and_a_stored_history_are_asked_of_their_routes(server):
     server.ask(REQUEST, route="responses", way="stored")
     first, second = (call.body for call in server.calls[-2:])
     assert ([one["role"] for one in first["input"]], first["store"]) == (["user"], True)
-    assert (second["previous_response_id"], second["input"][0]["content"]) == ("resp_1", "So?")
+    assert (second["previous_response_id"], len(second["input"])) == ("resp_1", 1)

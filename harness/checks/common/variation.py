@@ -14,6 +14,7 @@ from harness.judge.precision import rounding_shift
 # A server that varies in one answer of twenty gives this many equal ones once in 3,600 times.
 STEADY_ANSWERS, STEADY_SECONDS = 160, 20.0
 _SURVEY_ANSWERS, _SURVEY_SECONDS = 24, 3.0
+_EXACT_ANSWERS = 6  # with equal log-probabilities, from a process that takes no one else's requests
 _RUN_UP = 3  # the requests before an answer that count as its conditions
 _varies: WeakKeyDictionary[Driver, bool] = WeakKeyDictionary()
 _erratic: WeakSet[Driver] = WeakSet()
@@ -67,7 +68,15 @@ def _survey(subject: Subject, request: Request, together: int, count: int, secon
                 if _largest_shift(answers[0], other) > rounding:
                     _erratic.add(subject.driver)
                 return not is_erratic(subject)
+            if together == 1 and subject.driver.info.restartable and _are_exact(answers):
+                break
     return False
+
+
+def _are_exact(answers: list[Exchange]) -> bool:
+    """Noise that may turn an answer moves the log-probabilities of those that it does not turn."""
+    first, *others = (one.answer.steps for one in answers)
+    return bool(first) and len(answers) >= _EXACT_ANSWERS and all(one == first for one in others)
 
 
 def _largest_shift(one: Exchange, other: Exchange) -> float:

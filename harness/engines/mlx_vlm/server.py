@@ -57,7 +57,7 @@ _TYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}  # coarsest fi
 _PRELOAD = (
     *("fastapi.openapi.utils", "fastapi.responses", "uvicorn.protocols.http.auto"),
     # Only where the server is a package, which `python -m` imports before it reads any flag.
-    f"{IF_SAFE}mlx_vlm.server.app",
+    *(f"{IF_SAFE}mlx_vlm.server.app", f"{IF_SAFE}{__package__}.preload"),
 )
 
 

@@ -232,7 +232,7 @@ def _refusals() -> Iterator[None]:
     except ValueError as error:
         if "Failed to load image" in str(error):
             raise protocol.RefusedError(str(error)) from error
-        if "does not support multi-image" in str(error):
+        if re.search("does not support multi-image|batching is not supported", str(error)):
             raise protocol.UnsupportedError(str(error)) from error
         raise
     except RuntimeError as error:

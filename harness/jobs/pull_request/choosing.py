@@ -33,6 +33,13 @@ CORE = (
     *("modes/good-draft", "modes/bad-draft", "modes/frames", "modes/video"),
     *("modes/offloaded", "modes/disk-cache"),
 )
+# All that can take another path through a model's own code. The rest vary what the engine does
+# around it: sampling, streams, the keys of its caches, and how a request arrives.
+OF_A_MODEL = (
+    *(*CORE, "load/*", "long/*", "images/*", "chat/system-*", "chat/image-*", "modes/*float16"),
+    *("modes/converted*", "modes/kv-*", "modes/batch-*", "modes/*-cache", "modes/bad-*"),
+    *("modes/good-*", "modes/video*", "modes/sound", "modes/declared-dependencies"),
+)
 _WORDS = {
     Depth.OUTPUTS: "only a few requests, since it is large",
     Depth.CORE: "the checks of state, batches, caches and conversion",
@@ -47,13 +54,21 @@ class Choice:
     served: dict[str, Depth] = field(default_factory=dict)  # by model, on the engine's server
     reasons: list[str] = field(default_factory=list)
     large: Container[str] = ()  # twins on which a request takes many seconds
+    for_shared: set[str] = field(default_factory=set)  # the models that stand for shared code
+
+    def patterns(self, model: str, depth: Depth) -> tuple[str, ...]:
+        """Of the checks from which it gets its own. With none, those are all checks."""
+        return CORE if depth == Depth.CORE else () if model in self.for_shared else OF_A_MODEL
 
     def add(self, model: str, depth: Depth, why: str = "", *, served: bool = False) -> None:
         depths = self.served if served else self.depths
         depth = Depth.OUTPUTS if model in self.large else depth
         if why and depth > depths.get(model, -1):
             where = " on the server" * served
-            self.reasons.append(f"{model}{where} gets {_WORDS[depth]}, {why}.")
+            what = _WORDS[depth]
+            if self.patterns(model, depth) == OF_A_MODEL:
+                what = what.replace("every check", "every check of a model's own code")
+            self.reasons.append(f"{model}{where} gets {what}, {why}.")
         depths[model] = max(depth, depths.get(model, depth))
 
 
@@ -90,6 +105,7 @@ def choose(diff: Diff, engine: Engine, aside: Container[str] = ()) -> Choice:
         is_plain = is_plain and not is_unknown and not (edit and edit.defines)
         further = Depth.ALL if is_unknown else Depth.CORE if is_plain else Depth.REACHING
         if not named:
+            choice.for_shared.update(models)
             _for_shared(choice, engine, file, edit, further, ran.get(models[0], Ran()))
             if twin := next(chain(*map(engine.twins, engine.imports.namesakes(file)[:1])), None):
                 choice.add(twin, Depth.CORE, f"because it is named like {file}")

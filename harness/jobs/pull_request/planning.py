@@ -27,7 +27,7 @@ from harness.jobs.pull_request.accepted import read_accepted
 from harness.jobs.pull_request.aiming import aimed
 from harness.jobs.pull_request.base import Before, narrowed, offered_by, surveyed
 from harness.jobs.pull_request.calls.choosing import likely_tests
-from harness.jobs.pull_request.choosing import CORE, Choice, Depth, Engine, choose
+from harness.jobs.pull_request.choosing import Choice, Depth, Engine, choose
 from harness.jobs.pull_request.diff import Diff, find_diff
 from harness.jobs.pull_request.imports import Imports
 from harness.jobs.pull_request.ordering import in_order
@@ -221,22 +221,21 @@ class _Units:
         units, whole = list[Unit](), list[Unit]()
         for engine, depths in engines.items():
             for model, depth in depths.items():
-                own = self._at_depth(engine, model, depth)
+                own = self._at_depth(engine, model, depth, choice.patterns(model, depth))
                 units += own
                 whole += own if depth == Depth.ALL or (depth and self.diff.others) else []
         # Something must run, or a broken import would go unseen.
         return units, [units[0], *whole]
 
-    def _at_depth(self, engine: str, model: str, depth: Depth) -> list[Unit]:
+    def _at_depth(
+        self, engine: str, model: str, depth: Depth, checks: tuple[str, ...]
+    ) -> list[Unit]:
         unasked = [name for name in _CHOSEN_FROM if name not in _AIMED or self._choices.checks]
         names = self._row.scenarios or unasked
         first, *rest = self.units(engine, [model], names if depth else ())
-        if depth == Depth.CORE and not (self._row.scenarios or self._choices.checks):
-            core, used = (
-                replace(self._choices, checks=CORE),
-                {one.partition("/")[0] for one in CORE},
-            )
-            rest = [replace(unit, choices=core) for unit in rest if unit.scenario.name in used]
+        if checks and not (self._row.scenarios or self._choices.checks):
+            own = (replace(one, choices=replace(self._choices, checks=checks)) for one in rest)
+            rest = [unit for unit in own if unit.may_have_checks]
         return [first, *rest]
 
     def tools(self, engine: str, model: str, jobs: int, reasons: list[str]) -> list[Unit]:

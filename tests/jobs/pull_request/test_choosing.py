@@ -1,3 +1,4 @@
+import fnmatch
 import re
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from harness.engines.spec import specs
 from harness.jobs.pull_request import outputs
 from harness.jobs.pull_request.aiming import aimed
 from harness.jobs.pull_request.base import Before
-from harness.jobs.pull_request.choosing import CORE, Depth, Engine, choose
+from harness.jobs.pull_request.choosing import CORE, OF_A_MODEL, Depth, Engine, choose
 from harness.jobs.pull_request.diff import Diff
 from harness.jobs.pull_request.imports import Imports
 from harness.jobs.pull_request.ordering import in_order
@@ -146,6 +147,12 @@ def test_shared_code_that_is_named_like_a_kind_of_model_is_checked_on_one():
     assert chosen("app/moe_offload.py", 9).depths["twin:one_moe"] == Depth.CORE
 
 
+def test_only_shared_code_is_looked_for_in_the_checks_of_sampling_and_streams():
+    own, shared = chosen("app/models/alpha/text.py", 8), chosen("app/cache.py", 2)
+    assert own.patterns("twin:alpha", own.depths["twin:alpha"]) == OF_A_MODEL
+    assert shared.patterns("standard", shared.depths["standard"]) == ()
+
+
 def test_what_only_the_server_imports_is_checked_only_there():
     choice = chosen("app/serve.py", 9)
     assert (choice.depths, choice.served) == (
@@ -195,7 +202,7 @@ def test_the_check_that_is_named_like_the_change_comes_first_and_no_check_is_los
 
 
 def test_the_core_checks_exist():
-    assert set(CORE) <= set(BROKEN)
+    assert all(fnmatch.filter(BROKEN, pattern) for pattern in OF_A_MODEL)
 
 
 TEMPLATES = {

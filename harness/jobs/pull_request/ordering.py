@@ -19,6 +19,7 @@ from harness.jobs.run.units import Unit
 
 _PART = 8  # checks; a unit's results come together, and one thread makes them all
 _NAMED = 3  # the weight of a word in the name of a changed file or function
+_OUR_WORDS = {"audio": "sound", "apc": "prefix cache", "specu": "draft", "quant": "4bit"}
 
 
 def in_order(units: Sequence[Unit], diff: Diff, code: Code) -> list[Unit]:
@@ -50,6 +51,8 @@ def _scores(ids: set[str], diff: Diff, code: Code) -> dict[str, float]:
         changed = (*own.come, *own.went) if (own := diff.edits.get(file)) else ()
         names = (file.partition("/")[2] or file, *(one.name for one in changed))
         weights |= dict.fromkeys(stems(names), _NAMED)
+    for theirs in [stem for stem in _OUR_WORDS if stem in weights]:
+        weights |= dict.fromkeys(stems([_OUR_WORDS[theirs]]), weights[theirs])
     by_id = {id_: sorted(stems([id_])) for id_ in ids}
     counts = Counter(stem for found in by_id.values() for stem in found)
     return {

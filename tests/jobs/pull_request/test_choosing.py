@@ -188,14 +188,15 @@ def test_another_job_is_out_of_scope_unless_a_model_in_scope_borrows_it():
     }
 
 
-def test_the_check_that_is_named_like_the_change_comes_first_and_no_check_is_lost():
+@pytest.mark.parametrize(("function", "word"), [("draft", "draft"), ("read_audio", "sound")])
+def test_the_check_that_is_named_like_the_change_comes_first_and_no_check_is_lost(function, word):
     target = Target(find_setup("mlx", "tiny-idefics3"))
     scenarios = [outputs.SCENARIO, *find_scenarios(["load", "modes"])]
     units = Plan.of(target, scenarios, Choices()).units
-    edit = edit_between(b"def draft():\n    return 1", b"def draft():\n    return 2")
+    edit = edit_between(*(f"def {function}():\n    return {n}".encode() for n in (1, 2)))
     diff = Diff(Path(), "", Path(), "", None, {"app/a.py": edit}, (), {"app/a.py": ""})
     first, second, *rest = in_order(units, diff, Code(Path()))
-    assert (first, "draft" in second.choices.checks[0]) == (units[0], True)
+    assert (first, word in second.choices.checks[0]) == (units[0], True)
     named = [id_ for unit in (second, *rest) for id_ in unit.choices.checks]
     assert len(named) == len({*named}) >= sum(id_.startswith("modes/") for id_ in BROKEN)
     assert units[1] in rest

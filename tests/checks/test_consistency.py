@@ -4,7 +4,11 @@ import itertools
 
 import pytest
 
-from tests.toy import Toy, check_of, checks_of, fail
+from harness.checks.common.requests import text_only
+from harness.checks.common.variation import STEADY_ANSWERS, varies_on
+from harness.core.engine import Wire
+from tests import toy_server
+from tests.toy import Toy, check_of, checks_of, fail, subject_of
 
 
 def tied(lead):
@@ -168,3 +172,17 @@ def test_a_process_that_a_text_only_call_kills_fails():
 def test_a_process_that_grows_until_it_is_killed_fails():
     check = check_of(mortal(lambda toy, _: toy.calls > 4), "repeat/memory", thorough=False)
     assert (check.status, "SIGKILL" in check.reason) == ("fail", True)
+
+
+@pytest.mark.parametrize(
+    ("noise", "is_ours", "count"),
+    [(0, True, 6), (1e-9, True, STEADY_ANSWERS), (0, False, STEADY_ANSWERS)],
+)
+def test_only_our_own_server_is_soon_taken_for_steady_and_only_if_exact(noise, is_ours, count):
+    class Server(toy_server.varying(Toy, noise)):
+        wire = Wire(dialect="openai", route="", model="", names={})
+        info = Toy.info.replace(wire=wire, restartable=is_ours)
+
+    subject = subject_of(Server)
+    assert not varies_on(subject, text_only(subject), 1)
+    assert sum(one.label == "measuring variation" for one in subject.driver.log) == count

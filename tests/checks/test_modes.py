@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.checks.modes import same_answer
+from harness.checks.modes import same_answer, video
+from harness.core.cards import Card
 from harness.core.engine import Mode, StartError
 from harness.engines.driver import Driver
 from harness.jobs.run.store import load_run
@@ -145,3 +146,16 @@ def test_a_disk_cache_that_is_never_read_is_not_judged():
     missing = in_mode("disk-cache", reporting(lambda _, g: g.replace(cached_tokens=0)))
     check = check_of(missing, "modes/disk-cache")
     assert (check.status, "took nothing from its cache" in check.reason) == ("skip", True)
+
+
+@pytest.mark.parametrize(("room", "status"), [(0, "skip"), (16, "fail")])
+def test_a_twin_is_blamed_for_deafness_only_if_its_prompt_holds_the_sound(room, status):
+    class Deaf(Toy):
+        def read(self, request):
+            heard = ["silence"] * room * len(request.images)
+            return [*heard, *(text for turn in request.messages for text in turn.texts)]
+
+    subject = subject_of(Deaf)
+    setup = subject.driver.setup.replace(card=Card(name="toy", twin="twin:toy", sees=True))
+    subject = replace(subject, driver=Driver(setup, starter=Deaf))
+    assert video.CHECKS["sound"](subject).status == status

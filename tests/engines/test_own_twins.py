@@ -105,3 +105,13 @@ def test_a_fault_in_code_that_serves_one_kind_of_model_is_red(tmp_path, file, ol
     own = Repository(repository(tmp_path / "mlx-vlm"), commit=False)
     own.edit(f"mlx_vlm/{file}", old, new)
     assert check in {one[1] for one in own.gate("--check", check, status=1).blocked()}
+
+
+@pytest.mark.releases
+def test_a_new_architecture_is_held_to_itself_and_not_failed_for_being_new(tmp_path):
+    own = Repository(repository(tmp_path / "mlx-vlm"), commit=False)
+    own.git("rm", "-rq", "mlx_vlm/models/telechat3")
+    own.commit()
+    own.git("checkout", "HEAD~", "--", "mlx_vlm/models/telechat3")
+    run = own.gate("--check", "repeat/same-request", "--check", "outputs/*", status=3)
+    assert [check.id for check in run.checks if check.judged] == ["repeat/same-request"]

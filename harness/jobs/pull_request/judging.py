@@ -43,6 +43,12 @@ class Shift:
         return now is not None and now == before
 
     @property
+    def is_first_answer(self) -> bool:
+        """Whether the base does not offer it at all, as with a new architecture."""
+        lack = self.before.failure
+        return bool(self.now.generation and lack and lack.kind == "unsupported")
+
+    @property
     def opening(self) -> str:
         label = self.now.label or "a request"
         if self.what == "outcome":

@@ -78,6 +78,9 @@ def moves_of(
                 continue
             if not (ruled := judging.rule(head, base(), shift, by_answers=by_answers)):
                 continue
+            if ruled[0] == "changed" and shift.is_first_answer:
+                moves.is_whole = False  # it cannot have got worse, and only its claims can judge it
+                continue
         if ruled[0] == "fixed":
             rulings.fixed[plain] = ruled
             if judging.is_plain(asked.request):

@@ -20,6 +20,7 @@ from harness.core.settings import SETTINGS_FILE, Matrix
 from harness.core.text import few, first_line
 from harness.engines.environments import checkouts
 from harness.engines.environments.environments import named_path
+from harness.engines.environments.git import git
 from harness.engines.registry import AUTHORITY, find_setup, find_spec, own_engine
 from harness.engines.spec import Spec, specs
 from harness.jobs.pull_request import calls, outputs
@@ -156,6 +157,18 @@ def _pattern(file: str) -> str:
     return re.sub(r"[][*+{}]", "?", file)
 
 
+def _dependencies_date(diff: Diff) -> datetime | None:
+    """The base's, unless the change edits them. Then it is its own, so that little else moves."""
+    before, now = (checkouts.requirements(path, ()) for path in (diff.base, diff.checkout))
+    if before == now:
+        return diff.date
+    if git(diff.checkout, "status", "--porcelain", "--untracked-files=no"):
+        return datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    return datetime.fromisoformat(
+        git(diff.checkout, "log", "-1", "--no-show-signature", "--format=%cI")
+    )
+
+
 class _Units:
     def __init__(self, row: Matrix, choices: Choices, folder: Path, diff: Diff, spec: Spec) -> None:
         self._choices, self._folder, self.diff = choices, folder, diff
@@ -168,12 +181,7 @@ class _Units:
         # Only the files that matter are followed here. With none, the base still records its lines.
         files = {*diff.edits, *(file for proof in self.proofs for file in proof.files())}
         self._measured = () if spec.compiled else (*map(_pattern, sorted(files)), "no-such-file")
-        before, now = (checkouts.requirements(path, ()) for path in (diff.base, diff.checkout))
-        self._as_of = (
-            diff.date
-            if before == now
-            else datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-        )
+        self._as_of = _dependencies_date(diff)
 
     def is_declared(self, file: str) -> bool:
         """Whether the engine or the settings say that it is not about generating text."""

@@ -53,7 +53,9 @@ class Plan:
         """Bad usage that shows only once the checks have been made."""
         if run.checks and all(check.code == "rejected" for check in run.checks):
             return StartRefusedError(run.checks[0].reason)
-        for pattern in self.choices.checks if run.shard_count == 1 else ():
+        # Against a base, only the checks that reach the change are made.
+        is_partial = not run.complete or run.shard_count > 1 or (self.base and run.checks)
+        for pattern in () if is_partial else self.choices.checks:
             if not (run.counts()["error"] or any(matches(c.id, pattern) for c in run.checks)):
                 return UsageError(
                     f"No check matches --check {pattern!r}. Ids look like swap/image-first."

@@ -11,7 +11,7 @@ from harness.engines.spec import specs
 from harness.jobs.pull_request import outputs
 from harness.jobs.pull_request.aiming import aimed
 from harness.jobs.pull_request.base import Before
-from harness.jobs.pull_request.choosing import CORE, OF_A_MODEL, Depth, Engine, choose
+from harness.jobs.pull_request.choosing import OF_A_MODEL, Depth, Engine, choose
 from harness.jobs.pull_request.diff import Diff
 from harness.jobs.pull_request.imports import Imports
 from harness.jobs.pull_request.ordering import in_order

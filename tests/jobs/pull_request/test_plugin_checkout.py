@@ -1,9 +1,14 @@
 """`--base` from end to end, on an engine that answers at once."""
 
+from datetime import UTC, datetime
+
 import pytest
 
+from harness.api import prepare_against
 from harness.core.files import cache_root
+from harness.core.settings import Matrix
 from harness.jobs.pull_request.diff import find_diff
+from harness.jobs.run.units import Choices
 
 QUICK = ("--model", "tiny-idefics3", "--scenario", "load", "--against", "none")
 
@@ -75,6 +80,36 @@ def test_commits_that_main_gained_since_are_not_the_change(plugin):
     (plugin.folder / "README.md").write_text("Only words.")
     plugin.gate()
     assert "No code changed" in plugin.output
+
+
+def test_an_answer_where_the_base_offers_none_is_held_only_to_its_claims(plugin):
+    lacking = 'raise RequestError(Failure(kind="unsupported", message="Not yet"))\n        text ='
+    plugin.edit("echo.py", "import Generation", "import Failure, Generation")
+    plugin.edit(
+        "echo.py", "import zlib", "import zlib\nfrom harness.core.engine import RequestError"
+    )
+    plugin.edit("echo.py", "text =", lacking)
+    plugin.commit()
+    plugin.edit("echo.py", lacking, "text =")
+    named = ("--check", "outputs/one-image", "--check", "repeat/same-request", "--check", "calls/*")
+    run = plugin.gate(*named, "--against", "none", status=None)
+    assert run.exit_status in (0, 3), plugin.output
+    assert {check.id for check in run.checks if check.judged} == {"repeat/same-request"}
+
+
+def test_a_change_of_dependencies_gets_those_of_its_own_day(plugin, monkeypatch):
+    def dates():
+        out = plugin.folder / "reports"
+        plan = prepare_against("main", Matrix(), None, choices=Choices(), out=out, jobs=1)
+        return {unit.target.setup.as_of.year for unit in plan.units}
+
+    monkeypatch.chdir(plugin.folder)
+    plugin.git("checkout", "-qb", "more")
+    plugin.edit("pyproject.toml", 'name = "echo"', 'name = "echo"\ndependencies = ["packaging"]')
+    assert dates() == {datetime.now(UTC).year}
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2024-05-01T12:00:00Z")
+    plugin.commit()
+    assert dates() == {2024}
 
 
 def test_a_missing_dependency_is_a_failure_until_it_is_added(plugin):

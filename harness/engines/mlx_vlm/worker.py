@@ -77,6 +77,9 @@ class MlxVlm(protocol.Worker):
                 f"Caches passed to it: {', '.join(self._caches) or 'none'}.",
             ],
         }
+        if getattr(GENERATION, "is_diffusion_model", lambda _: False)(self._model):
+            # It never enters `generate_step`, around which all else is watched.
+            self.info |= {"features": ["stream", "watch_state"], "shows": [], "accepts": []}
 
     def generate(self, request: PlainRequest, probe: PlainProbe) -> PlainGeneration:
         if self._call == "thread":
@@ -144,7 +147,7 @@ class MlxVlm(protocol.Worker):
             "completion_tokens": len(ids) if probe["force"] else last.generation_tokens,
             "cached_tokens": getattr(last, "cached_tokens", None),
             "cached_images": sum(hits) if hits and len(self._caches["vision_cache"]) else None,
-            "token_ids": ids,
+            "token_ids": ids or None,
             "sent": {**sent, "mx.random.seed": request["sampling"]["seed"]},
             "trace": watch.trace(),
             "modules": record,

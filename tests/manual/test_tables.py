@@ -63,6 +63,7 @@ def test_every_card_mode_server_option_and_dialect_is_described():
     assert all(f"`{name}`" in section("servers", "Dialects") for name in dialects())
     groups = (
         modes.same_answer,
+        modes.routes,
         modes.batches,
         modes.caches,
         modes.drafts,

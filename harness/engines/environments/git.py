@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
@@ -79,3 +80,8 @@ def git(
         last = done.stderr.strip().rpartition("\n")[2]
         raise StartError(f"git {arguments[0]} failed: {last}", done.stderr)
     return "" if done.returncode else done.stdout.rstrip("\n")
+
+
+def commit_date(checkout: Path, revision: str) -> datetime:
+    shown = git(checkout, "show", "-s", "--no-show-signature", "--format=%cI", revision)
+    return datetime.fromisoformat(shown)

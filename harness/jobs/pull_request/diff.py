@@ -11,7 +11,7 @@ from pathlib import Path
 from harness.core.errors import UsageError
 from harness.core.files import cached
 from harness.core.record import digest
-from harness.engines.environments.git import clone, commit_of, git
+from harness.engines.environments.git import clone, commit_date, commit_of, git
 from harness.jobs.pull_request.relevance import looks_inert
 from harness.jobs.pull_request.statements import Edit, edit_between
 from harness.jobs.pull_request.uses import Code
@@ -92,9 +92,7 @@ def find_diff(
                 del digests[name]
                 if edit.text:
                     edits[name], digests[name] = edit, digest(edit.text)
-    date = datetime.fromisoformat(
-        git(checkout, "show", "-s", "--no-show-signature", "--format=%cI", commit)
-    )
+    date = commit_date(checkout, commit)
     others = tuple(name for name in digests if name not in edits)
     untracked = tuple(name for name in digests if name in new)
     return Diff(checkout, prefix, base, commit, date, edits, others, digests, untracked, (*aside,))

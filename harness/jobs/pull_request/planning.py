@@ -20,7 +20,7 @@ from harness.core.settings import SETTINGS_FILE, Matrix
 from harness.core.text import few, first_line
 from harness.engines.environments import checkouts
 from harness.engines.environments.environments import named_path
-from harness.engines.environments.git import git
+from harness.engines.environments.git import commit_date, git
 from harness.engines.registry import AUTHORITY, find_setup, find_spec, own_engine
 from harness.engines.spec import Spec, specs
 from harness.jobs.pull_request import calls, outputs
@@ -164,9 +164,7 @@ def _dependencies_date(diff: Diff) -> datetime | None:
         return diff.date
     if git(diff.checkout, "status", "--porcelain", "--untracked-files=no"):
         return datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    return datetime.fromisoformat(
-        git(diff.checkout, "log", "-1", "--no-show-signature", "--format=%cI")
-    )
+    return commit_date(diff.checkout, "HEAD")
 
 
 class _Units:

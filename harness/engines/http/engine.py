@@ -23,6 +23,7 @@ from harness.engines.spec import dialects
 from harness.engines.workers.protocol import FailedError
 
 _IMAGE_FORMS = ("data-uri", "url", "path")
+_WAYS = {"counted": tuple(ROUTES), "stored": ("responses",)}  # with the routes that have each
 _FOR_THE_CLIENT = (
     *("wire", "max_logprobs", "stream_usage", "top_k_off", "whole_history", "own_window"),
     *("penalizes_prompt", "seeds", "penalty_note", "media_marker", "not_crashes"),
@@ -110,6 +111,10 @@ def client_settings(setup: Setup, info: EngineInfo) -> ServerSettings:
         raise unknown_name("route", str(route), ["chat", *ROUTES])
     if images not in _IMAGE_FORMS:
         raise unknown_name("form of images", str(images), _IMAGE_FORMS)
+    if (way := str(setup.options.get("way", ""))) and way not in _WAYS:
+        raise unknown_name("way", way, _WAYS)
+    if way and route not in _WAYS[way]:
+        raise UsageError(f"The option way={way} needs route={' or '.join(_WAYS[way])}. Add that.")
     other_route = {}
     if route:
         base = wire.route.removesuffix(CHAT) if wire.route.endswith(CHAT) else f"{wire.root}/v1"
@@ -125,7 +130,8 @@ def client_settings(setup: Setup, info: EngineInfo) -> ServerSettings:
         "neutral": Sampling().model_dump(mode="json"),
         "think": think,
         "images": images,
-        **{name: str(setup.options.get(name, "")) for name in ("way", "after")},
+        "way": way,
+        "after": str(setup.options.get("after", "")),
         "places_images": None,
         "replaces_addresses": "images" in setup.options,
         **other_route,

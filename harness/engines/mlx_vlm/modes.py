@@ -8,7 +8,7 @@ from harness.engines.http.flags import UNKNOWN_FLAG
 
 _NO_DRAFTS = f"{UNKNOWN_FLAG}|rollback_speculative_cache|cache rollback|drafter is incompatible"
 _NO_16_BITS = f"{UNKNOWN_FLAG}|only supports float32"  # MLX on a CPU, for a mixture of experts
-_NO_EXPERTS = "No module named|moe_offload.repack:"
+_NO_EXPERTS = "No module named mlx_vlm.moe_offload|moe_offload.repack:"
 _DRAFTERS = ("dflash2", "mtp", "eagle3", "dspark")
 # Room for about one prompt, in short blocks.
 _SMALL_CACHE: dict[str, Any] = {

@@ -53,9 +53,9 @@ class Plan:
         """Bad usage that shows only once the checks have been made."""
         if run.checks and all(check.code == "rejected" for check in run.checks):
             return StartRefusedError(run.checks[0].reason)
-        # Against a base, only the checks that reach the change are made.
-        is_partial = not run.complete or run.shard_count > 1 or (self.base and run.checks)
-        for pattern in () if is_partial else self.choices.checks:
+        for pattern in self.choices.checks if run.complete and run.shard_count == 1 else ():
+            if pattern == "calls/*" and self.base and run.checks:
+                continue  # it is no typo: none of the engine's own tests need reach a change
             if not (run.counts()["error"] or any(matches(c.id, pattern) for c in run.checks)):
                 return UsageError(
                     f"No check matches --check {pattern!r}. Ids look like swap/image-first."

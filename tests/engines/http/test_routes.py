@@ -8,6 +8,7 @@ from harness.cases.codes import draw_code
 from harness.cases.pasted.bodies import parse_pasted
 from harness.core.cards import Card
 from harness.core.engine import Setup
+from harness.core.errors import UsageError
 from harness.core.generation import Probe
 from harness.core.request import Request, Sampling, assistant, system, user
 from harness.engines.registry import start_engine
@@ -119,3 +120,11 @@ def test_a_count_and_a_stored_history_are_asked_of_their_routes(server):
     first, second = (call.body for call in server.calls[-2:])
     assert ([one["role"] for one in first["input"]], first["store"]) == (["user"], True)
     assert (second["previous_response_id"], len(second["input"])) == ("resp_1", 1)
+
+
+@pytest.mark.parametrize(
+    ("way", "said"), [("countd", "Did you mean counted"), ("stored", "route=responses")]
+)
+def test_a_way_that_would_not_be_taken_is_refused(server, way, said):
+    with pytest.raises(UsageError, match=said):
+        server.start(way=way)

@@ -97,6 +97,11 @@ def test_an_answer_where_the_base_offers_none_is_held_only_to_its_claims(plugin)
     assert {check.id for check in run.checks if check.judged} == {"repeat/same-request"}
 
 
+def test_a_mistyped_check_beside_a_working_one_does_not_pass(plugin):
+    plugin.gate("--check", "outputs/one-image", "--check", "swap/imgae-first", status=2)
+    assert "No check matches --check 'swap/imgae-first'" in plugin.output
+
+
 def test_a_change_of_dependencies_gets_those_of_its_own_day(plugin, monkeypatch):
     def dates():
         out = plugin.folder / "reports"
